@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "loss/plan.hpp"
-#include "loss/workspace.hpp"
+#include "lattice/workspace.hpp"
 #include "torch_threads.hpp"
 #include "view.hpp"
 

@@ -9,7 +9,7 @@
 #include "memory/registry.hpp"
 #include "module.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "stream.hpp"
 #include "transduct/buffer.hpp"
 

@@ -1,5 +1,5 @@
 #include "loss/bind.hpp"
-#include "loss/tensor_checks.hpp"
+#include "kernels/tensor_checks.hpp"
 #include "loss_call.hpp"
 
 namespace transduct::python {

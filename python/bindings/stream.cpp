@@ -9,7 +9,7 @@
 
 #include "module.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::python {
 namespace {

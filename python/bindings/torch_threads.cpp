@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "runtime/host/fork.hpp"
-#include "runtime/host/thread_pool.hpp"
+#include "runtime/os/fork.hpp"
+#include "runtime/thread_pool.hpp"
 
 namespace transduct::python {
 namespace {

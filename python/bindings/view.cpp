@@ -7,7 +7,7 @@
 
 #include <memory>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::python {
 namespace {

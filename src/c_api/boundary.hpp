@@ -4,7 +4,7 @@
 #include <exception>
 #include <new>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "transduct/c/runtime.h"
 #include "transduct/stream.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "c_api/sized.hpp"
-#include "loss/variant.hpp"
+#include "lattice/variant.hpp"
 #include "transduct/c/rnnt.h"
 #include "transduct/rnnt.hpp"
 

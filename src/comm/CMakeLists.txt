@@ -1,9 +1,8 @@
 target_sources(transduct_core PRIVATE
   communicator.cpp engine.cpp switchboard.cpp
-  channel/lane.cpp channel/strided.cpp
+  channel/lane.cpp message/strided.cpp
   device/copier.cpp device/staging.cpp
-  rendezvous/environment.cpp rendezvous/frame.cpp rendezvous/rendezvous.cpp
-  system/descriptor.cpp system/socket.cpp)
+  rendezvous/environment.cpp rendezvous/frame.cpp rendezvous/rendezvous.cpp)
 transduct_cuda_sources(SOURCES cuda/accelerator.cu STAND_IN cuda/absent.cpp)
 
 # Only UCX's headers are needed: the library is loaded on first use.

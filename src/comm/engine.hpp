@@ -4,7 +4,7 @@
 #include <span>
 
 #include "comm/progress.hpp"
-#include "runtime/host/fork.hpp"
+#include "runtime/os/fork.hpp"
 #include "transduct/communicator.hpp"
 
 namespace transduct::detail::comm {

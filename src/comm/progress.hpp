@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "comm/switchboard.hpp"
-#include "comm/system/backoff.hpp"
+#include "runtime/os/backoff.hpp"
 
 namespace transduct::detail::comm {
 

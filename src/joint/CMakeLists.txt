@@ -1,5 +1,5 @@
 target_sources(transduct_core PRIVATE joint.cpp plan.cpp cpu/list.cpp cpu/run.cpp)
 transduct_cpu_kernels(joint/cpu/build.hpp)
 
-transduct_cuda_sources(SOURCES cuda/cublas.cpp cuda/products.cpp cuda/run.cpp STAND_IN cuda/absent.cpp)
+transduct_cuda_sources(SOURCES cuda/products.cpp cuda/run.cpp STAND_IN cuda/absent.cpp)
 transduct_cuda_kernels(cuda/list.cu cuda/convert.cu cuda/activations.cu cuda/logits.cu cuda/sums.cu)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "joint/workspace.hpp"
-#include "loss/job.hpp"
+#include "lattice/job.hpp"
 
 namespace transduct::detail {
 

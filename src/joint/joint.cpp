@@ -1,8 +1,8 @@
 // Binds a fused plan to the caller's memory and hands the job to a back end.
 #include "joint/plan.hpp"
 #include "loss/bind.hpp"
-#include "loss/tensor_checks.hpp"
-#include "runtime/fail.hpp"
+#include "kernels/tensor_checks.hpp"
+#include "runtime/errors/fail.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transduct {

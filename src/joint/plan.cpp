@@ -6,8 +6,8 @@
 
 #include "joint/cpu/scratch.hpp"
 #include "joint/cuda/scratch.hpp"
-#include "loss/tensor_checks.hpp"
-#include "runtime/fail.hpp"
+#include "kernels/tensor_checks.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 namespace {

@@ -6,7 +6,7 @@
 // the logits', but for the others', which share their one entry by softmax.
 #pragma once
 
-#include "loss/problem.hpp"
+#include "lattice/problem.hpp"
 #include "transduct/joint.hpp"
 
 namespace transduct::detail {

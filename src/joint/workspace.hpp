@@ -2,7 +2,7 @@
 #pragma once
 
 #include "joint/problem.hpp"
-#include "loss/workspace.hpp"
+#include "lattice/workspace.hpp"
 
 namespace transduct::detail {
 

@@ -1,5 +1,4 @@
-target_sources(transduct_core PRIVATE bind.cpp fault.cpp plan.cpp plan_variant.cpp rnnt.cpp
-                                      tensor_checks.cpp cpu/prepare.cpp cpu/run.cpp)
+target_sources(transduct_core PRIVATE bind.cpp plan.cpp rnnt.cpp cpu/run.cpp)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT TRANSDUCT_SANITIZE)
   # Interleaves the independent chains of rows that are worked on side by side.
@@ -8,5 +7,4 @@ endif()
 transduct_cpu_kernels(loss/cpu/build.hpp ${interleave})
 
 transduct_cuda_sources(SOURCES cuda/run.cpp STAND_IN cuda/absent.cpp)
-transduct_cuda_kernels(cuda/prepare.cu cuda/scores.cu cuda/lattice.cu cuda/jumps.cu cuda/cells.cu
-                       cuda/gradient.cu)
+transduct_cuda_kernels(cuda/scores.cu cuda/gradient.cu)

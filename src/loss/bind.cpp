@@ -1,7 +1,7 @@
 #include "loss/bind.hpp"
 
-#include "loss/tensor_checks.hpp"
-#include "runtime/fail.hpp"
+#include "kernels/tensor_checks.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 namespace {

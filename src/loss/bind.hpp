@@ -1,7 +1,7 @@
 // Binds a plan to the caller's memory, and hands the job to a back end.
 #pragma once
 
-#include "loss/job.hpp"
+#include "lattice/job.hpp"
 #include "transduct/rnnt.hpp"
 
 namespace transduct::detail {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "loss/tensor_checks.hpp"
+#include "kernels/tensor_checks.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 namespace {

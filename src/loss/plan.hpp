@@ -1,6 +1,6 @@
 #pragma once
 
-#include "loss/problem.hpp"
+#include "lattice/problem.hpp"
 #include "transduct/rnnt.hpp"
 
 namespace transduct::detail {

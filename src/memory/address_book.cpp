@@ -1,7 +1,7 @@
 #include "memory/address_book.hpp"
 
 #include "memory/policy.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 

@@ -4,7 +4,7 @@
 
 #include "memory/policy.hpp"
 #include "memory/registry.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "memory/address_book.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct {
 namespace {

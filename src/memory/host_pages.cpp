@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "memory/device_pool.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4

@@ -1,6 +1,6 @@
 // References, and the three kinds of recycling.
 #include "memory/policy.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 

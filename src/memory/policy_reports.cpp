@@ -2,7 +2,7 @@
 #include <cstdio>
 
 #include "memory/policy.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 

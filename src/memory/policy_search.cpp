@@ -1,6 +1,6 @@
 // Where a request looks for memory, and what it does at the limit.
 #include "memory/policy.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 namespace {

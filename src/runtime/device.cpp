@@ -1,7 +1,7 @@
 #include "transduct/device.hpp"
 
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct {
 

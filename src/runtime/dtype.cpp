@@ -2,7 +2,7 @@
 
 #include <iterator>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct {
 namespace {

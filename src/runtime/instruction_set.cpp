@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "transduct/device.hpp"
 
 namespace transduct {

@@ -9,9 +9,9 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/fail.hpp"
-#include "runtime/host/fork.hpp"
-#include "runtime/host/thread_pool.hpp"
+#include "runtime/errors/fail.hpp"
+#include "runtime/os/fork.hpp"
+#include "runtime/thread_pool.hpp"
 
 namespace transduct {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "runtime/timeline.hpp"
 
 namespace transduct::detail {

@@ -1,6 +1,6 @@
 #include "transduct/stream.hpp"
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "runtime/stream_state.hpp"
 
 namespace transduct {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtime/backend.hpp"
-#include "runtime/host/fork.hpp"
+#include "runtime/os/fork.hpp"
 
 namespace transduct::detail {
 

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "comm/device/copier.hpp"
-#include "comm/system/descriptor.hpp"
+#include "runtime/os/descriptor.hpp"
 
 /// A device made of host streams, so that the tests run the CUDA transport's protocol: copies end
 /// later on a private stream, users' streams only write and await words, and staging can be

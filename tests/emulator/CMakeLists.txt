@@ -26,13 +26,15 @@ function(emulated_program name)
 endfunction()
 
 # The two that mutants replace are objects of their own.
-set(others loss/cuda/prepare loss/cuda/jumps loss/cuda/cells loss/cuda/gradient joint/cuda/list
-           joint/cuda/convert joint/cuda/activations joint/cuda/logits joint/cuda/sums)
+set(others lattice/cuda/prepare lattice/cuda/any_arcs lattice/cuda/cells loss/cuda/gradient
+           joint/cuda/list joint/cuda/convert joint/cuda/activations joint/cuda/logits joint/cuda/sums)
 list(TRANSFORM others REPLACE ".+" "${source_dir}/\\0.cu")
 emulated_kernel(emulated_others ${others})
 set(kernels emulated_others)
-foreach(kernel scores lattice)
-  emulated_kernel(emulated_${kernel} ${source_dir}/loss/cuda/${kernel}.cu)
+set(scores_source ${source_dir}/loss/cuda/scores.cu)
+set(two_arcs_source ${source_dir}/lattice/cuda/two_arcs.cu)
+foreach(kernel scores two_arcs)
+  emulated_kernel(emulated_${kernel} ${${kernel}_source})
   list(APPEND kernels emulated_${kernel})
 endforeach()
 emulated_program(emulated_test ${kernels})
@@ -40,7 +42,7 @@ add_test(NAME loss_on_emulated_cuda COMMAND emulated_test --gtest_brief=1)
 
 # Plants a fault in a copy of one kernel. The test passes if the suite catches it.
 function(mutant name kernel right wrong symptom)
-  set(original ${source_dir}/loss/cuda/${kernel}.cu)
+  set(original ${${kernel}_source})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
   file(READ ${original} text)
   string(REPLACE "${right}" "${wrong}" mutated "${text}")
@@ -56,7 +58,7 @@ function(mutant name kernel right wrong symptom)
 endfunction()
 
 if(TRANSDUCT_SANITIZE MATCHES "address")
-  mutant(removed_barrier lattice "__syncthreads();  // The level is complete." ""
+  mutant(removed_barrier two_arcs "__syncthreads();  // The level is complete." ""
          "FAILED.*Values.Random")
   mutant(off_by_one scores "if (pack < split.packs)" "if (pack <= split.packs)"
          "heap-buffer-overflow")

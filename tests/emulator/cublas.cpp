@@ -1,5 +1,5 @@
 // cublasGemmEx by its documentation, queued on an emulated stream.
-#include "joint/cuda/cublas.hpp"
+#include "kernels/cuda/cublas.hpp"
 
 #include "emulator/streams.hpp"
 #include "loss/reference.hpp"

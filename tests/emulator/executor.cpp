@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "emulator/fiber.hpp"
-#include "loss/cpu/float_mode.hpp"
+#include "kernels/cpu/float_mode.hpp"
 
 namespace emulator {
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "comm/channel/health.hpp"
+#include "comm/status/health.hpp"
 #include "comm/channel/ring.hpp"
 #include "comm/channel/transfer.hpp"
 

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "comm/channel/element.hpp"
-#include "runtime/fail.hpp"
+#include "comm/message/element.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/channel/element.hpp"
-#include "comm/channel/failure.hpp"
-#include "comm/channel/strided.hpp"
+#include "comm/message/element.hpp"
+#include "comm/status/failure.hpp"
+#include "comm/message/strided.hpp"
 #include "comm/device/copier.hpp"
 
 namespace transduct::detail::comm {

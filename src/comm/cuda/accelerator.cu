@@ -7,7 +7,7 @@
 
 #include "comm/device/accelerator.hpp"
 #include "runtime/cuda/device.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "comm/channel/strided.hpp"
+#include "comm/message/strided.hpp"
 #include "transduct/stream.hpp"
 
 namespace transduct::detail::comm {

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "comm/system/deadline.hpp"
+#include "runtime/os/deadline.hpp"
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 

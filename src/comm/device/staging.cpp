@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/channel/health.hpp"
+#include "comm/status/health.hpp"
 #include "comm/device/copier.hpp"
 
 namespace transduct::detail::comm {

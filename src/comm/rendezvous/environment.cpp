@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "comm/rendezvous/rendezvous.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 namespace {

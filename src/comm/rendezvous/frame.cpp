@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "transduct/version.hpp"
 
 namespace transduct::detail::comm {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/system/socket.hpp"
+#include "runtime/os/socket.hpp"
 
 namespace transduct::detail::comm {
 

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <iterator>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "comm/channel/channel.hpp"
-#include "comm/system/socket.hpp"
+#include "runtime/os/socket.hpp"
 
 namespace transduct::detail::comm {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "joint/activation.hpp"
-#include "joint/cpu/convert.hpp"
-#include "loss/cpu/simd/math.hpp"
+#include "kernels/cpu/packing.hpp"
+#include "kernels/cpu/math.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

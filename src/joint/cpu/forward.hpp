@@ -2,7 +2,7 @@
 #pragma once
 
 #include "joint/cpu/pass.hpp"
-#include "loss/cpu/normaliser.hpp"
+#include "kernels/cpu/normaliser.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

@@ -1,9 +1,9 @@
 // The gradient of `encoder_out` or `predictor_out`, as sums over cells.
 #pragma once
 
-#include "joint/cpu/convert.hpp"
+#include "kernels/cpu/packing.hpp"
 #include "joint/job.hpp"
-#include "loss/cpu/tasks.hpp"
+#include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

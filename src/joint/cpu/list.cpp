@@ -2,7 +2,7 @@
 
 #include "joint/cpu/stages.hpp"
 #include "joint/selection.hpp"
-#include "loss/cpu/tasks.hpp"
+#include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu {
 namespace {

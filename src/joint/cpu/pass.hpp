@@ -5,7 +5,7 @@
 
 #include "joint/cpu/activations.hpp"
 #include "joint/cpu/scratch.hpp"
-#include "loss/cpu/tasks.hpp"
+#include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

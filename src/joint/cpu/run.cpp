@@ -1,7 +1,7 @@
 #include "joint/cpu/stages.hpp"
-#include "loss/cpu/dispatch.hpp"
-#include "loss/cpu/stages.hpp"
-#include "loss/cpu/tasks.hpp"
+#include "kernels/cpu/dispatch.hpp"
+#include "lattice/cpu/stages.hpp"
+#include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu {
 namespace {

@@ -2,7 +2,7 @@
 // the utterances before. Each gives a block to an utterance, and a run of its rows to a thread.
 #include "joint/cuda/stages.hpp"
 #include "joint/selection.hpp"
-#include "loss/cuda/scan.cuh"
+#include "kernels/cuda/scan.cuh"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // What becomes of a tile's logits: reduced rows in forward, and their gradient in backward. A warp
 // has a row. The product left out the bias, which is added here, and is -inf in the padding.
 #include "joint/cuda/operands.cuh"
-#include "loss/cuda/normaliser.cuh"
+#include "kernels/cuda/normaliser.cuh"
 
 namespace transduct::detail::cuda {
 namespace {

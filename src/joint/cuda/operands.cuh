@@ -2,7 +2,7 @@
 #pragma once
 
 #include "joint/cuda/stages.hpp"
-#include "loss/cuda/elements.cuh"
+#include "kernels/cuda/elements.cuh"
 #include "runtime/cuda/launch.cuh"
 
 namespace transduct::detail::cuda {

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "joint/cuda/cublas.hpp"
+#include "kernels/cuda/cublas.hpp"
 #include "joint/cuda/scratch.hpp"
 
 namespace transduct::detail::cuda {

@@ -1,7 +1,7 @@
 // The order of the fused joiner's kernels and products.
 #include "joint/cuda/products.hpp"
 #include "joint/cuda/stages.hpp"
-#include "loss/cuda/stages.hpp"
+#include "lattice/cuda/stages.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "loss/cpu/gradient.hpp"
-#include "loss/cpu/jumps.hpp"
+#include "lattice/cpu/any_arcs.hpp"
 #include "loss/cpu/kernels.hpp"
-#include "loss/cpu/lattice.hpp"
+#include "lattice/cpu/two_arcs.hpp"
 #include "loss/cpu/scores.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "loss/cpu/rows.hpp"
-#include "loss/cpu/simd/math.hpp"
-#include "loss/flows.hpp"
+#include "kernels/cpu/math.hpp"
+#include "lattice/flows.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

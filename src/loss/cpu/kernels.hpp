@@ -1,6 +1,6 @@
 #pragma once
 
-#include "loss/job.hpp"
+#include "lattice/job.hpp"
 
 namespace transduct::detail::cpu {
 

@@ -1,8 +1,8 @@
 // How the scores and the gradient walk the logits.
 #pragma once
 
-#include "loss/cpu/simd/convert.hpp"
-#include "loss/job.hpp"
+#include "kernels/cpu/convert.hpp"
+#include "lattice/job.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

@@ -1,13 +1,13 @@
 // Divides a job into tasks. No result depends on the division, hence none on the thread count.
 #include <algorithm>
 
-#include "loss/cpu/dispatch.hpp"
+#include "kernels/cpu/dispatch.hpp"
 #include "loss/cpu/kernels.hpp"
-#include "loss/cpu/meet.hpp"
-#include "loss/cpu/stages.hpp"
-#include "loss/cpu/tasks.hpp"
-#include "loss/flows.hpp"
-#include "runtime/fail.hpp"
+#include "lattice/cpu/meet.hpp"
+#include "lattice/cpu/stages.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "lattice/flows.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::cpu {
 namespace {

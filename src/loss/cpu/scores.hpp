@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "loss/cpu/normaliser.hpp"
-#include "loss/scoring.hpp"
+#include "kernels/cpu/normaliser.hpp"
+#include "lattice/scoring.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

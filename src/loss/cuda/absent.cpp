@@ -1,5 +1,5 @@
 // Stands in for the CUDA loss in a build without it.
-#include "loss/job.hpp"
+#include "lattice/job.hpp"
 #include "runtime/backend.hpp"
 
 namespace transduct::detail::cuda {

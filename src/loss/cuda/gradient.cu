@@ -1,8 +1,8 @@
 // Stage 3: one read of the logits and one write of the gradient, which may be the same memory.
-#include "loss/cuda/elements.cuh"
-#include "loss/cuda/stages.hpp"
+#include "kernels/cuda/elements.cuh"
+#include "lattice/cuda/stages.hpp"
 #include "loss/cuda/tiles.cuh"
-#include "loss/flows.hpp"
+#include "lattice/flows.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "loss/cuda/stages.hpp"
+#include "lattice/cuda/stages.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // Stage 1: one read of the logits gives each cell's normaliser and the scores of its arcs.
-#include "loss/cuda/normaliser.cuh"
-#include "loss/cuda/stages.hpp"
+#include "kernels/cuda/normaliser.cuh"
+#include "lattice/cuda/stages.hpp"
 #include "loss/cuda/tiles.cuh"
-#include "loss/scoring.hpp"
+#include "lattice/scoring.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -5,7 +5,7 @@
 // by groups of lanes, as wide as the rows are long.
 #pragma once
 
-#include "loss/job.hpp"
+#include "lattice/job.hpp"
 #include "runtime/cuda/launch.cuh"
 
 namespace transduct::detail::cuda {

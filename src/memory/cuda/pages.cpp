@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "runtime/cuda/device.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

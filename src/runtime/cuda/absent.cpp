@@ -1,6 +1,6 @@
 // Stands in for the CUDA runtime in a build without it.
 #include "runtime/backend.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct {
 

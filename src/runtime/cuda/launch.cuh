@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "runtime/cuda/device.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::cuda {
 

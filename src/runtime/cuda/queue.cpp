@@ -1,7 +1,7 @@
 // CUDA streams and events.
 #include "runtime/backend.hpp"
 #include "runtime/cuda/device.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

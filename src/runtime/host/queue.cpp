@@ -3,7 +3,7 @@
 #include <deque>
 #include <thread>
 
-#include "runtime/fail.hpp"
+#include "runtime/errors/fail.hpp"
 #include "runtime/timeline.hpp"
 
 namespace transduct::detail::host {

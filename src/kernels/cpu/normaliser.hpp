@@ -1,0 +1,190 @@
+// The softmax normalisers of a group of rows, one row to a lane.
+#pragma once
+
+#include "loss/cpu/rows.hpp"
+#include "kernels/cpu/math.hpp"
+#include "kernels/cpu/reduce.hpp"
+
+namespace transduct::detail::cpu::TRANSDUCT_ISA {
+
+/// A row's softmax is exp(logit - largest) / (1 + rest).
+template <class Real>
+struct Normalisers {
+  Vector<Real> largest;  // The lowest finite number for a row that is all -inf.
+  Vector<Real> rest;     // NaN for a row that holds NaN or +inf.
+
+  /// Takes in other columns of the same rows.
+  void add(const Normalisers& other) {
+    const auto wins = other.largest > largest;
+    const Normalisers high{wins ? other.largest : largest, wins ? other.rest : rest};
+    const Normalisers low{wins ? largest : other.largest, wins ? rest : other.rest};
+    *this = {high.largest, high.rest + (1 + low.rest) * exp(low.largest - high.largest)};
+  }
+};
+
+template <class Element, bool dense>
+class RowNormaliser {
+ public:
+  using Real = RealOf<Element>;
+  using V = Vector<Real>;
+  using Logits = Row<const Element, Real, dense>;
+  static constexpr int count = lanes<Real>;
+
+  RowNormaliser(int64_t symbols, int64_t row_stride, int64_t symbol_stride)
+      : row_stride_(row_stride),
+        symbol_stride_(symbol_stride),
+        last_(symbols - count),
+        ahead_(prefetch_distance(row_stride, symbols, sizeof(Element))),
+        own_lanes_(lane_numbers<Real>() >= static_cast<Real>(-symbols & (count - 1))) {}
+
+  TRANSDUCT_INLINE Logits row(const Element* first, int i) const {
+    return {first + i * row_stride_, symbol_stride_};
+  }
+
+  /// Of `rows` rows from `first`; the other lanes hold nothing of use.
+  [[gnu::noinline]] Normalisers<Real> operator()(const Element* first, int rows) {
+    if (!dense && last_ < 0) return by_columns(first, rows);
+    Real largest[count];
+    if (last_ < 7 * count) {
+      // Short rows share one reduction across lanes, and stay in L1 between their two passes.
+      for_rows_abreast<dense, Real>(
+          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { find_maxima(first, i, n); });
+      store(largest, max(lowest(), reduce_each(below_, max_vectors)));
+      for_rows_abreast<dense, Real>(
+          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { sum_terms(first, i, n, largest); });
+    } else {
+      store(largest, V{});
+      for_rows_abreast<dense, Real>(rows, [&](int i, auto n) {
+        find_maxima(first, i, n);
+        TRANSDUCT_UNROLL for (int r = i; r < i + decltype(n)::value; ++r) {
+          largest[r] = max(lowest(), reduce(below_[r], max_vectors))[0];
+        }
+        sum_terms(first, i, n, largest);
+      });
+    }
+    const V other_ties = max(V{}, reduce_each(ties_, add_vectors) - 1);
+    return {load(largest), other_ties + reduce_each(below_, add_vectors)};
+  }
+
+  /// The sum of a row's terms, but for those of two symbols.
+  [[gnu::noinline]] Real sum_without(Logits logits, Real largest, int32_t a, int32_t b) const {
+    const auto terms = [&](int64_t v) {
+      const V symbols = lane_numbers<Real>() + static_cast<Real>(v);
+      const auto skipped = (symbols == static_cast<Real>(a)) | (symbols == static_cast<Real>(b));
+      return skipped ? V{} : exp(logits.load_at(v) - largest);
+    };
+    V sum = own_lanes_ ? terms(last_) : V{};
+    for (int64_t v = 0; v < last_; v += count) sum += terms(v);
+    return reduce(sum, add_vectors)[0];
+  }
+
+ private:
+  /// Elements summed before the sum is set aside, which bounds the rounding error of long rows.
+  static constexpr int64_t chunk = 64 * count;
+
+  TRANSDUCT_INLINE static V lowest() { return splat(std::numeric_limits<Real>::lowest()); }
+
+  /// Rows that are shorter than a vector would leave most of its lanes idle.
+  Normalisers<Real> by_columns(const Element* first, int rows) {
+    const int64_t symbols = last_ + count;
+    V largest = lowest(), below{}, ties{};
+    for (int64_t v = 0; v < symbols; ++v) {
+      below_[v] = load_column(first + v * symbol_stride_, row_stride_, rows);
+      largest = max(largest, below_[v]);
+    }
+    for (int64_t v = 0; v < symbols; ++v) {
+      const V difference = below_[v] - largest, term = exp(difference);
+      below += difference < 0 ? term : V{};
+      ties += difference < 0 ? V{} : term;
+    }
+    return {largest, max(V{}, ties - 1) + below};
+  }
+
+  /// Leaves the lanes' maxima of rows [i, i + n) in `below_`. It fetches ahead for one of the
+  /// rows and `sum_terms` for the others, so that memory is busy during both passes.
+  template <int n>
+  TRANSDUCT_INLINE void find_maxima(const Element* first, int i, Count<n>) {
+    V maxima[n];
+    TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) maxima[r] = row(first, i + r).load_at(last_);
+    prefetch(&row(first, i)[last_ + count - 1], ahead_);
+    for (int64_t v = 0; v < last_; v += count) {
+      prefetch(&row(first, i)[v], ahead_);
+      TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
+        maxima[r] = max(maxima[r], row(first, i + r).load_at(v));
+      }
+    }
+    TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) below_[i + r] = maxima[r];
+  }
+
+  /// Leaves in `below_` the lanes' sums of the terms below the largest, and in `ties_` the number
+  /// of terms that equal it, which are exactly 1. NaN reaches `ties_`.
+  template <int n>
+  TRANSDUCT_INLINE void sum_terms(const Element* first, int i, Count<n>, const Real* largest) {
+    V top[n], below[n], all[n];
+    TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
+      const Logits logits = row(first, i + r);
+      if (r > 0) prefetch(&logits[last_ + count - 1], ahead_);
+      top[r] = splat(largest[i + r]);
+      const V difference = logits.load_at(last_) - top[r];
+      all[r] = own_lanes_ ? exp(difference) : V{};
+      below[r] = difference < 0 ? all[r] : V{};
+    }
+    for (int64_t v = 0, end = chunk;; end += chunk) {
+      const int64_t stop = end < last_ ? end : last_;
+      for (; v < stop; v += count) {
+        TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
+          const Logits logits = row(first, i + r);
+          if (r > 0) prefetch(&logits[v], ahead_);
+          const V difference = logits.load_at(v) - top[r];
+          const V term = exp(difference);
+          all[r] += term;
+          below[r] = difference < 0 ? below[r] + term : below[r];
+        }
+      }
+      TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
+        const V ties = round_small(all[r] - below[r]);
+        below_[i + r] = end == chunk ? below[r] : below_[i + r] + below[r];
+        ties_[i + r] = end == chunk ? ties : ties_[i + r] + ties;
+        all[r] = below[r] = V{};
+      }
+      if (v >= last_) return;
+    }
+  }
+
+  int64_t row_stride_, symbol_stride_;
+  int64_t last_;  // Where a row's last vector starts.
+  int64_t ahead_;
+  decltype(V{} < V{}) own_lanes_;  // Of the last vector: those that no other vector has.
+  V below_[count] = {}, ties_[count] = {};
+};
+
+/// The normalisers of columns [first, end) of any rows.
+template <class Element>
+class ColumnsNormaliser {
+ public:
+  using Real = RealOf<Element>;
+
+  ColumnsNormaliser(int64_t first, int64_t end, int64_t row_stride, int64_t symbol_stride)
+      : offset_(first * symbol_stride),
+        is_dense_(symbol_stride == 1 && end - first >= lanes<Real>),
+        dense_(end - first, row_stride, symbol_stride),
+        any_(end - first, row_stride, symbol_stride) {}
+
+  TRANSDUCT_INLINE Normalisers<Real> operator()(const Element* first, int rows) {
+    return is_dense_ ? dense_(first + offset_, rows) : any_(first + offset_, rows);
+  }
+
+  /// The sum of a row's terms, but for those of two of these columns, counted from the first.
+  Real sum_without(const Element* row, Real largest, int32_t a, int32_t b) const {
+    return is_dense_ ? dense_.sum_without(dense_.row(row + offset_, 0), largest, a, b)
+                     : any_.sum_without(any_.row(row + offset_, 0), largest, a, b);
+  }
+
+ private:
+  int64_t offset_;
+  bool is_dense_;
+  RowNormaliser<Element, true> dense_;
+  RowNormaliser<Element, false> any_;
+};
+
+}  // namespace transduct::detail::cpu::TRANSDUCT_ISA

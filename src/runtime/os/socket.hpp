@@ -1,0 +1,49 @@
+// Stream sockets, local or TCP. All are non-blocking.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+
+#include "runtime/os/deadline.hpp"
+#include "runtime/os/descriptor.hpp"
+
+namespace transduct::detail::comm {
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+
+  /// A name in the abstract namespace, which vanishes with its listener and is no file.
+  static Address local(std::uint64_t key);
+  /// Looks `host` up, and prefers IPv4.
+  static Address tcp(const std::string& host, int port);
+  /// This end of a socket.
+  static Address of(const Descriptor& socket);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  bool is_local() const { return storage.ss_family == AF_UNIX; }
+  /// Of a TCP address: the IP address in numbers, and the port.
+  std::string host() const;
+  int port() const;
+  /// Whether this machine has that IP address.
+  bool is_ours() const;
+};
+
+/// Throws an Error that starts with `what` if the address is taken or not ours.
+Descriptor listen_at(const Address& address, const std::string& what);
+
+/// A waiting connection, or none.
+Descriptor accept_from(const Descriptor& listener);
+
+/// None if nobody listens there, or if the deadline passes.
+Descriptor connect_to(const Address& address, const Deadline& deadline);
+
+/// Whether a local socket leads to a process of another user.
+bool is_foreign(const Descriptor& socket);
+
+/// Waits for `poll` events. False if the deadline passes first.
+bool wait_for(const Descriptor& socket, short events, const Deadline& deadline);
+
+}  // namespace transduct::detail::comm

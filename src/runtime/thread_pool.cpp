@@ -1,0 +1,111 @@
+#include "runtime/thread_pool.hpp"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "runtime/os/fork.hpp"
+
+namespace transduct::detail::host {
+namespace {
+
+/// Long enough to bridge the stages of one call, short enough not to hold up another pool.
+constexpr std::chrono::microseconds spin_time{100};
+
+template <class Condition>
+bool spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + spin_time;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+/// Never destroyed: its workers are detached and sleep until the process ends.
+class ThreadPool {
+ public:
+  const unsigned generation = fork_generation();
+
+  void run(int count, void (*body)(void*), void* argument) {
+    const std::lock_guard turn(turn_);
+    while (workers_ < count - 1 && start_worker()) ++workers_;
+    body_ = body;
+    argument_ = argument;
+    unfinished_.store(count, std::memory_order_relaxed);
+    {
+      const std::lock_guard lock(mutex_);
+      unclaimed_.store(count, std::memory_order_release);
+    }
+    posted_.notify_all();
+    run_unclaimed();  // The caller takes what no worker has woken for.
+    wait(finished_, [&] { return unfinished_.load(std::memory_order_acquire) == 0; });
+  }
+
+ private:
+  /// False if the system allows no more threads, when those that we have do the work.
+  bool start_worker() try {
+    std::thread([this] { serve(); }).detach();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+
+  template <class Condition>
+  void wait(std::condition_variable& signal, const Condition& condition) {
+    if (spin_until(condition)) return;
+    std::unique_lock lock(mutex_);
+    signal.wait(lock, condition);
+  }
+
+  void run_unclaimed() {
+    int left = unclaimed_.load(std::memory_order_relaxed);
+    while (left > 0) {
+      // A claim acquires the job's fields, and keeps them unchanged until it is counted finished.
+      if (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+      body_(argument_);
+      if (unfinished_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        const std::lock_guard lock(mutex_);
+        finished_.notify_one();
+      }
+      left = unclaimed_.load(std::memory_order_relaxed);
+    }
+  }
+
+  [[noreturn]] void serve() {
+    while (true) {
+      wait(posted_, [&] { return unclaimed_.load(std::memory_order_relaxed) > 0; });
+      run_unclaimed();
+    }
+  }
+
+  std::mutex turn_;
+  int workers_ = 0;
+  void (*body_)(void*) = nullptr;
+  void* argument_ = nullptr;
+  std::atomic<int> unclaimed_{0};
+  std::atomic<int> unfinished_{0};
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable finished_;
+};
+
+ThreadPool& this_process_pool() {
+  static std::atomic<ThreadPool*> current{nullptr};
+  ThreadPool* pool = current.load(std::memory_order_acquire);
+  if (pool != nullptr && pool->generation == fork_generation()) return *pool;
+  // A parent's pool is abandoned: its locks may be held by threads that the child lacks.
+  auto fresh = std::make_unique<ThreadPool>();
+  return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+}
+
+}  // namespace
+
+void run_on_own_threads(void*, int count, void (*body)(void*), void* argument) {
+  this_process_pool().run(count, body, argument);
+}
+
+}  // namespace transduct::detail::host
