@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from bars import Figure, print_figures
 
-from transduct._bench.joint_contenders import JointInputs
-from transduct._bench.measure import Host, measure
-from transduct._bench.torch_contenders import Gpu
-from transduct._bench.workloads import WORKLOADS, Workload
+from transduct._cli.bench.joint_contenders import JointInputs
+from transduct._cli.bench.measure import Host, measure
+from transduct._cli.bench.torch_contenders import Gpu
+from transduct._cli.bench.workloads import WORKLOADS, Workload
 
 
 def figures(

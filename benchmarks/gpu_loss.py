@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from bars import Figure, print_figures
 
-from transduct._bench.measure import Host, measure
-from transduct._bench.torch_contenders import Gpu, Inputs
-from transduct._bench.workloads import WORKLOADS, Workload
+from transduct._cli.bench.measure import Host, measure
+from transduct._cli.bench.torch_contenders import Gpu, Inputs
+from transduct._cli.bench.workloads import WORKLOADS, Workload
 
 
 def figures(

@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from bars import Figure, print_figures
 
-from transduct._bench.joint_contenders import JointInputs, relative_error
-from transduct._bench.measure import Host, measure
-from transduct._bench.workloads import WARM_UP, WORKLOADS, Workload
-from transduct._info import describe_machine
+from transduct._cli.bench.joint_contenders import JointInputs, relative_error
+from transduct._cli.bench.measure import Host, measure
+from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
+from transduct._runtime.machine import describe_machine
 from transduct.torch import joint_rnnt_loss, rnnt_loss
 
 LIBRI8 = WORKLOADS["libri8"]

@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 from bars import Figure, print_figures
 
-from transduct._bench.measure import Contender, Host, measure
-from transduct._bench.torch_contenders import Inputs, contenders
-from transduct._bench.workloads import WARM_UP, WORKLOADS, Workload
-from transduct._info import describe_machine
+from transduct._cli.bench.measure import Contender, Host, measure
+from transduct._cli.bench.torch_contenders import Inputs, contenders
+from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
+from transduct._runtime.machine import describe_machine
 from transduct.torch import rnnt_loss
 
 

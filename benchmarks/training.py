@@ -18,7 +18,7 @@ from speech_data import Utterance, make_batches, read_prompts
 from speech_decoding import Score, evaluate
 from speech_recipe import Recipe
 from train import Run, train
-from transduct._info import describe_machine
+from transduct._runtime.machine import describe_machine
 from transduct.torch import joint_rnnt_loss
 
 EPOCHS = 25

@@ -22,7 +22,7 @@ endfunction()
 
 add_subdirectory(runtime)
 add_subdirectory(memory)
-add_subdirectory(loss)
+add_subdirectory(contract)
 if(NOT CMAKE_CROSSCOMPILING)  # Its many processes are too slow under qemu.
   add_subdirectory(comm)
 endif()

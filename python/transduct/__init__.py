@@ -1,12 +1,12 @@
 """The transducer (RNN-T) loss and its gradient, on the CPU and on CUDA."""
 
 from transduct import _core, hooks
-from transduct._allocator import Allocator, Block, default_allocator
-from transduct._communicator import Communicator
-from transduct._joint import joint_rnnt_loss
-from transduct._rnnt import rnnt_loss
-from transduct._settings import get_num_threads, set_num_threads, trim
-from transduct._stream import Event, Stream
+from transduct._comm.communicator import Communicator
+from transduct._loss.joint import joint_rnnt_loss
+from transduct._loss.rnnt import rnnt_loss
+from transduct._memory.allocator import Allocator, Block, default_allocator
+from transduct._runtime.settings import get_num_threads, set_num_threads, trim
+from transduct._runtime.stream import Event, Stream
 
 __version__: str = _core.version()
 

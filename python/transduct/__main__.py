@@ -1,5 +1,5 @@
 """`python -m transduct`."""
 
-from transduct._cli import main
+from transduct._cli.main import main
 
 raise SystemExit(main())

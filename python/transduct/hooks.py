@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from transduct import _core
-from transduct._allocator import default_allocator
-from transduct._stream import Stream
+from transduct._memory.allocator import default_allocator
+from transduct._runtime.stream import Stream
 
 __all__ = ["install_cupy", "install_numpy", "install_torch"]
 

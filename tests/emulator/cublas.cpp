@@ -2,7 +2,7 @@
 #include "kernels/cuda/cublas.hpp"
 
 #include "emulator/streams.hpp"
-#include "loss/reference.hpp"
+#include "contract/reference.hpp"
 
 namespace transduct::detail::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "emulator/streams.hpp"
 #include "expect_error.hpp"
-#include "loss/joiner.hpp"
+#include "contract/joiner.hpp"
 
 using namespace transduct;
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "expect_error.hpp"
-#include "loss/batch.hpp"
+#include "contract/batch.hpp"
 
 using namespace transduct;
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "loss/batch.hpp"
+#include "contract/batch.hpp"
 
 using namespace transduct;
 

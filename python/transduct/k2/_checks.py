@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transduct._arguments import integer
-from transduct._torch_arrays import dtype_name
+from transduct._arrays.torch_tensors import dtype_name
+from transduct._runtime.arguments import integer
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _INTEGERS = (torch.int32, torch.int64)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from transduct._arguments import choice, real
-from transduct._options import TOPOLOGIES, check_options
+from transduct._loss.options import TOPOLOGIES, check_options
+from transduct._runtime.arguments import choice, real
 from transduct.k2._checks import Boundary, between
 from transduct.torch._reduction import check_reduction, reduce
 from transduct.torch._rnnt_ops import Lattices

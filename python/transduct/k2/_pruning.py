@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transduct._arguments import integer
-from transduct._torch_arrays import Torch, dtype_name
+from transduct._arrays.torch_tensors import Torch, dtype_name
+from transduct._runtime.arguments import integer
 from transduct.k2._checks import check_boundary, check_ranges, check_tensor
 from transduct.torch._library import are_plain
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transduct._arguments import real
+from transduct._runtime.arguments import real
 from transduct.k2._checks import (
     Boundary,
     between,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from transduct._options import check_options
+from transduct._loss.options import check_options
 from transduct.torch._rnnt import lattices_of
 
 

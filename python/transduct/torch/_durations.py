@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from transduct._arguments import real
-from transduct._options import check_options
+from transduct._loss.options import check_options
+from transduct._runtime.arguments import real
 from transduct.torch._rnnt import loss_of_logits
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transduct._arguments import choice, integers
-from transduct._options import ACTIVATIONS, TOPOLOGIES, check_joiner, check_options
-from transduct._torch_arrays import dtype_name
+from transduct._arrays.torch_tensors import dtype_name
+from transduct._loss.options import ACTIVATIONS, TOPOLOGIES, check_joiner, check_options
+from transduct._runtime.arguments import choice, integers
 from transduct.torch._durations import draws_plain_loss
 from transduct.torch._joint_ops import joint_forward
 from transduct.torch._library import check_tensors

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from transduct import _core
-from transduct._joint import JointRun
-from transduct._options import Joiner, Options
-from transduct._torch_arrays import Torch
+from transduct._arrays.torch_tensors import Torch
+from transduct._loss.joint import JointRun
+from transduct._loss.options import Joiner, Options
 from transduct.torch._library import define, schema_of, sizes_of, stand_ins, workspace_size
 
 _INPUTS = "Tensor encoder_out, Tensor predictor_out, Tensor weight, Tensor? bias"

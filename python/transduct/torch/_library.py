@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from transduct import _core
-from transduct._frameworks import IntegerViews
+from transduct._arrays.frameworks import IntegerViews
 
 _library = torch.library.Library("transduct", "FRAGMENT")
 _SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", str: "str", list[int]: "int[]"}

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
 from transduct import _core
-from transduct._message import export_tensor
+from transduct._comm.message import export_tensor
 
 _RECORD_BYTES = 256  # Fixed, so that ranks of different versions can still name the mismatch.
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from transduct._arguments import choice, integer, real
-from transduct._options import TOPOLOGIES, Options, check_options
+from transduct._loss.options import TOPOLOGIES, Options, check_options
+from transduct._runtime.arguments import choice, integer, real
 from transduct.torch._library import check_tensors
 from transduct.torch._reduction import check_reduction, reduce
 from transduct.torch._rnnt_ops import Lattices

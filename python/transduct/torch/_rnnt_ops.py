@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from transduct import _core
-from transduct._options import Options
-from transduct._rnnt import real_dtype
-from transduct._torch_arrays import Torch
+from transduct._arrays.torch_tensors import Torch
+from transduct._loss.options import Options
+from transduct._loss.rnnt import real_dtype
 from transduct.torch._library import (
     are_plain,
     define,

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include "loss/reference.hpp"
+#include "contract/reference.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 inline std::uint16_t __half_as_ushort(std::uint16_t bits) { return bits; }

@@ -1,0 +1,1 @@
+"""Reading and making each framework's arrays."""

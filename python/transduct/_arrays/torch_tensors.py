@@ -1,0 +1,47 @@
+"""PyTorch's tensors, stream, allocator and threads."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from transduct import _core
+from transduct._arrays.frameworks import Framework
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """The name that NumPy uses."""
+    return str(dtype).removeprefix("torch.")
+
+
+class Torch(Framework):
+    """Answers with tensors on the logits' device."""
+
+    def __init__(self, logits: torch.Tensor) -> None:
+        self._device = logits.device
+        if logits.is_cuda:
+            self.cuda_stream = torch.cuda.current_stream(self._device).cuda_stream
+            self.allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        else:
+            self.torch_threads = torch.get_num_threads()
+
+    def view(self, array: Any, name: str) -> _core.View:
+        if not isinstance(array, torch.Tensor):
+            return super().view(array, name)
+        if not (array.is_cpu or array.is_cuda):
+            raise ValueError(f"{name} is on {array.device}; only the CPU and CUDA are supported")
+        if array.layout != torch.strided:
+            raise TypeError(f"{name} has layout {array.layout}, but must be a dense tensor")
+        array = array.resolve_neg()
+        dtype, index = dtype_name(array.dtype), array.get_device()
+        return _core.View(name, array, array.data_ptr(), dtype, array.shape, array.stride(), index)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
+        kind: torch.dtype = getattr(torch, dtype)
+        size = math.prod(shape) * kind.itemsize
+        # Small tensors cost no page faults.
+        if self._device.type != "cpu" or size < 1 << 16:
+            return torch.empty(shape, dtype=kind, device=self._device)
+        storage = torch.from_numpy(_core.host_bytes(size)).untyped_storage()
+        return torch.empty(0, dtype=kind, device=self._device).set_(storage, 0, shape, ())

@@ -1,0 +1,1 @@
+"""The `transduct` command."""

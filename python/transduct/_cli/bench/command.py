@@ -1,0 +1,197 @@
+"""The arguments and the course of `transduct bench`."""
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import transduct
+from transduct._cli.bench import numpy_contenders
+from transduct._cli.bench.measure import Host, measure
+from transduct._cli.bench.report import Row, rows_of, table
+from transduct._cli.bench.shapes_file import read_shapes
+from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
+from transduct._runtime.machine import describe_machine
+
+# Of the gradient against fp64. In 16 bits it is the final rounding that counts.
+_TOLERANCES = {"float32": 5e-6, "float64": 5e-6, "float16": 5e-4, "bfloat16": 4e-3}
+_LOSS_TOLERANCE = 1e-6
+# Of the fused joiner's loss, and of its gradients in relative norm. 16 bits round the factors.
+_JOINT_TOLERANCES = {
+    "float32": (1e-6, 2e-5),
+    "float64": (1e-6, 2e-5),
+    "float16": (1e-3, 1e-2),
+    "bfloat16": (1e-2, 1e-1),
+}
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Make `parser` that of this command."""
+    add = parser.add_argument
+    add("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: libri8 wide chars)")
+    add("--shapes", type=Path, metavar="CSV", help="a file with the columns frames and labels")
+    add("--batch", type=_positive, default=8, help="rows of --shapes to take (default: 8)")
+    add("--symbols", type=_positive, default=500, help="vocabulary of --shapes (default: 500)")
+    add("--joiner", action="store_true", help="time joiner plus loss, fused and not (on libri8)")
+    add("--hidden", type=_positive, default=512, help="width of --joiner (default: 512)")
+    add("--dtype", choices=_TOLERANCES, default="float32")
+    add("--layout", choices=("packed", "padded"), default="packed")
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--threads", type=_positive)
+    add("--repeats", type=_positive, default=9)
+    add("--no-peers", action="store_true", help="leave out other libraries")
+    add("--no-torch", action="store_true", help="measure the NumPy front even if PyTorch is there")
+    add("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+
+
+def _workloads(arguments: argparse.Namespace) -> list[Workload]:
+    defaults = ["libri8"] if arguments.joiner else ["libri8", "wide", "chars"]
+    names = arguments.workloads or ([] if arguments.shapes else defaults)
+    for name in names:
+        if name not in WORKLOADS:
+            raise ValueError(f"workload {name!r} is not one of {', '.join(WORKLOADS)}")
+    workloads = [WORKLOADS[name] for name in names]
+    if arguments.shapes:
+        if arguments.symbols < 2:
+            raise ValueError("--symbols must be at least 2: blank and a label")
+        shapes = tuple(read_shapes(arguments.shapes)[: arguments.batch])
+        workloads.append(Workload("shapes", shapes, arguments.symbols))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for workload in workloads:
+        # The logits in both layouts, a scratch copy, gradients, and the fp64 reference.
+        needed = (5 + 12 / len(workload.shapes)) * 4 * math.prod(workload.padded_shape)
+        if arguments.joiner:  # The unfused step's activations and logits, and the fp64 reference.
+            *cells, symbols = workload.padded_shape
+            copies = (0 if arguments.no_peers else 3) + 10 / len(workload.shapes)
+            needed = copies * 4 * math.prod(cells) * (symbols + arguments.hidden)
+        if needed > memory:
+            raise MemoryError(
+                f"{workload.name} needs about {needed / 1e9:.0f} GB, and this machine has "
+                f"{memory / 1e9:.0f} GB; lower --batch or --symbols"
+            )
+    return workloads
+
+
+def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterator[Row]:
+    from transduct._cli.bench import joint_contenders, torch_contenders
+
+    meter = torch_contenders.Gpu() if arguments.device == "cuda" else Host()
+    for kind in ("flat", "peaked"):
+        inputs = joint_contenders.JointInputs(
+            workload, arguments.hidden, kind == "peaked", arguments.dtype, arguments.device
+        )
+        steps = joint_contenders.contenders(inputs, not arguments.no_peers)
+        rows = rows_of(measure(steps, arguments.repeats, meter), "products")
+        yield {
+            "hidden": arguments.hidden,
+            "inputs": kind,
+            "kept": inputs.share_kept(),
+            "results": rows,
+        }
+
+
+def _measure(workload: Workload, arguments: argparse.Namespace, with_torch: bool) -> Iterator[Row]:
+    """For each table, its `results` and what sets it apart."""
+    if arguments.joiner:
+        yield from _measure_joiner(workload, arguments)
+        return
+    padded = arguments.layout == "padded"
+    meter = Host()
+    if with_torch:
+        from transduct._cli.bench import torch_contenders
+
+        contenders = torch_contenders.contenders(
+            workload, arguments.dtype, padded, arguments.device, not arguments.no_peers
+        )
+        if arguments.device == "cuda":
+            meter = torch_contenders.Gpu()
+    else:
+        contenders = numpy_contenders.contenders(workload, arguments.dtype, padded)
+    yield {
+        "layout": arguments.layout,
+        "results": rows_of(measure(contenders, arguments.repeats, meter)),
+    }
+
+
+def _is_exact(report: Row) -> bool:
+    dtype = report["dtype"]
+    loss, gradient = (
+        _JOINT_TOLERANCES[dtype] if "hidden" in report else (_LOSS_TOLERANCE, _TOLERANCES[dtype])
+    )
+    return all(
+        row["loss_error"] <= loss and row["gradient_error"] <= gradient
+        for row in report["results"]
+        if row["name"].startswith("transduct")
+    )
+
+
+def _title(report: Row) -> str:
+    last = (
+        "H={hidden}, {inputs} inputs, {kept:.1%} of cells kept"
+        if "hidden" in report
+        else "{layout}"
+    )
+    title = "{name}: {utterances} utterances, {cells:,} cells, V={symbols}, {dtype}, " + last
+    return title.format(**report)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Print the figures. The status is 1 if our results are not within the stated precision."""
+    workloads = _workloads(arguments)
+    if arguments.threads:
+        transduct.set_num_threads(arguments.threads)
+    machine = describe_machine()
+    with_torch = not arguments.no_torch and importlib.util.find_spec("torch") is not None
+    if arguments.device == "cuda" and not with_torch:
+        raise ValueError("--device cuda needs PyTorch")
+    if arguments.joiner and not with_torch:
+        raise ValueError("--joiner needs PyTorch")
+    machine["front"] = "transduct.rnnt_loss on NumPy arrays"
+    if with_torch:
+        import torch
+
+        torch.set_num_threads(transduct.get_num_threads())
+        machine["front"] = f"forward plus backward through autograd, PyTorch {torch.__version__}"
+        if arguments.device == "cuda":
+            if not torch.cuda.is_available():
+                raise RuntimeError("--device cuda: PyTorch finds no GPU")
+            machine["gpu"] = torch.cuda.get_device_name()
+    if not arguments.json:
+        hardware = machine.get("gpu") or "{cpu}, {instruction_set}, {threads} threads".format(
+            **machine
+        )
+        print(f"{hardware}\n{machine['front']}\n")
+
+    list(_measure(WARM_UP, arguments, with_torch))
+    reports = []
+    for workload in workloads:
+        facts = {
+            "name": workload.name,
+            "utterances": len(workload.shapes),
+            "cells": workload.cells,
+            "symbols": workload.symbols,
+            "dtype": arguments.dtype,
+        }
+        for measured in _measure(workload, arguments, with_torch):
+            reports.append({**facts, **measured})
+            if not arguments.json:
+                print(table(_title(reports[-1]), measured["results"]), end="\n\n", flush=True)
+    exact = all(map(_is_exact, reports))
+    if arguments.json:
+        print(json.dumps({"machine": machine, "workloads": reports}, indent=2))
+    elif exact:
+        print("Checked against fp64: the loss and gradient are within the stated precision.")
+    if not exact:
+        print("transduct: the results are NOT within the stated precision", file=sys.stderr)
+    return 0 if exact else 1

@@ -1,0 +1,181 @@
+"""The whole step of joiner and loss, forward plus backward, fused and otherwise."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+import transduct.k2
+import transduct.torch
+from transduct._cli.bench.measure import Contender
+from transduct._cli.bench.reference import reference_loss
+from transduct._cli.bench.torch_contenders import import_peer
+from transduct._cli.bench.workloads import BLANK, Workload
+from transduct.torch._joint_ops import kept_cells
+
+PRUNED_RANGE = 5
+_PRODUCT_ROWS = 4096  # The yardstick's cells go through in parts, so that it pays no page faults.
+
+
+def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
+    """Flat inputs are like an untrained model's. Peaked ones favour one path, as if trained."""
+    generator = torch.Generator().manual_seed(0)
+    batch, frames, columns, symbols = workload.padded_shape
+    weight = torch.randn(symbols, hidden, generator=generator) / hidden**0.5
+    encoded, predicted = (
+        torch.randn(batch, rows, hidden, generator=generator) / (8 if peaked else 2)
+        for rows in (frames, columns)
+    )
+    if peaked:
+        encoded += 12 * weight[BLANK]
+        for b, (length, count) in enumerate(workload.shapes):
+            times = ((torch.arange(count) + 0.5) * length / max(count, 1)).long()
+            labels = torch.from_numpy(workload.integers[0][b, :count])
+            encoded[b].index_add_(0, times, 12 * weight[labels])
+    return [encoded, predicted, weight, torch.zeros(symbols)]
+
+
+class JointInputs:
+    """A workload's encoder and predictor outputs and output layer, and what runs on them."""
+
+    def __init__(
+        self, workload: Workload, hidden: int, peaked: bool, dtype: str, device: str
+    ) -> None:
+        self.workload = workload
+        self.floats = [x.to(device, getattr(torch, dtype)) for x in _draw(workload, hidden, peaked)]
+        self.integers = [torch.from_numpy(array).to(device) for array in workload.integers]
+
+    def autograd(self, name: str, loss: Callable[..., Tensor]) -> Contender:
+        """`loss` takes the four float inputs. The step returns its costs and their gradients."""
+
+        def step() -> tuple[Tensor, tuple[Tensor, ...]]:
+            leaves = [x.detach().requires_grad_() for x in self.floats]
+            costs = loss(*leaves)
+            return costs, torch.autograd.grad(costs.sum(), leaves)
+
+        return Contender(name, step)
+
+    def _fused_costs(self, *floats: Any, **options: Any) -> Tensor:
+        arguments: Any = (*floats, *self.integers)
+        return transduct.torch.joint_rnnt_loss(*arguments, blank=BLANK, reduction="none", **options)
+
+    def fused(self, name: str = "transduct, fused", **options: Any) -> Contender:
+        """`transduct.torch.joint_rnnt_loss`."""
+        return self.autograd(name, partial(self._fused_costs, **options))
+
+    def share_kept(self) -> float:
+        """Of the cells, those that the fused backward pass computes."""
+        costs = self._fused_costs(*(x.detach().requires_grad_() for x in self.floats))
+        return kept_cells(costs) / max(self.workload.cells, 1)
+
+    def unfused(self, name: str, loss: Callable[..., Tensor]) -> Contender:
+        """PyTorch's joiner on the padded batch, and a loss with torchaudio's arguments."""
+
+        def costs(encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+            logits = linear((encoded[:, :, None] + predicted[:, None]).tanh_(), weight, bias)
+            return loss(logits, *self.integers, blank=BLANK, reduction="none")
+
+        return self.autograd(name, costs)
+
+    def pruned(self, name: str, k2: Any) -> Contender:
+        """icefall's step. Its two small projections to the vocabulary borrow the output layer."""
+        targets, frames, labels = (x.long() for x in self.integers)
+        boundary = torch.stack([0 * labels, 0 * frames, labels, frames], 1)
+        options = {"termination_symbol": BLANK, "boundary": boundary, "reduction": "none"}
+
+        def costs(encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+            am, lm = (linear(x, weight).float() for x in (encoded, predicted))
+            simple, arcs = k2.rnnt_loss_smoothed(
+                lm, am, targets, lm_only_scale=0.25, am_only_scale=0.0, return_grad=True, **options
+            )
+            ranges = k2.get_rnnt_prune_ranges(*arcs, boundary, PRUNED_RANGE)
+            hidden = torch.add(*k2.do_rnnt_pruning(encoded, predicted, ranges)).tanh_()
+            logits = linear(hidden, weight, bias).float()
+            total: Tensor = simple / 2 + k2.rnnt_loss_pruned(logits, targets, ranges, **options)
+            return total
+
+        return self.autograd(name, costs)
+
+    def products(self) -> list[Contender]:
+        """One lattice product, by each library that PyTorch has for it."""
+        weight = self.floats[2]
+        count = _PRODUCT_ROWS * (1 if weight.is_cpu else 16)
+        whole, rest = divmod(self.workload.cells, count)
+        rows = torch.randn(count, weight.shape[1]).to(weight)
+        parts, out = [rows] * whole + [rows[:rest]] * (rest > 0), rows @ weight.T
+
+        def by_mm() -> None:
+            for part in parts:
+                torch.mm(part, weight.T, out=out[: len(part)])
+
+        found = [Contender("product (torch.mm)", by_mm)]
+        if weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            opaque = {len(part): part.to_mkldnn() for part in parts[:1] + parts[-1:]}
+            opaque_weight = weight.to_mkldnn()
+
+            def by_onednn() -> None:
+                for part in parts:
+                    linear(opaque[len(part)], opaque_weight)
+
+            found.append(Contender("product (oneDNN)", by_onednn))
+        return found
+
+    def peers(self) -> list[Contender]:
+        """The exact steps and then the pruned ones, as far as their libraries are installed."""
+        found = [
+            self.unfused("joiner + transduct", partial(transduct.torch.rnnt_loss, inplace=True))
+        ]
+        if audio := import_peer("torchaudio.functional"):
+            takes = self.floats[0].dtype in (torch.float32, torch.float16)
+            found.append(
+                self.unfused(
+                    "joiner + torchaudio",
+                    lambda x, *rest, **named: audio.rnnt_loss(
+                        x if takes else x.float(), *rest, **named
+                    ),
+                )
+            )
+        found.append(self.pruned("pruned, transduct.k2", transduct.k2))
+        if fast := import_peer("fast_rnnt"):
+            found.append(self.pruned("pruned, fast_rnnt", fast))
+        return found
+
+    def in_float64(self, utterances: Iterable[int]) -> tuple[list[float], list[Tensor]]:
+        """Some utterances' costs and the four gradients of their sum, on the CPU."""
+        leaves = [x.detach().cpu().double().requires_grad_() for x in self.floats]
+        encoded, predicted, weight, bias = leaves
+        costs = []
+        for b in utterances:
+            frames, labels = self.workload.shapes[b]
+            hidden = (encoded[b, :frames, None] + predicted[b, : labels + 1]).tanh_()
+            logits = linear(hidden, weight, bias)
+            targets = self.workload.integers[0][b, :labels]
+            cost, gradient = reference_loss(logits.detach().numpy(), targets, BLANK)
+            logits.backward(torch.from_numpy(gradient))
+            costs.append(cost)
+        return costs, [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+
+
+def relative_error(given: Tensor, wanted: Tensor) -> float:
+    """In the Euclidean norm."""
+    return float((given.cpu() - wanted).norm() / wanted.norm().clamp(min=1e-300))
+
+
+def contenders(inputs: JointInputs, peers: bool) -> list[Contender]:
+    """Products, the fused step, and if asked the others. The largest utterance shows the errors."""
+    shapes = inputs.workload.shapes
+    b = max(range(len(shapes)), key=lambda i: shapes[i][0] * (shapes[i][1] + 1))
+    (cost,), wanted = inputs.in_float64([b])
+
+    def errors(output: tuple[Tensor, tuple[Tensor, ...]]) -> tuple[float, float]:
+        costs, gradients = output
+        worst = max(relative_error(gradients[k][b], wanted[k][b]) for k in (0, 1))
+        return abs(float(costs[b].detach()) / cost - 1), worst
+
+    steps = [inputs.fused(), *(inputs.peers() if peers else [])]
+    for step in steps:
+        step.errors = None if step.name.startswith("pruned") else errors
+    return [*inputs.products(), *steps]

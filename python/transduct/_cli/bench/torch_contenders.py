@@ -1,0 +1,130 @@
+"""Forward plus backward through autograd, for us and for each peer that is installed."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import transduct.torch
+from transduct._cli.bench.batch import Answer, pad
+from transduct._cli.bench.measure import Contender, Host
+from transduct._cli.bench.numpy_contenders import warm_copy
+from transduct._cli.bench.workloads import BLANK, Workload
+
+
+class Gpu(Host):
+    """The clock and the memory meter of the current CUDA device."""
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def start_peak(self) -> int:
+        torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.memory_allocated()
+
+    def peak(self) -> int:
+        return torch.cuda.max_memory_allocated()
+
+
+def import_peer(module: str) -> Any:
+    """The module, or None. One that is installed but broken is reported."""
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        return None
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError, RuntimeError) as error:
+        print(f"transduct: {module} is left out: {error}", file=sys.stderr)
+        return None
+
+
+class Inputs:
+    """A workload as tensors, and the contenders that run on them."""
+
+    def __init__(self, workload: Workload, dtype: str, device: str, check: bool = True) -> None:
+        self.workload = workload
+        self.packed = torch.from_numpy(workload.logits()).to(device, getattr(torch, dtype))
+        self.integers = [torch.from_numpy(array).to(device) for array in workload.integers]
+        self._errors = Answer(workload, self.packed).errors if check else None
+
+    @cached_property
+    def padded(self) -> Tensor:
+        """The same logits, padded with zeros."""
+        return pad(self.workload, self.packed, self.packed.new_zeros(self.workload.padded_shape))  # type: ignore[no-any-return]
+
+    @cached_property
+    def scratch(self) -> Tensor:
+        """Touched memory the size of the packed logits."""
+        return self.packed.clone()
+
+    def autograd(
+        self, name: str, loss: Callable[..., Tensor], logits: Tensor, overwrites: bool = False
+    ) -> Contender:
+        """`loss` takes the logits and integers, and returns the utterances' costs."""
+        given = logits
+        if overwrites:
+            given = self.scratch if logits is self.packed else logits.clone()
+
+        def step() -> tuple[Tensor, Tensor]:
+            leaf = given.detach().requires_grad_()
+            costs = loss(leaf, *self.integers)
+            return costs, torch.autograd.grad(costs.sum(), leaf)[0]
+
+        return Contender(name, step, lambda: overwrites and given.copy_(logits), self._errors)
+
+    def ours(self, name: str, logits: Tensor, inplace: bool = False) -> Contender:
+        """`transduct.torch.rnnt_loss`."""
+        loss = partial(transduct.torch.rnnt_loss, blank=BLANK, reduction="none", inplace=inplace)
+        return self.autograd(name, loss, logits, inplace)
+
+    def copies(self) -> list[Contender]:
+        """Warm copies of the packed logits."""
+        source, target = self.packed, self.scratch
+        found = [Contender("copy (torch)", lambda: target.copy_(source))]
+        if source.is_cpu:
+            found.append(warm_copy(*(x.view(torch.uint8).numpy() for x in (source, target))))
+        return found
+
+    def log_softmax(self) -> Contender:
+        """What any unfused loss pays before it starts."""
+
+        def step() -> object:
+            leaf = self.packed.detach().requires_grad_()
+            return torch.autograd.grad(leaf.log_softmax(-1), leaf, self.packed)
+
+        return Contender("torch.log_softmax alone", step)
+
+    def peers(self) -> list[Contender]:
+        """Those that are installed and take this dtype, each in the layout that it needs."""
+        found = []
+        options = {"blank": BLANK, "reduction": "none"}
+        dtype = self.packed.dtype
+        if dtype in (torch.float32, torch.float16) and (
+            audio := import_peer("torchaudio.functional")
+        ):
+            loss = partial(audio.rnnt_loss, **options)
+            found.append(self.autograd("torchaudio (padded)", loss, self.padded))
+        if dtype == torch.float32 and (optimized := import_peer("optimized_transducer")):
+            loss = partial(
+                optimized.transducer_loss, blank=BLANK, from_log_softmax=False, reduction="sum"
+            )
+            found.append(self.autograd("optimized_transducer", loss, self.packed, overwrites=True))
+        return found
+
+
+def contenders(
+    workload: Workload, dtype: str, padded: bool, device: str, peers: bool
+) -> list[Contender]:
+    """Copies, ourselves out of place and in place, and if asked the peers."""
+    inputs = Inputs(workload, dtype, device)
+    logits = inputs.padded if padded else inputs.packed
+    return [
+        *inputs.copies(),
+        inputs.ours("transduct", logits),
+        inputs.ours("transduct, in place", logits, inplace=True),
+        *([inputs.log_softmax(), *inputs.peers()] if peers else []),
+    ]

@@ -1,0 +1,73 @@
+"""Any framework's array as a message, without a copy."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from transduct._arrays.frameworks import _LEGACY_STREAM, _is, _on_cuda
+from transduct._runtime.arguments import integer
+
+_NO_STREAM = -1  # DLPack's request for no ordering.
+
+
+def int32(value: Any, name: str) -> int:
+    """`value` as a rank, a size or a tag."""
+    number = value if type(value) is int else integer(value, name)
+    if not -(2**31) <= number < 2**31:
+        raise ValueError(f"{name} is {number}, which does not fit in 32 bits")
+    return number
+
+
+def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | None]:
+    """`array` for DLPack, and its dtype if it had to be disguised as integers.
+
+    A blocking call on a GPU comes after the work on the framework's current stream.
+    """
+    call = "send" if sending else "recv"
+    if isinstance(array, np.ndarray):
+        return _export_numpy(array, call)
+    if _is(array, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        if blocking and array.is_cuda:
+            device = array.device
+            torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
+        return export_tensor(torch, array, call), None
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"{call}: array must be an array, not {type(array).__name__}")
+    if not sending and _is(array, "jax", "Array"):
+        raise TypeError("recv: array is a JAX array, which can't be written")
+    if not _on_cuda(array):
+        return array.__dlpack__(), None
+    if _is(array, "jax", "Array"):  # It has no stream that the user could wait for.
+        return array.block_until_ready().__dlpack__(), None
+    return array.__dlpack__(stream=_LEGACY_STREAM if blocking else _NO_STREAM), None
+
+
+def export_tensor(torch: Any, tensor: Any, call: str) -> object:
+    """A PyTorch tensor's capsule. Unlike `__dlpack__`, this is quick and orders no stream."""
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(
+            f"{call}: the tensor is {tensor.layout} on {tensor.device}, but must be dense and on "
+            "the CPU or a CUDA device"
+        )
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError(
+            f"{call}: the tensor is a conjugated or negated view; use resolve_conj and resolve_neg"
+        )
+    return torch.to_dlpack(tensor)
+
+
+def _export_numpy(array: np.ndarray[Any, Any], call: str) -> tuple[object, str | None]:
+    dtype = array.dtype
+    if call == "recv" and not array.flags.writeable:
+        raise ValueError("recv: array is read-only")
+    if not dtype.isnative:
+        raise TypeError(f"{call}: array has dtype {dtype.str}, which is not in native byte order")
+    if dtype.kind not in "biufcV" or dtype.names or dtype.char in "gG" or dtype.type is np.void:
+        raise TypeError(f"{call}: array has dtype {dtype}, which is not supported")
+    if not array.flags.c_contiguous and any(stride % dtype.itemsize for stride in array.strides):
+        raise ValueError(f"{call}: array has strides {array.strides}, which split its elements")
+    if dtype.isbuiltin == 2:  # bfloat16 and float8, which NumPy does not export.
+        return array.view(f"u{dtype.itemsize}"), dtype.name
+    return array, None

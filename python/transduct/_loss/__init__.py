@@ -1,0 +1,1 @@
+"""The losses' options, and their calls for any framework's arrays."""

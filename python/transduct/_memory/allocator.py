@@ -1,0 +1,224 @@
+"""The stream-ordered allocator."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transduct import _core
+from transduct._memory.statistics import ACTIONS, AllocatorRecord, AllocatorStats, StreamStats
+from transduct._runtime.stream import Stream, native_stream, parse_device
+
+# Stands for any larger size too, which the allocator refuses alike.
+_SIZE_MAX = 2**64 - 1
+
+
+def _size(value: Any, name: str) -> int:
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if size < 0:
+        raise ValueError(f"{name} must not be negative, but is {size}")
+    return min(size, _SIZE_MAX)
+
+
+def _extent(array: Any, name: str, device: str) -> tuple[int, int]:
+    """The address and the size of an array on `device`."""
+    try:
+        ptr, nbytes, found = _core.extent(array)
+    except TypeError:
+        raise TypeError(f"{name} must be a writable, contiguous array or buffer") from None
+    if found != device:
+        raise ValueError(f"{name} is on {found}, but the allocator is on {device}")
+    return ptr, nbytes
+
+
+class _Upstream:
+    """Keeps the arrays of the user's upstream alive while the allocator has them."""
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self.device = ""
+        self._make = make
+        self._arrays: dict[int, Any] = {}
+
+    def allocate(self, nbytes: int) -> int | None:
+        try:
+            array = self._make(nbytes)
+        except MemoryError:
+            return None
+        if array is None:
+            return None
+        ptr, size = _extent(array, "the result of upstream", self.device)
+        if size < nbytes:
+            raise ValueError(f"upstream gave {size} bytes, but was asked for {nbytes}")
+        self._arrays[ptr] = array
+        return ptr
+
+    def release(self, ptr: int) -> None:
+        del self._arrays[ptr]
+
+
+class Block:
+    """Memory from an `Allocator`, with a count of references for each stream.
+
+    It keeps its allocator and its holders alive, and releases what is left when it is deleted.
+    DLPack shows it as uint8. An array made that way must not be used after the last release.
+    """
+
+    def __init__(self, native: _core.Block) -> None:
+        self._native = native
+
+    @property
+    def ptr(self) -> int:
+        """Its address: a multiple of 256 unless it was adopted, and 0 for zero bytes."""
+        return self._native.ptr()
+
+    @property
+    def nbytes(self) -> int:
+        """The size that was asked for."""
+        return self._native.nbytes()
+
+    def share(self, stream: Stream | None) -> None:
+        """Give `stream` a reference, and order it after the allocation if it is not already.
+
+        The contents need the caller's own event.
+        """
+        self._native.share(native_stream(stream))
+
+    def release(self, stream: Stream | None = None) -> None:
+        """Drop a reference of `stream`. Work that is queued there may still use the block."""
+        self._native.release(native_stream(stream))
+
+    def detach(self, stream: Stream | None) -> None:
+        """Move to the device pool, so as to outlive `stream`, whose references pass to None."""
+        self._native.detach(native_stream(stream))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        cuda, index = parse_device(self._native.device())
+        return (2, index) if cuda else (1, 0)
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        view = self._native.view()
+        device = self._native.device()
+        if device != "cpu" and stream != -1:
+            # DLPack's None and 1 both mean the legacy default stream.
+            consumer = Stream.wrap(0 if stream in (None, 1) else stream, device)
+            for holder in self._native.holders():
+                if holder is not None:
+                    consumer._native.wait(holder.record())
+        return view.__dlpack__(**options)
+
+    def __repr__(self) -> str:
+        return f"<transduct.Block of {self.nbytes} bytes at {self.ptr:#x}>"
+
+
+class Allocator:
+    """A stream-ordered allocator for "cpu", "cuda" or "cuda:<index>". Any thread may call it.
+
+    It hands memory to a stream only if every earlier use is ordered before that point of the
+    stream, or is complete. A stream of None stands for the host.
+
+    It reserves at most `limit` bytes. `upstream(nbytes)`, if given, supplies them: it returns a
+    contiguous array on the device, which is dropped when no longer needed, or None if it has no
+    memory. It must not call this allocator.
+    """
+
+    def __init__(
+        self,
+        device: Any = "cpu",
+        limit: int | None = None,
+        *,
+        upstream: Callable[[int], Any] | None = None,
+    ) -> None:
+        cuda, index = parse_device(device)
+        most = _SIZE_MAX if limit is None else _size(limit, "limit")
+        if upstream is None:
+            self._native = _core.Allocator.create(cuda, index, most, None, None)
+        elif callable(upstream):
+            source = _Upstream(upstream)
+            self._native = _core.Allocator.create(
+                cuda, index, most, source.allocate, source.release
+            )
+            source.device = self.device
+        else:
+            raise TypeError(f"upstream must be callable, not {type(upstream).__name__}")
+
+    @property
+    def device(self) -> str:
+        """Where its memory is: "cpu" or "cuda:<index>"."""
+        return self._native.device()
+
+    def allocate(self, nbytes: int, stream: Stream | None = None) -> Block:
+        """A block of at most 2**46 bytes for the later work of `stream`, which holds a reference.
+
+        Only at the limit does it wait, for pending releases. If that fails it raises MemoryError.
+        """
+        return Block(self._native.allocate(_size(nbytes, "nbytes"), native_stream(stream)))
+
+    def allocate_direct(self, nbytes: int) -> Block:
+        """A block straight from the device pool, which it returns to. None holds it."""
+        return Block(self._native.allocate_direct(_size(nbytes, "nbytes")))
+
+    def adopt(
+        self,
+        array: Any,
+        stream: Stream | None = None,
+        *,
+        deleter: Callable[[], object] | None = None,
+    ) -> Block:
+        """A block over a contiguous array, with one reference for `stream`.
+
+        Once it is released and its uses are complete, that call or a later one (`trim` and
+        `stats` always look) calls `deleter` and lets go of the array.
+        """
+        ptr, nbytes = _extent(array, "array", self.device)
+        if deleter is not None and not callable(deleter):
+            raise TypeError(f"deleter must be callable, not {type(deleter).__name__}")
+
+        def delete(kept: object = array) -> None:
+            if deleter is not None:
+                deleter()
+
+        return Block(self._native.adopt(ptr, nbytes, delete, native_stream(stream)))
+
+    def trim(self) -> None:
+        """Give back the free memory whose uses are complete. Waits for no stream."""
+        self._native.trim()
+
+    def stats(self) -> AllocatorStats:
+        """The totals over all streams."""
+        return AllocatorStats(*self._native.stats())
+
+    def stream_stats(self) -> dict[int, StreamStats]:
+        """The statistics of each stream that has a pool here, by `Stream.id`. None has 0."""
+        return {fields[0]: StreamStats(*fields) for fields in self._native.stream_stats()}
+
+    def start_recording(self, max_records: int = 1 << 20) -> None:
+        """Start anew, with records for the present memory. The last `max_records` are kept."""
+        self._native.start_recording(_size(max_records, "max_records"))
+
+    def stop_recording(self) -> None:
+        """Stop, and keep the records."""
+        self._native.stop_recording()
+
+    def records(self) -> list[AllocatorRecord]:
+        """What has been recorded, oldest first."""
+        return [AllocatorRecord(ACTIONS[action], *rest) for action, *rest in self._native.records()]
+
+    def dump_snapshot(self, path: str | os.PathLike[str]) -> None:
+        """Write the memory and the records to a file that PyTorch's memory viewer opens."""
+        Path(path).write_bytes(self._native.snapshot())
+
+    def __repr__(self) -> str:
+        return f"<transduct.Allocator on {self.device}>"
+
+
+def default_allocator(device: Any = "cpu") -> Allocator:
+    """The process's own allocator for `device`, which the loss and the hooks use."""
+    allocator = Allocator.__new__(Allocator)
+    allocator._native = _core.Allocator.default(*parse_device(device))
+    return allocator

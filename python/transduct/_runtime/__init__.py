@@ -1,0 +1,1 @@
+"""Streams, threads, the machine, and the checks of scalar arguments."""

@@ -1,0 +1,163 @@
+"""examples/train.py and align.py, on a manifest of tones."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
+import align
+import train
+from speech_decoding import best_arc
+from speech_recipe import Recipe
+
+WORDS = ["ab", "ba c", "Cab!", "b", "ac", "c, b", "bac", "a"]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Steps this small only lose by a second thread."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    lines = []
+    for index, word in enumerate(WORDS):
+        rate, name = (8000, f"{index}.wav") if index % 2 else (16000, f"{index}.flac")
+        time = np.arange(rate // 5) / rate
+        tones = [np.sin(2000 * (1 + "abc".find(c)) * time) / 2 for c in word.lower()]
+        soundfile.write(tmp_path / name, np.concatenate(tones), rate)
+        lines.append(json.dumps({"audio_filepath": name, "text": word}))
+
+    def run(*flags, extra_line="", script=train):
+        (tmp_path / "m.jsonl").write_text("\r\n\r\n".join([*lines, extra_line]), "utf-8-sig")
+        paths = ["--manifest", str(tmp_path / "m.jsonl"), "--plot", str(tmp_path / "loss.png")]
+        monkeypatch.setattr(sys, "argv", [script.__name__, *paths, *flags])
+        script.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def step_losses(run, flags, steps):
+    with mock.patch.object(train, "save_curve"):  # Drawing takes longer than the steps.
+        output = run("--steps", str(steps), *flags.split())
+    return [float(x) for x in re.findall(r"step \d+  loss (\S+)", output)]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--hat --topology constrained --fastemit 0.01",
+        "--durations 0 1 2 3 --sigma 0.05",
+        "--big-blanks 2 4 --sigma 0.05",
+        "--loss pruned --topology modified --delay-penalty 0.01",
+    ],
+)
+def test_learns_and_draws(run, tmp_path, flags):
+    output = run("--epochs", "45", *flags.split())
+    assert float(re.search(r"training character error: ([\d.]+)%", output)[1]) < 35
+    assert 0 <= float(re.search(r"mean emission time: ([\d.]+) s", output)[1]) < 0.8
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_first_steps_follow_torchaudio(run):
+    theirs = step_losses(run, "--loss torchaudio", 8)
+    assert len(theirs) == 8
+    for flags in ("", "--loss transduct"):
+        assert step_losses(run, flags, 8) == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--fastemit 0.5 --delay-penalty 0.5 --topology modified --hat --epochs 4",
+        "--fastemit 0.5 --durations 1 2 --sigma 0.1",
+    ],
+)
+def test_variants_are_the_same_fused_and_unfused(run, flags):
+    fused = step_losses(run, flags, 4)
+    assert len(fused) == 4
+    assert fused == pytest.approx(step_losses(run, f"{flags} --loss transduct", 4), rel=1e-3)
+
+
+def test_text_that_cannot_fit_is_left_out(run):
+    line = json.dumps({"audio_filepath": "3.wav", "text": "abc" * 5})
+    output = run("--steps", "2", "--topology", "modified", extra_line=line)
+    assert "left out: 1 of a batch" in output and re.search(r"step 2  loss \d", output)
+
+
+@pytest.mark.parametrize(
+    ("options", "logits", "arc"),
+    [
+        ({}, [0, 1, 2], (2, 0)),
+        ({"topology": "modified"}, [0, 1, 2], (2, 1)),
+        ({"hat": True}, [0.1, 5, 6], (None, 1)),  # A blank above one half wins.
+        ({"hat": True}, [-3, -9, -8], (2, 0)),
+        ({"loss": "transduct", "big_blanks": [2, 4]}, [3, 2, 1, 0], (None, 4)),
+        ({"loss": "transduct", "big_blanks": [2, 4]}, [0, 1, 2, 3], (3, 0)),
+        ({"durations": [0, 1, 3]}, [1, 0, 9, 2, 3], (None, 3)),  # A blank can't last no time.
+        ({"durations": [0, 1, 3]}, [0, 1, 9, 2, 3], (1, 0)),
+    ],
+)
+def test_greedy_step(options, logits, arc):
+    assert best_arc(torch.tensor(logits).float(), Recipe(**options)) == arc
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--loss torchaudio --hat", "--hat can't combine with --loss torchaudio"),
+        ("--loss pruned --fastemit 0.1", "--fastemit can't combine with --loss pruned"),
+        ("--loss fused --big-blanks 2", "--big-blanks can't combine with --loss fused"),
+        ("--durations 0 1 --big-blanks 2", "--durations can't combine with --big-blanks"),
+        ("--durations 0 1 --topology modified", "--topology can't combine with --durations"),
+        ("--sigma 0.05", "--sigma needs --durations or --big-blanks"),
+        ("--durations 1 1", "--durations takes up to 32 different numbers"),
+        ("--durations 0", "--durations needs one above 0"),
+        ("--fastemit nan", "--fastemit must be finite"),
+    ],
+)
+def test_flags_that_cannot_work_are_named(run, capsys, flags, message):
+    with pytest.raises(SystemExit):
+        run(*flags.split())
+    assert message in capsys.readouterr().err
+
+
+def test_align_prints_word_times_and_draws(run, tmp_path):
+    output = run("--epochs", "30", "--recording", "1.wav", script=align)
+    starts, ends, words = zip(
+        *re.findall(r"^ +([\d.]+) +([\d.]+)  (\w+)$", output, re.M), strict=True
+    )
+    starts, ends = np.array([starts, ends], float)
+    assert words == ("ba", "c") and 0 <= starts[0] <= starts[1]
+    assert (starts < ends).all() and ends[0] <= ends[1] <= 0.84
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_word_times_span_their_characters_frames():
+    alignment = align.Alignment([1, 3, 3, 7], 0.0, None, frame_seconds=0.5)
+    assert align.word_times("ba c", alignment) == [("ba", 0.5, 2.0), ("c", 3.5, 4.0)]
+
+
+def test_unknown_recording_is_named(run, capsys):
+    with pytest.raises(SystemExit):
+        run("--recording", "9.wav", script=align)
+    assert "--recording 9.wav is not in the speech" in capsys.readouterr().err
+
+
+def test_bad_manifest_line_is_named(run, capsys):
+    with pytest.raises(SystemExit):
+        run(extra_line='{"text": "a"}')
+    assert "line 17: 'audio_filepath' is missing" in capsys.readouterr().err
