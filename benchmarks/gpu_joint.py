@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 
 from transduct._cli.bench.joint_contenders import JointInputs
 from transduct._cli.bench.measure import Host, measure

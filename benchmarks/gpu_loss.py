@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 
 from transduct._cli.bench.measure import Host, measure
 from transduct._cli.bench.torch_contenders import Gpu, Inputs

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 from torch import Tensor
 
 sys.path += [str(Path(__file__).parents[1] / part) for part in ("examples", "tests/python")]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 
 from transduct._cli.bench.joint_contenders import JointInputs, relative_error
 from transduct._cli.bench.measure import Host, measure

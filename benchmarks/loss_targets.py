@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 
 from transduct._cli.bench.measure import Contender, Host, measure
 from transduct._cli.bench.torch_contenders import Inputs, contenders

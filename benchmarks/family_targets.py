@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from bars import Figure, print_figures
+from targets import Figure, print_figures
 from torch import Tensor
 
 from transduct import k2
