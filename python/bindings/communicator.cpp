@@ -21,8 +21,8 @@ void check_signals() {
 /// Lets other threads run, and lets Ctrl-C end the waits of this one.
 class Blocking {
  public:
-  Blocking() : outer_(std::exchange(comm::interruption_check, check_signals)) {}
-  ~Blocking() { comm::interruption_check = outer_; }
+  Blocking() : outer_(std::exchange(detail::os::interruption_check, check_signals)) {}
+  ~Blocking() { detail::os::interruption_check = outer_; }
 
  private:
   void (*outer_)();

@@ -12,7 +12,7 @@ using Range = void (*)(std::int64_t begin, std::int64_t end, void* context);
 using TorchParallelFor = int (*)(std::int64_t begin, std::int64_t end, std::int64_t grain, Range,
                                  void* context);
 
-const unsigned generation_at_import = detail::host::fork_generation();
+const unsigned generation_at_import = detail::os::fork_generation();
 
 void run_on_torch_threads(void* torch_parallel_for, int count, void (*body)(void*),
                           void* argument) {
@@ -35,7 +35,7 @@ detail::Team torch_team(int size) {
     void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
     return library ? dlsym(library, "torch_parallel_for") : nullptr;
   }();
-  if (lent == nullptr || detail::host::fork_generation() != generation_at_import) {
+  if (lent == nullptr || detail::os::fork_generation() != generation_at_import) {
     return {detail::host::run_on_own_threads, nullptr, size};
   }
   return {run_on_torch_threads, lent, size};

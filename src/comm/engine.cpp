@@ -61,12 +61,12 @@ void throw_unreported(const Transfer& transfer) {
 
 std::shared_ptr<Engine> Engine::create(Roster roster) {
   return {new Engine(std::move(roster)), [](const Engine* engine) {
-            if (engine->generation_ == host::fork_generation()) delete engine;
+            if (engine->generation_ == os::fork_generation()) delete engine;
           }};
 }
 
 void Engine::check_process() const {
-  if (generation_ != host::fork_generation()) {
+  if (generation_ != os::fork_generation()) {
     fail(ErrorCode::runtime, "this communicator was made before a fork, and stays with the parent");
   }
 }
@@ -258,7 +258,7 @@ void Engine::wait_on(const Stream& stream, Transfer& transfer) {
 void Engine::abort() { shut(Farewell::aborted); }
 
 void Engine::close(bool finish_queued) {
-  if (generation_ != host::fork_generation()) return;
+  if (generation_ != os::fork_generation()) return;
   const auto each_lane = [&](const auto& visit) {
     for (const auto& channel : switchboard_.channels()) {
       visit(channel->outgoing);
@@ -303,7 +303,7 @@ void Engine::flush() {
 }
 
 void Engine::shut(Farewell farewell) {
-  if (generation_ != host::fork_generation()) return;
+  if (generation_ != os::fork_generation()) return;
   Farewell open = Farewell::none;
   ended_.compare_exchange_strong(open, farewell);
   switchboard_.shut(ended_, reason_for(ended_));

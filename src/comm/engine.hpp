@@ -63,7 +63,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void flush();
   void shut(Farewell farewell);
 
-  const unsigned generation_ = host::fork_generation();
+  const unsigned generation_ = os::fork_generation();
   std::atomic<Farewell> ended_{Farewell::none};
   FailureLog failures_;
   Switchboard switchboard_;

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "comm/switchboard.hpp"
-#include "runtime/os/backoff.hpp"
+#include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 
@@ -71,7 +71,7 @@ class Progress {
   void announce(bool urgent) {
     if (urgent) urgent_ = true;
     ++announcements_;
-    switchboard_.bell().ring(Bell::new_work | (urgent ? Bell::urgent_work : 0));
+    switchboard_.bell().ring(bell_bits::new_work | (urgent ? bell_bits::urgent_work : 0));
   }
 
   /// Does the thread's work until `done()`, which may depend on the news of `bit`.
@@ -81,7 +81,7 @@ class Progress {
       Progress& progress;
       ~Relief() {
         --progress.stand_ins_;
-        if (progress.has_work()) progress.switchboard_.bell().ring(Bell::new_work);
+        if (progress.has_work()) progress.switchboard_.bell().ring(bell_bits::new_work);
       }
     };
     ++waits_;
@@ -118,7 +118,7 @@ class Progress {
   void work(std::uint32_t bit, const Done& done) {
     drive(
         switchboard_.bell(), [&](const auto& visit) { for_lanes(visit); }, done,
-        bit | Bell::new_work);
+        bit | bell_bits::new_work);
   }
 
   void run() {
@@ -129,15 +129,15 @@ class Progress {
         // While calls keep coming it looks in by itself, so that they make no system call.
         seen = announced;
         const std::uint64_t waits = waits_;
-        const std::uint32_t epoch = bell.arm(Bell::urgent_work);
-        if (!urgent_.exchange(false)) bell.sleep(epoch, Bell::urgent_work, moment);
+        const std::uint32_t epoch = bell.arm(bell_bits::urgent_work);
+        if (!urgent_.exchange(false)) bell.sleep(epoch, bell_bits::urgent_work, moment);
         if (waits_ == waits) work(0, [&] { return !is_needed(); });
       } else if (is_needed()) {
         work(0, [&] { return !is_needed(); });
       } else {
-        const std::uint32_t epoch = bell.arm(Bell::new_work);
+        const std::uint32_t epoch = bell.arm(bell_bits::new_work);
         if (announcements_ == seen && !is_needed() && !stopped_) {
-          bell.sleep(epoch, Bell::new_work, 10 * longest_sleep);
+          bell.sleep(epoch, bell_bits::new_work, 10 * longest_sleep);
         }
       }
     }

@@ -62,7 +62,7 @@ void set_parallel_for(ParallelFor parallel_for, void* context) {
   const std::lock_guard lock(lent.mutex);
   lent.parallel_for = parallel_for;
   lent.context = context;
-  lent.generation = detail::host::fork_generation();
+  lent.generation = detail::os::fork_generation();
 }
 
 namespace detail {
@@ -74,7 +74,7 @@ ScopedTeam::~ScopedTeam() { scoped_team = outer_; }
 
 Team current_team() {
   if (scoped_team != nullptr) return *scoped_team;
-  if (lent.generation == host::fork_generation()) {
+  if (lent.generation == os::fork_generation()) {
     const std::lock_guard lock(lent.mutex);
     if (lent.parallel_for != nullptr) return {lent.parallel_for, lent.context, num_threads()};
   }

@@ -28,7 +28,7 @@ bool spin_until(const Condition& condition) {
 /// Never destroyed: its workers are detached and sleep until the process ends.
 class ThreadPool {
  public:
-  const unsigned generation = fork_generation();
+  const unsigned generation = os::fork_generation();
 
   void run(int count, void (*body)(void*), void* argument) {
     const std::lock_guard turn(turn_);
@@ -96,7 +96,7 @@ class ThreadPool {
 ThreadPool& this_process_pool() {
   static std::atomic<ThreadPool*> current{nullptr};
   ThreadPool* pool = current.load(std::memory_order_acquire);
-  if (pool != nullptr && pool->generation == fork_generation()) return *pool;
+  if (pool != nullptr && pool->generation == os::fork_generation()) return *pool;
   // A parent's pool is abandoned: its locks may be held by threads that the child lacks.
   auto fresh = std::make_unique<ThreadPool>();
   return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;

@@ -79,14 +79,14 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   /// Closes one handle. With the last, the stream forgets what it has waited for.
   void drop_handle();
   /// In the child of a fork the stream does not run, and its locks may be held for ever.
-  bool forked() const { return generation_ != host::fork_generation(); }
+  bool forked() const { return generation_ != os::fork_generation(); }
 
  private:
   explicit Timeline(std::uint64_t id) : id_(id) {}
   class Null;
 
   const std::uint64_t id_;
-  const unsigned generation_ = host::fork_generation();
+  const unsigned generation_ = os::fork_generation();
   std::atomic<std::uint64_t> now_{0};
   std::atomic<std::uint64_t> finished_{0};
   std::atomic<int> handles_{0};

@@ -17,8 +17,8 @@
 /// imported only while its owner has it.
 class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   using Copy = transduct::detail::comm::Copy;
-  using Descriptor = transduct::detail::comm::Descriptor;
-  using SharedMemory = transduct::detail::comm::SharedMemory;
+  using Descriptor = transduct::detail::os::Descriptor;
+  using SharedMemory = transduct::detail::os::SharedMemory;
   using Stream = transduct::Stream;
 
  public:
@@ -45,7 +45,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
 
   std::byte* import(const Handle& handle, std::size_t bytes) override {
     const int file = open(reinterpret_cast<const char*>(handle.data()), O_RDWR);
-    Descriptor owner(transduct::detail::comm::checked(file, "import"));
+    Descriptor owner(transduct::detail::os::checked(file, "import"));
     return keep(std::make_unique<SharedMemory>(std::move(owner), bytes));
   }
 

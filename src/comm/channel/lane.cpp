@@ -25,8 +25,8 @@ std::string describe_mismatch(const Header& sent, const Header& expected) {
 Lane::Lane(bool sending, Ring ring, const Ends& ends, Health& health)
     : sending_(sending),
       ends_(ends),
-      own_bit_(Bell::lane_bit(ends.peer, sending)),
-      peer_bit_(Bell::lane_bit(ends.rank, !sending)),
+      own_bit_(bell_bits::of_lane(ends.peer, sending)),
+      peer_bit_(bell_bits::of_lane(ends.rank, !sending)),
       health_(health),
       ring_(ring) {}
 

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "runtime/os/deadline.hpp"
+#include "comm/system/os.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/errors/fail.hpp"
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/os/socket.hpp"
+#include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 

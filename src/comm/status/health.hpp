@@ -6,7 +6,8 @@
 #include <mutex>
 #include <string>
 
-#include "runtime/os/bell.hpp"
+#include "comm/system/bell_bits.hpp"
+#include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 
@@ -69,7 +70,9 @@ class Health {
   }
 
  private:
-  void wake() const { own_bell_.ring(Bell::lane_bit(peer_, true) | Bell::lane_bit(peer_, false)); }
+  void wake() const {
+    own_bell_.ring(bell_bits::of_lane(peer_, true) | bell_bits::of_lane(peer_, false));
+  }
 
   int peer_;
   Descriptor socket_;

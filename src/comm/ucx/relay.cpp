@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "comm/rendezvous/rendezvous.hpp"
-#include "runtime/os/backoff.hpp"
+#include "comm/system/os.hpp"
 #include "comm/ucx/wire.hpp"
 
 namespace transduct::detail::comm {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "comm/channel/channel.hpp"
-#include "runtime/os/socket.hpp"
+#include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 

@@ -4,15 +4,15 @@
 
 #include "runtime/os/deadline.hpp"
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 
-/// The start of a wait: spins for a few microseconds, then offers the core to other ranks for
-/// longer than a sleeping peer needs to wake. After that the caller should sleep.
+/// The start of a wait: spins for a few microseconds, then yields the core for longer than a
+/// sleeping thread needs to wake. After that the caller should sleep.
 class Backoff {
  public:
   void reset() { turns_ = 0; }
 
-  /// Lets a moment pass after a number of fruitless `looks`. False once it is time to sleep.
+  /// Pauses after `looks` checks that found nothing to do. False once it is time to sleep.
   bool spin(int looks = 1) {
     if (turns_ < spins) {
       turns_ += std::max(looks, 1);
@@ -24,17 +24,17 @@ class Backoff {
 #endif
       return true;
     }
-    // A busy program that is offered the core keeps it for a whole time slice, whereas a sleeper
-    // gets it back on waking. So a thread that keeps losing slices makes no offers for a while.
+    // Yielding to a busy program gives it the core for a whole time slice, whereas a sleeper gets
+    // the core back on waking. So a thread whose yields keep being slow stops yielding for a while.
     thread_local Clock::time_point crowded_until;
-    thread_local int losses = 0;
+    thread_local int penalty = 0;
     const Clock::time_point now = Clock::now();
     if (now < crowded_until) return now - start_ < crowded_spinning;
     if (now - start_ >= yielding) return false;
     sched_yield();
-    const bool lost = Clock::now() - now > yielding;
-    losses = std::clamp(losses + (lost ? one_loss : -1), 0, 4 * one_loss);
-    if (losses == 4 * one_loss) crowded_until = now + crowded_for;
+    const bool slow = Clock::now() - now > yielding;
+    penalty = std::clamp(penalty + (slow ? slow_yield_penalty : -1), 0, crowded_penalty);
+    if (penalty == crowded_penalty) crowded_until = now + crowded_for;
     return true;
   }
 
@@ -43,7 +43,8 @@ class Backoff {
 
  private:
   static constexpr int spins = 64;
-  static constexpr int one_loss = 8;  // Forgiven after as many offers that cost nothing.
+  static constexpr int slow_yield_penalty = 8;  // Each quick yield takes 1 off.
+  static constexpr int crowded_penalty = 4 * slow_yield_penalty;
   static constexpr std::chrono::milliseconds yielding{1};
   static constexpr std::chrono::microseconds crowded_spinning{20};
   static constexpr std::chrono::milliseconds crowded_for{50};
@@ -52,4 +53,4 @@ class Backoff {
   Clock::time_point start_;
 };
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

@@ -12,10 +12,10 @@
 #include "runtime/os/deadline.hpp"
 #include "runtime/os/descriptor.hpp"
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 
-/// Where a rank's threads sleep. Its peers map it too, and the worst that they can do to it is to
-/// wake a sleeper early or late.
+/// A futex on which threads sleep until one of their bits is rung. Other processes may map it, and
+/// the worst that they can do to it is to wake a sleeper early or late.
 ///
 /// A sleeper arms the bits that it cares about, looks once more at what it waits for, and sleeps.
 /// A waker changes that state and then rings. Both use sequentially consistent operations, so one
@@ -27,14 +27,7 @@ class Bell {
     std::atomic<std::uint32_t> epoch;
   };
 
-  static constexpr std::uint32_t new_work = 1U << 31;
-  static constexpr std::uint32_t urgent_work = 1U << 30;
   static constexpr std::uint32_t everything = ~0U;
-
-  /// The bit of one direction to one peer. Distant ranks share bits.
-  static constexpr std::uint32_t lane_bit(int peer, bool sending) {
-    return 1U << (2 * peer + (sending ? 1 : 0)) % 30;
-  }
 
   /// A sleeper that uses `poll` gives a `wakeup`, which is then signalled in place of the futex.
   explicit Bell(void* words, const Wakeup* wakeup = nullptr)
@@ -59,7 +52,7 @@ class Bell {
   void sleep(std::uint32_t epoch, std::uint32_t bits, Clock::duration longest) const {
     // The steady clock is CLOCK_MONOTONIC, against which this operation takes its deadline.
     const auto end = std::chrono::nanoseconds(Clock::now().time_since_epoch() + longest).count();
-    const timespec deadline{end / 1'000'000'000, end % 1'000'000'000};
+    const timespec deadline{end / std::nano::den, end % std::nano::den};
     syscall(SYS_futex, &words_->epoch, FUTEX_WAIT_BITSET, epoch, &deadline, nullptr, bits);
   }
 
@@ -68,4 +61,4 @@ class Bell {
   const Wakeup* wakeup_;
 };
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
@@ -11,7 +11,7 @@ using Seconds = std::chrono::duration<double>;
 /// No wait sleeps longer than this, so that it sees deadlines, interruptions and lost wake-ups.
 inline constexpr std::chrono::milliseconds longest_sleep{100};
 
-/// Set by a front whose calls can be interrupted, as Python's are by Ctrl-C. This thread's waits
+/// Set by a caller whose calls can be interrupted, as Python's are by Ctrl-C. This thread's waits
 /// call it between sleeps, with no lock held, and end if it throws.
 inline thread_local void (*interruption_check)() = nullptr;
 
@@ -19,7 +19,7 @@ inline void check_interruption() {
   if (interruption_check != nullptr) interruption_check();
 }
 
-/// When a wait for a peer gives up. The timeout may be infinite.
+/// When a wait gives up. The timeout may be infinite.
 class Deadline {
  public:
   explicit Deadline(Seconds timeout) : timeout_(timeout) {}
@@ -40,4 +40,4 @@ class Deadline {
   Seconds timeout_;
 };
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

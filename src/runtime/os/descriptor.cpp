@@ -13,7 +13,7 @@
 #include "runtime/errors/fail.hpp"
 #include "runtime/os/fork.hpp"
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 namespace {
 
 struct OpenFiles {
@@ -23,7 +23,7 @@ struct OpenFiles {
 
 OpenFiles& open_files() {
   static OpenFiles* const files = [] {
-    auto* created = new OpenFiles;  // Never destroyed: communicators may die later.
+    auto* created = new OpenFiles;  // Never destroyed: descriptors may be closed later.
     static OpenFiles& all = *created;
     pthread_atfork([] { all.mutex.lock(); }, [] { all.mutex.unlock(); },
                    [] {
@@ -69,13 +69,13 @@ int checked(int result, const char* call) {
        " failed: ", std::generic_category().message(error));
 }
 
-Descriptor::Descriptor(int number) : number_(number), generation_(host::fork_generation()) {
+Descriptor::Descriptor(int number) : number_(number), generation_(fork_generation()) {
   const std::lock_guard held(open_files().mutex);
   open_files().numbers.push_back(number);
 }
 
 Descriptor::~Descriptor() {
-  if (number_ < 0 || generation_ != host::fork_generation()) return;
+  if (number_ < 0 || generation_ != fork_generation()) return;
   const std::lock_guard held(open_files().mutex);
   std::erase(open_files().numbers, number_);
   close(number_);
@@ -97,4 +97,4 @@ SharedMemory::SharedMemory(Descriptor file, std::size_t bytes)
 
 SharedMemory::~SharedMemory() { munmap(data_, size_); }
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

@@ -4,13 +4,13 @@
 #include <cstddef>
 #include <utility>
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 
 /// Throws an Error that names `call` and errno if `result` is negative, and else returns it.
 int checked(int result, const char* call);
 
-/// An open file. The child of a fork loses it: a data loader's worker that held a rank's sockets
-/// would hide that rank's death.
+/// An open file. It is closed in the child of a fork: a child that kept a socket open would hide
+/// the parent's death from the other end.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -49,7 +49,7 @@ class SharedMemory {
  public:
   /// New zeroed memory.
   explicit SharedMemory(std::size_t bytes);
-  /// A peer's memory. Throws unless it is sealed at this size.
+  /// Another process's memory. Throws unless it is sealed at this size.
   SharedMemory(Descriptor file, std::size_t bytes);
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
@@ -65,4 +65,4 @@ class SharedMemory {
   std::byte* data_;
 };
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

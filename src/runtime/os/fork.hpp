@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-namespace transduct::detail::host {
+namespace transduct::detail::os {
 
 /// A number that changes in the child of a fork, where the parent's threads do not exist.
 inline unsigned fork_generation() {
@@ -14,4 +14,4 @@ inline unsigned fork_generation() {
   return generation.load(std::memory_order_relaxed);
 }
 
-}  // namespace transduct::detail::host
+}  // namespace transduct::detail::os

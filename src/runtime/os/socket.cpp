@@ -12,10 +12,12 @@
 
 #include "runtime/errors/fail.hpp"
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 namespace {
 
 constexpr int flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+/// The pause before connecting again to a listener whose backlog is full.
+constexpr int backlog_pause_ms = 5;
 
 Descriptor socket_for(const Address& address) {
   Descriptor made(checked(socket(address.storage.ss_family, SOCK_STREAM | flags, 0), "socket"));
@@ -27,7 +29,7 @@ Descriptor socket_for(const Address& address) {
   return made;
 }
 
-/// TCP connects a socket to itself when it is dealt the very port that nobody listens on yet.
+/// TCP connects a socket to itself if nobody listens and the kernel picks the target as our port.
 bool is_looped(const Descriptor& socket, const Address& target) {
   const Address own = Address::of(socket);
   return own.port() == target.port() && own.host() == target.host();
@@ -111,7 +113,7 @@ Descriptor connect_to(const Address& address, const Deadline& deadline) {
       break;
     }
     if (errno != EAGAIN || deadline.passed()) return {};
-    poll(nullptr, 0, std::min(deadline.next_sleep(), 5));  // The listener's backlog is full.
+    poll(nullptr, 0, std::min(deadline.next_sleep(), backlog_pause_ms));
   }
   if (!address.is_local() && is_looped(made, address)) return {};
   return made;
@@ -133,4 +135,4 @@ bool wait_for(const Descriptor& socket, short events, const Deadline& deadline) 
   return true;
 }
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

@@ -9,7 +9,7 @@
 #include "runtime/os/deadline.hpp"
 #include "runtime/os/descriptor.hpp"
 
-namespace transduct::detail::comm {
+namespace transduct::detail::os {
 
 struct Address {
   sockaddr_storage storage{};
@@ -46,4 +46,4 @@ bool is_foreign(const Descriptor& socket);
 /// Waits for `poll` events. False if the deadline passes first.
 bool wait_for(const Descriptor& socket, short events, const Deadline& deadline);
 
-}  // namespace transduct::detail::comm
+}  // namespace transduct::detail::os

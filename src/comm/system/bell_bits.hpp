@@ -1,0 +1,20 @@
+// What each bit of a rank's Bell means. Peers ring it too, so this is part of the protocol.
+#pragma once
+
+#include <cstdint>
+
+namespace transduct::detail::comm::bell_bits {
+
+/// The low bits belong to the lanes, and the top two of the 32 to the progress thread.
+inline constexpr int lane_bits = 30;
+/// The progress thread has a transfer to start at once.
+inline constexpr std::uint32_t urgent_work = 1U << lane_bits;
+/// A background transfer has been queued.
+inline constexpr std::uint32_t new_work = 1U << (lane_bits + 1);
+
+/// The bit of one direction to one peer. In a large job, lanes share bits and wake one another.
+constexpr std::uint32_t of_lane(int peer, bool sending) {
+  return 1U << (2 * peer + (sending ? 1 : 0)) % lane_bits;
+}
+
+}  // namespace transduct::detail::comm::bell_bits
