@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(transduct VERSION 0.1.0 LANGUAGES C CXX)
 
 set(TRANSDUCT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if nvcc is found)")
+option(TRANSDUCT_COMM "Build send and receive between processes" ON)
 option(TRANSDUCT_PYTHON "Build the Python extension" OFF)
 option(TRANSDUCT_TESTS "Build the C and C++ tests and examples" OFF)
 option(TRANSDUCT_BENCHMARKS "Build the C++ benchmarks" OFF)

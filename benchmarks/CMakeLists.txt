@@ -8,7 +8,7 @@ target_link_libraries(allocator_traces PRIVATE transduct_internal)
 target_include_directories(allocator_traces PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 
 find_package(MPI COMPONENTS C)
-if(MPI_C_FOUND)
+if(TRANSDUCT_COMM AND MPI_C_FOUND)
   add_executable(comm_benchmark comm.cpp)
   target_compile_definitions(comm_benchmark PRIVATE OMPI_SKIP_MPICXX)
   target_link_libraries(comm_benchmark PRIVATE transduct::transduct MPI::MPI_C)

@@ -8,8 +8,10 @@ add_executable(joint_cpp joint.cpp)
 target_link_libraries(joint_cpp PRIVATE transduct)
 add_test(NAME example_joint_cpp COMMAND joint_cpp)
 set_tests_properties(example_joint_cpp PROPERTIES PASS_REGULAR_EXPRESSION "loss 6.2554")
-add_executable(ping_pong ping_pong.c)
-target_link_libraries(ping_pong PRIVATE transduct::transduct)
-add_test(NAME ping_pong
-         COMMAND sh -c "\"$@\" 1 /tmp/ping-$$ & \"$@\" 0 /tmp/ping-$$ && wait $!" sh
-                 ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:ping_pong>)
+if(TRANSDUCT_COMM)
+  add_executable(ping_pong ping_pong.c)
+  target_link_libraries(ping_pong PRIVATE transduct::transduct)
+  add_test(NAME ping_pong
+           COMMAND sh -c "\"$@\" 1 /tmp/ping-$$ & \"$@\" 0 /tmp/ping-$$ && wait $!" sh
+                   ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:ping_pong>)
+endif()

@@ -6,8 +6,6 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/module.cpp
   bindings/hooks.cpp
-  bindings/communicator.cpp
-  bindings/message.cpp
   bindings/joint.cpp
   bindings/memory.cpp
   bindings/rnnt.cpp
@@ -16,6 +14,11 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/torch_threads.cpp
   bindings/view.cpp
 )
+if(TRANSDUCT_COMM)
+  target_sources(_core PRIVATE bindings/communicator.cpp bindings/message.cpp)
+else()
+  target_sources(_core PRIVATE bindings/communicator_absent.cpp)
+endif()
 target_link_libraries(_core PRIVATE transduct_internal)
 transduct_unity(_core)
 transduct_unity(nanobind-static)

@@ -23,7 +23,7 @@ endfunction()
 add_subdirectory(runtime)
 add_subdirectory(memory)
 add_subdirectory(contract)
-if(NOT CMAKE_CROSSCOMPILING)  # Its many processes are too slow under qemu.
+if(TRANSDUCT_COMM AND NOT CMAKE_CROSSCOMPILING)  # Its many processes are too slow under qemu.
   add_subdirectory(comm)
 endif()
 add_subdirectory(c_api)

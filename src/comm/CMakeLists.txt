@@ -1,3 +1,8 @@
+if(NOT TRANSDUCT_COMM)
+  target_sources(transduct_core PRIVATE absent.cpp)
+  return()
+endif()
+
 target_sources(transduct_core PRIVATE
   communicator.cpp engine.cpp switchboard.cpp
   channel/lane.cpp message/strided.cpp
