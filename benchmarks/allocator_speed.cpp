@@ -109,7 +109,7 @@ void warm_pool(Malloc mimalloc, bool uniform) {
   our_times.print("transduct", "ns");
   mi_times.print("mimalloc", "ns");
   glibc_times.print("glibc", "ns");
-  std::printf("  %.2f times as fast as mimalloc, %.2f as glibc (bar: 2)\n",
+  std::printf("  %.2f times as fast as mimalloc, %.2f as glibc (target: 2)\n",
               mi_times.median() / our_times.median(), glibc_times.median() / our_times.median());
 }
 
@@ -127,7 +127,7 @@ double scaling(Churn<Ours>& first, Churn<Ours>& second) {
 }
 
 void two_threads() {
-  std::puts("Two streams on two threads, over one thread (bar: 170)");
+  std::puts("Two streams on two threads, over one thread (target: 170)");
   Allocator shared, own[2];
   Churn first(Ours{shared}, 256, false, 1), second(Ours{shared}, 256, false, 2);
   Churn first_apart(Ours{own[0]}, 256, false, 1), second_apart(Ours{own[1]}, 256, false, 2);
@@ -174,7 +174,7 @@ void large_buffer() {
   Samples glibc = get_and_touch(Malloc{std::malloc, std::free}, std::identity());
   ours.print("transduct", "ms");
   glibc.print("glibc", "ms");
-  std::printf("  %.0f times as fast (bar: 10)\n", glibc.median() / ours.median());
+  std::printf("  %.0f times as fast (target: 10)\n", glibc.median() / ours.median());
 }
 
 void print_hardware() {

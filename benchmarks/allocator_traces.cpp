@@ -250,7 +250,7 @@ void report(const char* name, void (*program)(Run&)) {
 }  // namespace
 
 int main() {  // NOLINT(bugprone-exception-escape)
-  std::puts("Peak reserved over peak live (bar: 1.15), 9 seeds");
+  std::puts("Peak reserved over peak live (target: 1.15), 9 seeds");
   std::puts(
       "trace                  streams  live MiB   median   worst   per stream moved %  waits");
   report("producer, consumer", producer_and_consumer);

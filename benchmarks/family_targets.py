@@ -44,12 +44,12 @@ def variants(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
     )
     unit, *results = measure(steps, 21, meter)
     for result in results:
-        bar = 1.6 if result.name.startswith(("TDT", "multi")) else 1.2
+        target = 1.6 if result.name.startswith(("TDT", "multi")) else 1.2
         yield (
             f"{result.name} / plain ({unit.median * 1e3:.1f} ms)",
             result.median / unit.median,
             "<=",
-            bar,
+            target,
         )
 
 

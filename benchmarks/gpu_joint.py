@@ -1,4 +1,4 @@
-"""The fused joiner on CUDA beside PyTorch's joiner with torchaudio's loss, and beside its bars."""
+"""The fused joiner on CUDA beside PyTorch's joiner with torchaudio's loss, and its targets."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The CUDA loss beside a device copy and torchaudio, and beside its bars."""
+"""The CUDA loss beside a device copy and torchaudio, and beside its targets."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from transduct._cli.bench.workloads import WORKLOADS, Workload
 
 
 def figures(
-    workload: Workload, dtype: str, bar: float, device: str, meter: Host
+    workload: Workload, dtype: str, target: float, device: str, meter: Host
 ) -> Iterator[Figure]:
     inputs = Inputs(workload, dtype, device)
     steps = [
@@ -22,7 +22,7 @@ def figures(
     ]
     copy, packed, in_place, padded, *peers = measure(steps, 15, meter)
     name = f"{workload.name} {dtype}"
-    yield f"{name} / copy ({copy.median * 1e3:.2f} ms)", packed.median / copy.median, "<=", bar
+    yield f"{name} / copy ({copy.median * 1e3:.2f} ms)", packed.median / copy.median, "<=", target
     if dtype == "float32":
         audio = [peer.median for peer in peers if peer.name.startswith("torchaudio")]
         if audio:

@@ -1,4 +1,4 @@
-"""The fused joiner on the CPU beside each of its speed, memory and precision bars."""
+"""The fused joiner on the CPU beside each of its speed, memory and precision targets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +15,8 @@ from transduct.torch import joint_rnnt_loss, rnnt_loss
 
 LIBRI8 = WORKLOADS["libri8"]
 HIDDEN = 512
+FITTED_COST = 0.1  # So low that the gradient is a small difference of large terms.
+FIXED_MB, BYTES_PER_CELL = 32, 48  # The memory target, beyond the gradients.
 
 
 def inputs_of(workload: Workload, peaked: bool, dtype: str = "float32") -> JointInputs:
@@ -46,15 +48,18 @@ def memory(name: str, workload: Workload) -> Iterator[Figure]:
     (result,) = measure([inputs.fused()], 0, Host(), 0)
     extra = result.peak_bytes - sum(x.nbytes for x in inputs.floats)
     batch, frames, columns, _ = workload.padded_shape
-    bar = 32 + 48 * batch * frames * columns / 1e6
-    yield f"{name} ({result.median:.0f} s), MB beyond gradients", extra / 1e6, "<=", round(bar)
+    target = FIXED_MB + BYTES_PER_CELL * batch * frames * columns / 1e6
+    yield f"{name} ({result.median:.0f} s), MB beyond gradients", extra / 1e6, "<=", round(target)
 
 
 def fitted() -> Iterator[Figure]:
     inputs = inputs_of(Workload("fitted", ((60, 15), (40, 12)), 500), False)
     leaves = [x.requires_grad_() for x in inputs.floats]
     optimizer = torch.optim.Adam(leaves, 3e-3)
-    while (loss := joint_rnnt_loss(*leaves, *inputs.integers, blank=0, reduction="sum")) >= 0.1:
+    while True:
+        loss = joint_rnnt_loss(*leaves, *inputs.integers, blank=0, reduction="sum")
+        if not loss >= FITTED_COST:
+            break
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

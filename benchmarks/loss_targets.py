@@ -1,4 +1,4 @@
-"""The CPU loss beside each of its speed, memory and precision bars. Needs about 12 GB."""
+"""The CPU loss beside each of its speed, memory and precision targets. Needs about 12 GB."""
 
 import random
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The training example under each loss, beside its bars. Six full runs on the real speech."""
+"""The training example under each loss, beside its targets. Six full runs on the real speech."""
 
 import contextlib
 import io
@@ -72,11 +72,11 @@ def figures(speech: list[Utterance]) -> Iterator[Figure]:
     yield "fused character error, %", 100 * fused.character_error, "<=", LEARNED
     yield from precision(run)
 
-    # Rounding sends two runs apart as another seed would, and only 40 utterances are held out.
+    # Runs that round differently diverge as if seeded differently, and 40 utterances are few.
     _, seen, unseen = fit("unfused", speech, Recipe(loss="transduct"))
-    for name, a, b, bar in (("training", fused, seen, 1), ("held out", fused_unseen, unseen, 5)):
+    for name, a, b, target in (("training", fused, seen, 1), ("held out", fused_unseen, unseen, 5)):
         apart = 100 * abs(a.character_error - b.character_error)
-        yield f"fused and unfused apart, {name}, points", apart, "<=", bar
+        yield f"fused and unfused apart, {name}, points", apart, "<=", target
 
     for name, recipe in {
         "TDT": Recipe(durations=(0, 1, 2, 3, 4), sigma=0.05),

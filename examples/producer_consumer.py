@@ -24,7 +24,7 @@ def check(block: transduct.Block, value: int) -> None:
 
 
 for batch in range(BATCHES):
-    # This bounds the queue, and tells the allocator that the oldest block may go home.
+    # This bounds the queue, and tells the allocator that the oldest block may be reused.
     if len(consumed) == DEPTH:
         producer.wait(consumed.popleft())
 

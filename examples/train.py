@@ -42,7 +42,7 @@ def train(
     torch.manual_seed(seed)
     utterances = list(utterances)
     rng.shuffle(utterances)
-    split = max(1, min(40, len(utterances) // 10))
+    split = max(1, min(40, len(utterances) // 10))  # Hold out a tenth, and at most 40.
     held_out, training = utterances[:split], utterances[split:]
     characters = sorted({c for utterance in utterances for c in utterance.text})
     alphabet = "\0" * (recipe.blank + 1) + "".join(characters)

@@ -10,12 +10,15 @@ struct AllocatorStats {
   std::uint64_t reserved = 0;   ///< Bytes held from the system or the upstream.
   std::uint64_t peak_allocated = 0;
   std::uint64_t peak_reserved = 0;
-  std::uint64_t pending = 0;  ///< Bytes released, but not yet ordered before their home stream.
+  std::uint64_t pending = 0;  ///< Bytes released, but not yet ordered before their pool's stream.
   std::uint64_t adopted = 0;  ///< Bytes of outside memory, which no other field counts.
   std::uint64_t moved = 0;    ///< Bytes of free pages that were moved to another address, ever.
   std::uint64_t allocations = 0;
+  /// Last releases on the stream that owns the memory, which may reuse it at once.
   std::uint64_t birth_recycles = 0;
+  /// Last releases on another stream, which may reuse the memory until it returns to its owner.
   std::uint64_t borrow_recycles = 0;
+  /// Other releases that end a stream's references, after which it can't reuse the block yet.
   std::uint64_t local_recycles = 0;
   std::uint64_t homecomings = 0;  ///< Pending blocks that went back to their stream's pool.
   std::uint64_t waits = 0;        ///< Requests that waited at the limit.

@@ -13,6 +13,11 @@ namespace {
 
 namespace comm = detail::comm;
 
+/// How long `close` waits for other threads to leave their calls.
+constexpr int close_patience_ms = 200;
+/// Up to this many arrays in use, every call looks for all the finished ones.
+constexpr std::size_t short_list = 64;
+
 void check_signals() {
   const nb::gil_scoped_acquire held;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -112,7 +117,7 @@ class PythonEngine {
   void close(bool finish_queued) {
     run({}, [&] { engine_->close(finish_queued); });
     // A thread that is still on its way out of a call would not survive the interpreter's end.
-    for (int patience = 200; patience > 0 && calls_ > 0; --patience) {
+    for (int patience = close_patience_ms; patience > 0 && calls_ > 0; --patience) {
       const nb::gil_scoped_release released;
       poll(nullptr, 0, 1);
     }
@@ -143,9 +148,10 @@ class PythonEngine {
     for (const Operation& operation : operations) {
       if (operation.is_pending()) kept_.push_back({operation.transfer, operation.array});
     }
-    // A long list is searched only when it has doubled. The arrays die last: that runs any code.
+    // A long list is searched only when it has doubled. Finished arrays are destroyed on return,
+    // when the list is consistent, because their destructors may run Python code that calls us.
     std::list<Kept> finished;
-    const bool sweep = kept_.size() <= 64 || kept_.size() >= sweep_at_;
+    const bool sweep = kept_.size() <= short_list || kept_.size() >= sweep_at_;
     for (auto kept = kept_.begin(); kept != kept_.end();) {
       const auto next = std::next(kept);
       if (kept->transfer->done) {

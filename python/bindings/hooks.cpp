@@ -11,7 +11,7 @@ namespace transduct::python {
 namespace {
 
 // NumPy passes only the pointer back, so the handle lies just before the data.
-constexpr std::size_t header_size = 64;
+constexpr std::size_t header_size = 64;  // Keeps the data aligned to a cache line.
 static_assert(sizeof(Block) <= header_size);
 
 const Block& header_of(void* data) {
@@ -62,7 +62,7 @@ struct NumpyHandler {
 
 /// Calls `PyDataMem_SetHandler` from NumPy's table of C functions. None means our handler.
 nb::object set_numpy_handler(const nb::capsule& table, nb::object handler) {
-  constexpr int set_handler_slot = 304;
+  constexpr int set_handler_slot = 304;  // From NumPy's __multiarray_api.h.
   if (handler.is_none()) handler = nb::capsule(&numpy_handler, "mem_handler", nullptr);
   const auto set_handler = reinterpret_cast<PyObject* (*)(PyObject*)>(
       static_cast<void**>(table.data())[set_handler_slot]);

@@ -33,7 +33,7 @@ class Callback {
           delete owned;
         }) {}
 
-  /// Its result, as an address.
+  /// Calls the function, and returns its integer result as an address, or null for None.
   template <class... Arguments>
   void* call(Arguments... arguments) const {
     const nb::gil_scoped_acquire held;
@@ -48,7 +48,7 @@ class Callback {
     return result.is_none() ? nullptr : reinterpret_cast<void*>(nb::cast<std::uintptr_t>(result));
   }
 
-  /// For calls that nobody could catch a failure of.
+  /// As `call`, where no caller could catch an exception: Python prints it as unraisable.
   template <class... Arguments>
   void notify(Arguments... arguments) const {
     const nb::gil_scoped_acquire held;
@@ -91,7 +91,7 @@ struct PythonBlock {
     without_gil([&, native = stream_in(stream)] { allocator->release(block, native); });
     const auto holder = find(stream);
     if (holder == holders.end()) return;
-    const nb::object last = std::move(*holder);  // Its death may let other threads run.
+    const nb::object last = std::move(*holder);  // Destroyed last: that may release the GIL.
     holders.erase(holder);
   }
 

@@ -1,6 +1,7 @@
 #include "message.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <string_view>
 
 #include "runtime/errors/fail.hpp"
@@ -12,7 +13,7 @@ namespace comm = detail::comm;
 
 comm::Element element_of(const char* verb, nb::dlpack::dtype dtype, nb::handle name) {
   const auto* found = std::ranges::find_if(comm::elements, [&](const comm::ElementType& type) {
-    if (dtype.bits != 8 * type.size || dtype.lanes != 1) return false;
+    if (dtype.bits != CHAR_BIT * type.size || dtype.lanes != 1) return false;
     return name.is_none() ? dtype.code == type.dlpack_code
                           : std::string_view(nb::cast<const char*>(name)) == type.name;
   });

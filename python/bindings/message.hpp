@@ -10,8 +10,8 @@ namespace transduct::python {
 /// A DLPack array. It keeps the memory alive, and its destructor needs the GIL.
 using MessageArray = nb::ndarray<nb::ro>;
 
-/// The message that an array of any strides is. A `dtype` other than None names the elements of an
-/// array that came disguised as integers.
+/// Describes an array of any strides as a message. A `dtype` other than None is the true dtype of
+/// an array that was viewed as integers because NumPy can't export it, such as bfloat16.
 detail::comm::Message message_of(bool sending, const MessageArray& array, nb::handle dtype,
                                  int peer, int tag);
 

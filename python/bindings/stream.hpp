@@ -5,8 +5,8 @@
 
 namespace transduct::python {
 
-/// `_core.Stream`. Queued Python functions need the GIL, so it lets go of it and waits for them as
-/// it dies. Copies of `stream` that live longer then have none left to wait for.
+/// `_core.Stream`. Queued Python functions need the GIL, so its destructor releases the GIL and
+/// waits for them. Copies of `stream` that live longer then have none left to wait for.
 struct PythonStream {
   nb::object owner;  ///< Of a wrapped handle. It must die after `stream`.
   Stream stream;

@@ -25,7 +25,8 @@ def install_numpy() -> contextlib.AbstractContextManager[object]:
     package = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     table = importlib.import_module(f"{package}._multiarray_umath")._ARRAY_API
     undo = contextlib.ExitStack()
-    undo.callback(_core.set_numpy_handler, table, _core.set_numpy_handler(table, None))
+    previous = _core.set_numpy_handler(table, None)  # None selects ours.
+    undo.callback(_core.set_numpy_handler, table, previous)
     return undo
 
 
@@ -66,7 +67,8 @@ def install_cupy() -> None:
         index, current = cupy.cuda.get_device_id(), cupy.cuda.get_current_stream()
         stream = wrappers.get((index, current.ptr))
         if stream is None:
-            stream = wrappers[index, current.ptr] = Stream.wrap(current, f"cuda:{index}")
+            stream = Stream.wrap(current, f"cuda:{index}")
+            wrappers[index, current.ptr] = stream
         block = default_allocator(stream.device).allocate(nbytes, stream)
         memory = cupy.cuda.UnownedMemory(block.ptr, nbytes, (block, stream), index)
         return cupy.cuda.MemoryPointer(memory, 0)

@@ -168,7 +168,8 @@ transduct_status transduct_allocator_dump_snapshot(transduct_allocator allocator
     require(path != nullptr, "path is null");
     const std::string contents = target(allocator).snapshot();
     std::ofstream file(path, std::ios::binary);
-    if (!(file << contents << std::flush)) {
+    file << contents << std::flush;
+    if (!file) {
       fail(ErrorCode::runtime, "can't write ", path, ": ", std::strerror(errno));
     }
   });

@@ -20,7 +20,7 @@ struct transduct_comm_s {
 
   explicit transduct_comm_s(Communicator made) : communicator(std::move(made)) {}
 
-  /// This thread's, or null.
+  /// The group that this thread has started and not ended, or null.
   OpenGroup* open_group() {
     if (open_groups == 0) return nullptr;
     const std::lock_guard held(mutex);
@@ -141,7 +141,9 @@ transduct_status transduct_recv_tagged(void* buffer, size_t count, transduct_dty
 transduct_status transduct_group_start(transduct_comm comm) {
   return guarded([&] {
     const std::lock_guard held(present(comm, "comm").mutex);
-    ++comm->groups.try_emplace(std::this_thread::get_id(), comm->communicator).first->second.depth;
+    const auto entry =
+        comm->groups.try_emplace(std::this_thread::get_id(), comm->communicator).first;
+    ++entry->second.depth;
     comm->open_groups = comm->groups.size();
   });
 }
@@ -150,7 +152,8 @@ transduct_status transduct_group_end(transduct_comm comm) {
   return guarded([&] {
     auto* open = present(comm, "comm").open_group();
     require(open != nullptr, "transduct_group_end: this thread has started no group");
-    if (--open->depth > 0) return;
+    --open->depth;
+    if (open->depth > 0) return;
     std::unique_lock held(comm->mutex);
     const auto ended = comm->groups.extract(std::this_thread::get_id());
     comm->open_groups = comm->groups.size();

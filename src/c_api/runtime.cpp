@@ -8,8 +8,10 @@ using namespace transduct;
 using namespace transduct::detail;
 
 namespace {
-thread_local char last_error[1024];
-}
+/// The buffer is fixed, so that reporting out-of-memory can't fail. Longer messages are cut.
+constexpr std::size_t last_error_bytes = 1024;
+thread_local char last_error[last_error_bytes];
+}  // namespace
 
 transduct_status detail::report(ErrorCode code, const char* message) noexcept {
   std::snprintf(last_error, sizeof last_error, "%s", message);

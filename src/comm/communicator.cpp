@@ -49,7 +49,7 @@ Communicator::~Communicator() {
   try {
     // During unwinding the peers may never make the calls that queued transfers wait for.
     engine_->close(/*finish_queued=*/std::uncaught_exceptions() == 0);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `close` would have told.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only `close` reports.
   }
 }
 

@@ -6,6 +6,9 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// Nothing wakes a rank when its last messages are taken, so `flush` polls at this interval.
+constexpr int flush_poll_ms = 1;
+
 const char* verb(const Message& message) { return message.sending ? "send" : "recv"; }
 
 const char* reason_for(Farewell farewell) {
@@ -24,13 +27,18 @@ void check_pairing(int rank, std::span<const Call> calls) {
   int sends = 0, receives = 0;
   for (const Call& call : calls) {
     const Message& message = call.transfer->message;
-    if (message.peer == rank) ++(message.sending ? sends : receives);
+    if (message.peer != rank) continue;
+    if (message.sending) {
+      ++sends;
+    } else {
+      ++receives;
+    }
   }
   require(sends == receives, "a send to oneself and its recv must be in one group, but rank ", rank,
           " has ", sends, " such sends and ", receives, " such receives");
 }
 
-/// All of the gates that the calls need, or none.
+/// Gives a gate to each transfer of device memory. If one can't be had, all are given back.
 void take_gates(std::span<const Call> calls) {
   try {
     for (const Call& call : calls) {
@@ -117,7 +125,8 @@ void Engine::admit(Transfer& transfer) {
   }
 }
 
-/// A caller that is interrupted takes its buffers back, and half a message can't be unsent.
+/// Runs `wait`. If it throws, as on Ctrl-C, the caller may free its buffers with a message half
+/// sent, so the channels of `lanes` are broken off and their transfers fail.
 template <class Wait>
 void Engine::wait_or_withdraw(std::span<Lane* const> lanes, const Wait& wait) {
   try {
@@ -271,7 +280,8 @@ void Engine::close(bool finish_queued) {
     return idle;
   };
   try {
-    if (finish_queued) drive(switchboard_.bell(), each_lane, is_idle, 0, /*impatient=*/true);
+    if (finish_queued)
+      drive(switchboard_.bell(), each_lane, is_idle, /*other_bits=*/0, /*impatient=*/true);
     flush();
   } catch (...) {
     abort();
@@ -281,8 +291,8 @@ void Engine::close(bool finish_queued) {
   if (finish_queued && ended_ == Farewell::closed) failures_.report();
 }
 
-/// A peer on this host keeps the rings. What lies in our device memory or in our copy of the rings
-/// would go with us.
+/// Waits until closing can lose no message that was sent. Host memory that a peer maps outlives
+/// this process, but staging on our device, and the rings to another host, do not.
 void Engine::flush() {
   const Deadline deadline(roster().settings.timeout);
   for (const auto& channel : switchboard_.channels()) {
@@ -297,7 +307,7 @@ void Engine::flush() {
         fail(ErrorCode::runtime, "close: timed out after ", deadline.seconds(),
              " s waiting for rank ", peer, " to take its messages");
       }
-      poll(nullptr, 0, std::min(deadline.next_sleep(), 1));
+      poll(nullptr, 0, std::min(deadline.next_sleep(), flush_poll_ms));
     }
   }
 }

@@ -15,8 +15,9 @@ struct Call {
   Stream stream;
 };
 
-/// What every front calls: it checks messages, gives them their places in the lanes, and ties them
-/// to streams. Thread-safe. Each call first reports an earlier failure that nobody has seen.
+/// What the C++, C and Python interfaces call: it checks messages, queues them in their lanes, and
+/// ties them to streams. Thread-safe. Each call first reports an earlier failure that nobody has
+/// seen.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   /// In the child of a fork, where its threads do not exist, the result is never destroyed.

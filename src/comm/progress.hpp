@@ -7,8 +7,21 @@
 
 namespace transduct::detail::comm {
 
+/// While data moves, timeouts are still checked this often, so that a busy lane can't hide them.
+inline constexpr unsigned moves_between_inspections = 1024;
+
+/// How long to sleep after `idle` without progress. Devices and deadlines ring no bell, so the
+/// sleep is a fraction of the wait so far, and noticing them late adds at most that fraction.
+inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) {
+  constexpr int fraction = 8;
+  constexpr Clock::duration longest_for_device = std::chrono::milliseconds(1);
+  constexpr Clock::duration shortest_for_peer = std::chrono::milliseconds(5);
+  if (waits_for_device) return std::min(idle / fraction, longest_for_device);
+  return std::clamp<Clock::duration>(idle / fraction, shortest_for_peer, longest_sleep);
+}
+
 /// Advances lanes until `done()`: spinning at first, then asleep on the rank's bell. `for_lanes`
-/// calls its argument with each lane. Besides their news, `other_bits` of the bell wake it.
+/// calls its argument with each lane. The lanes' bits of the bell wake it, and so do `other_bits`.
 template <class ForLanes, class Done>
 void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
            std::uint32_t other_bits = 0, bool impatient = false) {
@@ -22,15 +35,17 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
     });
     if (moved) {
       backoff.reset();
-      if (++moves % 1024 != 0) continue;  // One busy lane must not hide another's timeout.
+      ++moves;
+      if (moves % moves_between_inspections != 0) continue;
     } else if (backoff.spin(looks)) {
       continue;
     }
     check_interruption();
 
-    // A lane that joins the set after this brings `new_work` with it.
+    // Arm before inspecting. Whoever queues on another lane after this rings `new_work`.
     std::uint32_t bits = other_bits;
-    const std::uint32_t epoch = moved ? 0 : bell.arm(bits);
+    std::uint32_t epoch = 0;
+    if (!moved) epoch = bell.arm(bits);
     bool needs_polling = false;
     for_lanes([&](Lane& lane) {
       bits |= lane.bell_bit();
@@ -42,12 +57,7 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
     if (moved) {
       backoff.reset();
     } else if (!done()) {
-      // What rings no bell, the device or a deadline, is noticed within an eighth of the wait.
-      constexpr Clock::duration tick = std::chrono::milliseconds(1);
-      const Clock::duration eighth = backoff.idle() / 8;
-      bell.sleep(epoch, bits,
-                 needs_polling ? std::min(eighth, tick)
-                               : std::clamp<Clock::duration>(eighth, 5 * tick, longest_sleep));
+      bell.sleep(epoch, bits, sleep_after(backoff.idle(), needs_polling));
     }
   }
 }
@@ -62,19 +72,19 @@ class Progress {
   explicit Progress(Switchboard& switchboard) : switchboard_(switchboard) {}
   ~Progress() { stop(); }
 
-  /// Before the first background transfer is pushed.
+  /// Starts the thread, once. Call it before pushing a background transfer.
   void start() {
     std::call_once(starting_, [&] { thread_ = std::thread([this] { run(); }); });
   }
 
-  /// After one has been pushed.
+  /// Tells the thread that a background transfer has been pushed.
   void announce(bool urgent) {
     if (urgent) urgent_ = true;
     ++announcements_;
     switchboard_.bell().ring(bell_bits::new_work | (urgent ? bell_bits::urgent_work : 0));
   }
 
-  /// Does the thread's work until `done()`, which may depend on the news of `bit`.
+  /// Does the thread's work until `done()`, which is also checked when `bit` is rung.
   template <class Done>
   void stand_in(std::uint32_t bit, const Done& done) {
     struct Relief {
@@ -126,7 +136,8 @@ class Progress {
     const auto is_needed = [&] { return !stopped_ && stand_ins_ == 0 && has_work(); };
     for (std::uint64_t seen = 0; !stopped_;) {
       if (const std::uint64_t announced = announcements_; announced != seen) {
-        // While calls keep coming it looks in by itself, so that they make no system call.
+        // While calls keep coming, the thread wakes by a timer and leaves `new_work` unarmed, so
+        // that announcing them needs no system call.
         seen = announced;
         const std::uint64_t waits = waits_;
         const std::uint32_t epoch = bell.arm(bell_bits::urgent_work);
@@ -137,13 +148,16 @@ class Progress {
       } else {
         const std::uint32_t epoch = bell.arm(bell_bits::new_work);
         if (announcements_ == seen && !is_needed() && !stopped_) {
-          bell.sleep(epoch, bell_bits::new_work, 10 * longest_sleep);
+          bell.sleep(epoch, bell_bits::new_work, idle_sleep);
         }
       }
     }
   }
 
+  /// How long a new host transfer is left for its caller to wait for.
   static constexpr std::chrono::milliseconds moment{1};
+  /// With no work there is no deadline to see, and the timer only guards against a lost wake-up.
+  static constexpr std::chrono::seconds idle_sleep{1};
 
   Switchboard& switchboard_;
   std::atomic<std::uint64_t> announcements_{0};

@@ -5,6 +5,9 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// The pause after accepting has failed for lack of files or memory.
+constexpr int accept_retry_ms = 10;
+
 /// Checks that a frame is of this kind, and from a rank of this job to this one.
 Opening opening_in(const Frame& frame, FrameKind kind, const Roster& roster) {
   Opening opening;
@@ -47,7 +50,8 @@ Channel& Switchboard::open(int peer) {
       install(std::make_unique<Channel>(ends(peer, bell_),
                                         Segment::create(Segment::local_chunk_bytes), Descriptor()));
     } else if (!dialed && !dialing_[peer]) {
-      dialed = dialing_[peer] = true;
+      dialed = true;
+      dialing_[peer] = true;
       held.unlock();
       const auto hang_up = [&] {
         held.lock();
@@ -69,7 +73,7 @@ Channel& Switchboard::open(int peer) {
       fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting for rank ",
            peer);
     } else if (changed_.wait_for(held, longest_sleep) == std::cv_status::timeout) {
-      dialed = false;  // The request that crossed ours may have come to nothing.
+      dialed = false;  // The peer was connecting at the same time, and may have failed.
     }
   }
   return *by_peer_[peer];
@@ -131,11 +135,14 @@ void Switchboard::answer(Visitor& visitor) {
   }
   std::unique_ptr<Channel> channel = complete(peer, ours, theirs, visitor.socket);
   const Descriptor& socket = channel->health.socket();
-  const bool answered = ours.relay != nullptr
-                            ? send_frame(socket, FrameKind::opened,
-                                         bytes_of(ours.opening) + ours.relay->address(), deadline)
-                            : send_frame(socket, FrameKind::opened, bytes_of(ours.opening),
-                                         deadline, {}, {bell_memory_.descriptor()});
+  bool answered = false;
+  if (ours.relay != nullptr) {
+    answered = send_frame(socket, FrameKind::opened, bytes_of(ours.opening) + ours.relay->address(),
+                          deadline);
+  } else {
+    answered = send_frame(socket, FrameKind::opened, bytes_of(ours.opening), deadline, {},
+                          {bell_memory_.descriptor()});
+  }
   if (!answered) return;
   carry(*channel, ours, theirs);
   install(std::move(channel));
@@ -180,7 +187,7 @@ void Switchboard::carry(Channel& channel, const Draft& draft, const Frame& their
   draft.relay->carry(channel, {theirs.body.substr(sizeof opening), draft.opening.key, opening.key});
 }
 
-/// Under the mutex.
+/// Publishes a finished channel. The caller holds `mutex_`.
 void Switchboard::install(std::unique_ptr<Channel> channel) {
   Channel* const installed = channel.get();
   channels_[channel_count_] = std::move(channel);
@@ -202,9 +209,9 @@ void Switchboard::serve() {
     watched.push_back({wakeup_.descriptor(), POLLIN, 0});
     std::list<Visitor> visitors;
     try {
-      visitors = roster_.doorway.admit(watched, -1);
+      visitors = roster_.doorway.admit(watched, /*milliseconds=*/-1);
     } catch (const std::exception&) {
-      poll(nullptr, 0, 10);  // Out of files or memory. The caller waits, or times out.
+      poll(nullptr, 0, accept_retry_ms);  // The connecting peer waits, or times out.
     }
     wakeup_.clear();
     for (std::size_t i = 0; i < open.size(); ++i) {

@@ -35,7 +35,7 @@ class Switchboard {
     return channel != nullptr ? *channel : open(peer);
   }
 
-  /// Those that exist so far. They live as long as the switchboard.
+  /// The channels that exist so far. They live as long as the switchboard.
   std::span<const std::unique_ptr<Channel>> channels() const {
     return {channels_.data(), channel_count_.load()};
   }

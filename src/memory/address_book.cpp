@@ -17,7 +17,7 @@ AddressBook::~AddressBook() {  // NOLINT(bugprone-exception-escape): the referen
 void* AddressBook::allocate(Allocator& allocator, std::size_t nbytes, const Stream& stream,
                             std::size_t alignment) {
   const std::size_t slack = alignment > block_alignment ? alignment - block_alignment : 0;
-  // A sum that would overflow is refused as the size alone is.
+  // If the sum wraps around, `nbytes` is the larger, and the allocator refuses it as too big.
   const std::size_t padded = std::max({nbytes, std::max<std::size_t>(nbytes, 1) + slack});
   const Block block = allocator.allocate(padded, stream);
   void* const address = static_cast<std::byte*>(block.ptr) + padding(block.ptr, alignment);

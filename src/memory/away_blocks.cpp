@@ -55,7 +55,7 @@ Tracked* AwayBlocks::borrowed(const StreamPool& borrower, std::size_t bytes,
   if (blocks == reusable_.end()) return nullptr;
   Tracked* best = nullptr;
   for (auto fit = blocks->second.lower_bound({bytes, nullptr});
-       fit != blocks->second.end() && count-- > 0; ++fit) {
+       fit != blocks->second.end() && count > 0; ++fit, --count) {
     if (best == nullptr || fit->second->awaited.position > best->awaited.position)
       best = fit->second;
   }
@@ -68,7 +68,7 @@ std::vector<Tracked*> AwayBlocks::usable(const Timeline& user, std::size_t bytes
   for (const auto& [borrower, blocks] : reusable_) {
     std::size_t seen = 0;
     for (auto block = blocks.rbegin();
-         block != blocks.rend() && block->first.first >= bytes && seen++ < count; ++block) {
+         block != blocks.rend() && block->first.first >= bytes && seen < count; ++block, ++seen) {
       if (block->second->blocker(user) == nullptr) found.push_back(block->second);
     }
   }

@@ -10,6 +10,9 @@
 
 namespace transduct::detail {
 
+/// The size of a transparent huge page on the host, and of a page on CUDA.
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 /// L1: the memory of one device, under a limit. All uses of its free memory are complete.
 /// It is used under the allocator's shared lock.
 class DevicePool {
@@ -51,6 +54,11 @@ class DevicePool {
   virtual std::size_t idle() const { return 0; }
   /// Whether it takes offers.
   virtual bool moves_pages() const { return false; }
+  /// The unit to which a stream pool's request is padded, so that its next small requests hit.
+  std::size_t padding_unit() const {
+    constexpr std::size_t units_per_granule = 8;
+    return std::max(granule() / units_per_granule, block_alignment);
+  }
   /// The unit in which it reserves.
   virtual std::size_t granule() const = 0;
   /// What it has reserved, by address. No range that it gives spans two of these.
@@ -78,7 +86,7 @@ class DevicePool {
 
   /// The front of the free range `from` that serves `request`. Padding never needs another page.
   Range front(Range from, const Request& request) const {
-    const std::size_t unit = std::max(granule() / 8, block_alignment);
+    const std::size_t unit = padding_unit();
     const std::size_t extra = request.padded ? padding(from.address + request.bytes, unit) : 0;
     return {from.address, std::min(from.size, request.bytes + extra)};
   }
@@ -104,10 +112,11 @@ class DevicePool {
   Recorder recorder_;
 };
 
-/// 2 MiB, or less where that would be a coarse step towards `limit`. A power of two.
+/// The unit of reservation: a huge page, or a smaller power of two if `limit` holds few of those.
 inline std::size_t granule_for(std::size_t limit, std::size_t smallest) {
-  std::size_t granule = std::size_t{2} << 20;
-  while (granule > smallest && granule > limit / 64) granule /= 2;
+  constexpr std::size_t fewest_granules = 64;  // A partly used one wastes under 2 % of the limit.
+  std::size_t granule = huge_page;
+  while (granule > smallest && granule > limit / fewest_granules) granule /= 2;
   return granule;
 }
 

@@ -11,8 +11,6 @@
 namespace transduct::detail {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
-
 class HostPages final : public Pages {
  public:
   explicit HostPages(std::size_t page_size) : page_size_(page_size) {}

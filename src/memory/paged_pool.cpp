@@ -8,6 +8,8 @@ namespace transduct::detail {
 namespace {
 
 constexpr std::size_t smallest_segment = std::size_t{1} << 30;
+/// A new segment has this many times the addresses now needed, so that few are ever made.
+constexpr std::size_t segment_headroom = 8;
 /// How many of the best fits are compared for the pages that they lack.
 constexpr std::size_t fits_compared = 8;
 
@@ -35,7 +37,7 @@ class PagedPool final : public DevicePool {
     if (!from) return {};
     Range range = front(from, request);
     const Range span = pages_of(range);
-    // A page that arrives in stream order must be that stream's alone.
+    // An offered page is safe only for the offering stream, so the range takes all of the last one.
     if (request.offer != nullptr && !used_.contains(span.end() - page_size_)) {
       range.size = span.end() - range.address;
     }
@@ -60,10 +62,11 @@ class PagedPool final : public DevicePool {
 
   void settle() override {
     for (auto& [timeline, vacated] : vacated_) {
-      for (; !vacated.empty() && timeline->has_finished(vacated.front().first);
-           vacated.pop_front()) {
-        pages_->unmap(vacated.front().second, page_size_);
-        free_.add({vacated.front().second, page_size_});
+      while (!vacated.empty() && timeline->has_finished(vacated.front().first)) {
+        std::byte* const page = vacated.front().second;
+        pages_->unmap(page, page_size_);
+        free_.add({page, page_size_});
+        vacated.pop_front();
       }
     }
     std::erase_if(vacated_, [](const auto& entry) { return entry.second.empty(); });
@@ -107,7 +110,7 @@ class PagedPool final : public DevicePool {
       for (auto page = used_.lower_bound(span.address);
            page != used_.end() && page->first < span.end(); ++page) {
         --lacking;
-        donors -= page->second == 0;
+        if (page->second == 0) --donors;  // It is idle, but needed where it is.
       }
       if (lacking == 0) return from;
       if (lacking <= donors + room && (!best || lacking < fewest)) {
@@ -121,7 +124,8 @@ class PagedPool final : public DevicePool {
   Range add_segment(std::size_t bytes) {
     unreserve_empty_segments();
     // Plenty of room to grow into, unless address space is limited.
-    for (std::size_t wanted = std::max(8 * (bytes + reserved()), smallest_segment);; wanted /= 2) {
+    for (std::size_t wanted = std::max(segment_headroom * (bytes + reserved()), smallest_segment);;
+         wanted /= 2) {
       const std::size_t size = round_up(std::max(wanted, bytes), page_size_);
       if (std::byte* address = pages_->reserve(size)) {
         segments_.emplace(address, size);
@@ -182,10 +186,13 @@ class PagedPool final : public DevicePool {
       while (donor != idle_.rend() && *donor >= span.address && *donor < span.end()) ++donor;
       bool mapped = false;
       if (donor != idle_.rend()) {
-        mapped = pages_->begin_move(supply.idle.emplace_back(Pages::Move{*donor++, gap.address}));
+        supply.idle.push_back({*donor, gap.address});
+        ++donor;
+        mapped = pages_->begin_move(supply.idle.back());
       } else if (offer != nullptr && supply.offered.size() < offer->pages.size()) {
         std::byte* const from = offer->pages[supply.offered.size()];
-        mapped = pages_->begin_move(supply.offered.emplace_back(Pages::Move{from, gap.address}));
+        supply.offered.push_back({from, gap.address});
+        mapped = pages_->begin_move(supply.offered.back());
       } else {
         gap.size =
             (next == used_.end() ? span.end() : std::min(span.end(), next->first)) - gap.address;
@@ -197,7 +204,7 @@ class PagedPool final : public DevicePool {
     return true;
   }
 
-  /// For a page that has moved away.
+  /// Stops counting the old address of a page that has moved.
   void forget(std::byte* page) {
     used_.erase(page);
     note_unreserved({page, page_size_});

@@ -49,11 +49,11 @@ class Policy {
 
   void release(const Block& block, const Stream& stream) {
     Timeline& timeline = timeline_of(stream);
-    if (block.opaque[0] == id_) [[likely]] {
+    if (block.opaque[allocator_field] == id_) [[likely]] {
       StreamPool& pool = keeper_of(block);
       Node* const node = node_of(block);
       const std::lock_guard lock(pool.lock);
-      if (node->state == Node::State::exclusive && node->version == block.opaque[3] &&
+      if (node->state == Node::State::exclusive && node->version == block.opaque[version_field] &&
           pool.timeline() == &timeline && !pool.recording) [[likely]] {
         pool.stats.allocated -= node->size;
         ++pool.stats.birth_recycles;
@@ -98,7 +98,8 @@ class Policy {
     Policy& policy_;
   };
 
-  // A handle holds the allocator's id, the pool that keeps the node, the node and its version.
+  /// What `Block::opaque` holds at each index. The keeper is the pool that made the node.
+  enum HandleField { allocator_field, keeper_field, node_field, version_field };
   Block handle_of(StreamPool& keeper, Node* node, std::size_t nbytes) const {
     return {node->address,
             nbytes,
@@ -106,9 +107,11 @@ class Policy {
              node->version}};
   }
   static StreamPool& keeper_of(const Block& block) {
-    return *reinterpret_cast<StreamPool*>(block.opaque[1]);
+    return *reinterpret_cast<StreamPool*>(block.opaque[keeper_field]);
   }
-  static Node* node_of(const Block& block) { return reinterpret_cast<Node*>(block.opaque[2]); }
+  static Node* node_of(const Block& block) {
+    return reinterpret_cast<Node*>(block.opaque[node_field]);
+  }
 
   static void count_allocation(StreamPool& pool, std::size_t bytes) {
     pool.stats.allocated += bytes;
@@ -118,6 +121,7 @@ class Policy {
 
   // Each stream has a few places in `cache_`. If all are taken, it goes through the shared lock.
   static constexpr std::size_t cache_ways = 4;
+  static constexpr std::size_t cache_sets = 256;
   std::atomic<StreamPool*>* places_of(const Timeline& timeline) {
     return &cache_[timeline.id() * cache_ways % cache_.size()];
   }
@@ -175,9 +179,9 @@ class Policy {
 
   const std::uint64_t id_;
   const Device device_;
-  std::array<std::atomic<StreamPool*>, 1024> cache_{};
+  std::array<std::atomic<StreamPool*>, cache_sets * cache_ways> cache_{};
 
-  alignas(128) std::mutex mutex_;
+  alignas(cache_line_pair) std::mutex mutex_;
   std::unique_ptr<DevicePool> device_pool_;
   Recorder& recorder_;
   std::function<void(void*, std::size_t)> on_leak_;
@@ -190,7 +194,7 @@ class Policy {
   std::vector<std::function<void()>> due_deleters_;
   /// What no pool counts: the peak, the allocator's own events and the counts of retired pools.
   AllocatorStats totals_;
-  /// The peak less all quotas.
+  /// `totals_.peak_allocated` minus the sum of the pools' quotas.
   std::size_t spare_quota_ = 0;
   /// The most allocated and pending bytes that a miss has seen since the last trim.
   std::size_t peak_demand_ = 0;

@@ -51,13 +51,14 @@ void Policy::leave_pools(const StreamPool* kept) {
   });
 }
 
-/// The stream's pool, entered. It is made on first use.
+/// The stream's pool, locked until the Section ends. It is made on first use.
 StreamPool& Policy::pool_of(Timeline& timeline) {
   if (StreamPool* const cached = cached_pool(timeline)) return enter(*cached);
   if (!pools_.contains(timeline.id())) {
     retire_pools();
     if (spare_pools_.empty()) {
-      spare_pools_.push_back(all_pools_.emplace_back(std::make_unique<StreamPool>()).get());
+      all_pools_.push_back(std::make_unique<StreamPool>());
+      spare_pools_.push_back(all_pools_.back().get());
     }
     StreamPool& fresh = enter(*spare_pools_.back());
     pools_.emplace(timeline.id(), &fresh);
@@ -84,7 +85,8 @@ void Policy::retire_pools() {
     totals_.birth_recycles += pool.stats.birth_recycles;
     totals_.borrow_recycles += pool.stats.borrow_recycles;
     totals_.local_recycles += pool.stats.local_recycles;
-    spare_quota_ += std::exchange(pool.quota, 0);
+    spare_quota_ += pool.quota;
+    pool.quota = 0;
     std::atomic<StreamPool*>* const places = places_of(*pool.timeline());
     std::replace(places, places + cache_ways, &pool, static_cast<StreamPool*>(nullptr));
     pool.assign(nullptr);
@@ -103,8 +105,12 @@ void Policy::raise_quota(StreamPool& pool, std::size_t bytes) {
       spare_quota_ += enter(*other).quota - other->stats.allocated;
       other->quota = other->stats.allocated;
     }
-    if (bytes > spare_quota_) totals_.peak_allocated += bytes - std::exchange(spare_quota_, bytes);
+    if (bytes > spare_quota_) {
+      totals_.peak_allocated += bytes - spare_quota_;
+      spare_quota_ = bytes;
+    }
   }
+  // The pool gets half of what is left over, and the other pools may claim the rest.
   const std::size_t left = pool.quota + spare_quota_ - needed;
   spare_quota_ = left / 2;
   pool.quota = needed + left - spare_quota_;

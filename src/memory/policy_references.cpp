@@ -13,7 +13,7 @@ void Policy::require_tracked(const char* call, const Stream& stream) {
   }
 }
 
-/// Also enters the block's keeper.
+/// Throws for a foreign or stale handle. Leaves the pool that made the block's node locked.
 void Policy::require_live(const char* call, const Block& block) {
   require(block.opaque[0] == id_, call, ": block ", block.ptr, " is foreign to this allocator");
   enter(keeper_of(block));
@@ -78,10 +78,11 @@ void Policy::release_shared(const Block& block, Timeline& timeline) {
   Tracked& tracked = track(keeper_of(block), node_of(block), keeper_of(block));
   note(AllocatorAction::release, tracked, timeline);
   Tracked::Use& use = *tracked.use_of(timeline);
-  if (--use.references > 0) return;
+  --use.references;
+  if (use.references > 0) return;
   use.stamp.position = timeline.now();
   if (tracked.held()) {
-    // Asking has a CUDA stream record an event here, rather than behind its later work.
+    // Polling makes a CUDA stream record an event now, and not behind its later work.
     timeline.poll(use.stamp.position);
     ++releaser.stats.local_recycles;
     return;
@@ -108,11 +109,12 @@ void Policy::recycle(Tracked& block, StreamPool& releaser) {
     ++releaser.stats.local_recycles;
   }
   const bool pooled = block.origin == Origin::stream_pool;
-  totals_.homecomings += send_home(block) && pooled && !(ordered && at_home);
+  const bool returned = send_home(block);
+  if (returned && pooled && !(ordered && at_home)) ++totals_.homecomings;
 }
 
-/// Ends `block`, which is in no index, if all its uses are ordered before its home stream.
-/// Otherwise files it under one that is not.
+/// Returns a released block to its pool and destroys `block`, if all its uses are ordered before
+/// that pool's stream. Otherwise adds it to `away_`, which must not have it yet, and returns false.
 bool Policy::send_home(Tracked& block) {
   if (const Stamp* const blocker = block.blocker(block.home())) {
     block.awaited = *blocker;
@@ -136,13 +138,14 @@ bool Policy::send_home(Tracked& block) {
   return true;
 }
 
-/// Sends home every block that may go.
+/// Returns to their pools the released blocks that no other stream can still be using.
 void Policy::settle() {
   device_pool_->settle();
   for (Tracked* block : away_.due()) {
     away_.erase(*block);
     const bool pooled = block->origin == Origin::stream_pool;
-    totals_.homecomings += send_home(*block) && pooled;
+    const bool returned = send_home(*block);
+    if (returned && pooled) ++totals_.homecomings;
   }
 }
 
@@ -164,7 +167,8 @@ void Policy::detach(const Block& block, const Stream& stream) {
   tracked.keeper->unlink(tracked.node);
   tracked.origin = Origin::device_pool;
   const std::size_t bytes = tracked.node->size;
-  enter(*std::exchange(tracked.payer, &host)).stats.allocated -= bytes;
+  enter(*tracked.payer).stats.allocated -= bytes;
+  tracked.payer = &host;
   raise_quota(host, bytes);
   host.stats.allocated += bytes;
   host.stats.peak_allocated = std::max(host.stats.peak_allocated, host.stats.allocated);

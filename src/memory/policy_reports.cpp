@@ -90,7 +90,8 @@ void Policy::start_recording(std::size_t max_records) {
   for (const Snapshot::Block& block : blocks()) {
     auto action = AllocatorAction::allocate;
     for (const std::uint64_t holder : block.holders) {
-      recorder_.note(std::exchange(action, AllocatorAction::share), block.range, holder);
+      recorder_.note(action, block.range, holder);
+      action = AllocatorAction::share;
     }
   }
 }

@@ -9,6 +9,16 @@ using Origin = Tracked::Origin;
 
 /// How many blocks of one list a request looks at, until it is at the limit.
 constexpr std::size_t blocks_tried = 64;
+/// How many of each pool's largest blocks `gather` tries first.
+constexpr std::size_t few_blocks = 4;
+/// Other threads may go on releasing for ever, so a request awaits only this many lists of
+/// releases.
+constexpr int most_release_lists = 3;
+/// The reserve may exceed the peak demand by one part in this many before pages are moved instead.
+/// About 8 % leaves room under the target of 15 % in docs/benchmarks/allocator.md.
+constexpr std::size_t slack_divisor = 12;
+/// A block counts as a large part of a request, or of a page, from one part in this many.
+constexpr std::size_t large_part_divisor = 4;
 
 /// Waits until some of `stamps` have finished or stalled, and removes those. To block on one of
 /// them could mean waiting long for memory that another stream is about to give.
@@ -29,8 +39,7 @@ Block Policy::allocate_shared(std::size_t nbytes, const Stream& stream, Origin o
   }
   Timeline& timeline = timeline_of(stream);
   std::vector<Stamp> awaited;
-  // Other threads may go on releasing for ever, so only this many lists of releases are awaited.
-  int lists_left = may_wait ? 3 : 0;
+  int lists_left = may_wait ? most_release_lists : 0;
   for (bool waited = false;; waited = true) {
     if (waited) wait_for_any(awaited);
     const Section section(*this);
@@ -40,19 +49,22 @@ Block Policy::allocate_shared(std::size_t nbytes, const Stream& stream, Origin o
       return issue(pool, {&pool, pool.make_node({}, Node::State::away)}, 0, Origin::device_pool);
     }
     const std::size_t bytes = round_up(nbytes, block_alignment);
-    Found found = search(stream, pool, bytes, origin, false);
+    Found found = search(stream, pool, bytes, origin, /*thorough=*/false);
     if (found.node == nullptr) {
       if (allocated() + bytes > device_pool_->limit()) refuse(nbytes, timeline);
-      found = search(stream, pool, bytes, origin, true);
+      found = search(stream, pool, bytes, origin, /*thorough=*/true);
     }
     if (found.node == nullptr) {
-      if (awaited.empty() && lists_left-- > 0) awaited = pending_releases();
+      if (awaited.empty() && lists_left > 0) {
+        --lists_left;
+        awaited = pending_releases();
+      }
       if (!awaited.empty()) {
-        totals_.waits += !waited;
+        if (!waited) ++totals_.waits;
         continue;
       }
       device_pool_->trim();
-      found = search(stream, pool, bytes, origin, true);
+      found = search(stream, pool, bytes, origin, /*thorough=*/true);
     }
     if (found.node == nullptr) refuse(nbytes, timeline);
     return issue(pool, found, nbytes, origin);
@@ -77,14 +89,17 @@ Policy::Found Policy::search(const Stream& stream, StreamPool& pool, std::size_t
   const bool offers = tight && device_pool_->moves_pages() &&
                       !pool.timeline()->has_finished(pool.timeline()->now());
   // If its own pages can serve much of the request, it takes only the rest from other streams.
-  if (pooled && !(offers && pool.bins().best_fit(round_up(bytes / 4, block_alignment)))) {
+  if (pooled &&
+      !(offers && pool.bins().best_fit(round_up(bytes / large_part_divisor, block_alignment)))) {
     if (Node* other = take_from_others(pool, bytes)) return {&pool, other};
   }
 
   // No one piece serves. The pieces are put together, unless a few new pages will do.
   if (tight) {
     gather(pool, bytes, thorough);
-    if (Node* merged = pooled ? pool.take(bytes) : nullptr) return {&pool, merged};
+    if (pooled) {
+      if (Node* merged = pool.take(bytes)) return {&pool, merged};
+    }
   }
   DevicePool::Offer offer{stream};
   const DevicePool::Request request{
@@ -93,13 +108,13 @@ Policy::Found Policy::search(const Stream& stream, StreamPool& pool, std::size_t
   return {&pool, take_from_device(pool, origin, request)};
 }
 
-/// Whether `bytes` more would keep the reserve within a twelfth of the most that was ever needed.
-/// With no slack, a steady workload would go on moving pages for ever.
+/// Whether `bytes` more would keep the reserve within the slack above the most that was ever
+/// needed. With no slack, a steady workload would go on moving pages for ever.
 bool Policy::has_slack(std::size_t bytes) {
   peak_demand_ = std::max(peak_demand_, allocated() + away_.bytes() + bytes);
   return device_pool_->moves_pages() &&
          device_pool_->reserved() + round_up(bytes, device_pool_->granule()) <=
-             peak_demand_ + peak_demand_ / 12;
+             peak_demand_ + peak_demand_ / slack_divisor;
 }
 
 /// Takes the first `bytes` of a block that is away. The rest stays away.
@@ -108,13 +123,16 @@ Policy::Found Policy::take_away(Tracked& block, std::size_t bytes) {
   away_.erase(block);
   auto entry = tracked_.extract(found.node);
   if (found.node->size > bytes) {
-    entry.key() = entry.mapped().node = found.keeper->split(found.node, bytes);
-    away_.insert(tracked_.insert(std::move(entry)).position->second);
+    Node* const rest = found.keeper->split(found.node, bytes);
+    entry.key() = rest;
+    entry.mapped().node = rest;
+    const auto inserted = tracked_.insert(std::move(entry));
+    away_.insert(inserted.position->second);
   }
   return found;
 }
 
-/// No free block of `pool` holds the request.
+/// Serves a request from the device pool, or returns null. No free block of `pool` may hold it.
 Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Request request) {
   if (origin == Origin::device_pool) {
     const Range range = device_pool_->take(request);
@@ -127,7 +145,8 @@ Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Requ
   std::size_t tried = 0;
   pool.bins().descend([&](const Node* node) {
     if (device_pool_->free_after(node->range().end()) + node->size >= bytes) growing = node;
-    return growing == nullptr && ++tried < blocks_tried;
+    ++tried;
+    return growing == nullptr && tried < blocks_tried;
   });
   std::vector<Node*> donors;
   if (request.offer != nullptr) {
@@ -147,7 +166,8 @@ Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Requ
   return pool.take(bytes);
 }
 
-/// Takes the best fit that the invariant allows from the other pools' free blocks.
+/// Takes the best fit among the other pools' free blocks whose uses are complete, or ordered before
+/// the stream of `pool`.
 Node* Policy::take_from_others(StreamPool& pool, std::size_t bytes) {
   Timeline& user = *pool.timeline();
   Found best;
@@ -159,9 +179,12 @@ Node* Policy::take_from_others(StreamPool& pool, std::size_t bytes) {
     std::size_t tried = 0;
     other.bins().ascend(bytes, [&](Node* node) {
       if (best.node != nullptr && node->size >= best.node->size) return false;
-      // The stream is asked once. What it answers holds for all its blocks.
+      // One poll updates `owner.finished()` for all of that stream's blocks.
       if (tried == 0 && node->position > horizon) owner.poll(node->position);
-      if (node->position > std::max(horizon, owner.finished())) return ++tried < blocks_tried;
+      if (node->position > std::max(horizon, owner.finished())) {
+        ++tried;
+        return tried < blocks_tried;
+      }
       best = {&other, node};
       return false;
     });
@@ -169,34 +192,38 @@ Node* Policy::take_from_others(StreamPool& pool, std::size_t bytes) {
   if (best.node == nullptr) return nullptr;
   const bool complete = best.node->position <= best.keeper->timeline()->finished();
   // A little extra, so that the next small requests hit.
-  const std::size_t wanted = std::max(bytes, device_pool_->granule() / 8 & -block_alignment);
+  const std::size_t wanted = std::max(bytes, device_pool_->padding_unit());
   Node* const part = best.keeper->take_front(best.node, std::min(wanted, best.node->size));
   pool.add(best.keeper->remove(part), complete ? 0 : user.now(), *device_pool_);
   return pool.take(bytes);
 }
 
 /// Brings free blocks together, so that they merge or give their pages, until those hold `bytes`.
-/// Blocks whose uses are complete go to the device pool. Others that the invariant allows go to
-/// `pool`, and no more of them than needed: there they get this stream's stamp.
+/// Blocks whose uses are complete go to the device pool. Those whose uses are ordered before
+/// this stream go to `pool`, and no more than needed: there other streams must wait longer for
+/// them.
 void Policy::gather(StreamPool& pool, std::size_t bytes, bool thorough) {
   Timeline& user = *pool.timeline();
   const std::size_t granule = device_pool_->granule();
-  const std::size_t smallest = thorough ? 0 : std::min(bytes, granule / 4);
+  const std::size_t smallest = thorough ? 0 : std::min(bytes, granule / large_part_divisor);
   // A few large blocks often do, and each block that leaves a pool costs that pool a miss.
-  for (const std::size_t count : {std::size_t{4}, blocks_tried, SIZE_MAX}) {
+  for (const std::size_t count : {few_blocks, blocks_tried, SIZE_MAX}) {
     for (const auto& [id, other] : pools_) flush(*other, smallest, count);
     if (!thorough && device_pool_->idle() >= bytes) return;
   }
 
   std::size_t lacking = thorough ? 2 * largest_request : bytes - device_pool_->idle();
-  // How much of the front of a block is needed.
+  // Counts a block's whole pages against `lacking`, and returns how many of its bytes to take.
   const auto claim = [&](const Node* node) {
     const Range pages = whole_pages(node->range(), granule);
     const std::size_t needed = round_up(lacking, granule);
     lacking -= std::min(lacking, pages.size);
     return needed < pages.size ? pages.address + needed - node->address : node->size;
   };
-  pool.bins().ascend(granule, [&](const Node* node) { return claim(node), lacking > 0; });
+  pool.bins().ascend(granule, [&](const Node* node) {
+    claim(node);
+    return lacking > 0;
+  });
   for (Tracked* block : away_.usable(user, smallest, thorough ? SIZE_MAX : blocks_tried)) {
     if (lacking == 0) return;
     const std::uint64_t position = block->position_on(user);
@@ -227,7 +254,7 @@ Block Policy::issue(StreamPool& pool, Found found, std::size_t nbytes, Origin or
   return handle_of(*keeper, node, nbytes);
 }
 
-/// The stamps of free memory that is still in use, as far as waiting for them can end.
+/// The releases whose streams have not reached them yet, but for those that would never finish.
 std::vector<Stamp> Policy::pending_releases() {
   std::set<std::pair<Timeline*, std::uint64_t>> distinct;
   for (const auto& entry : pools_) {

@@ -8,6 +8,7 @@ namespace transduct::detail {
 
 /// Addresses and sizes in the pools are multiples of this.
 inline constexpr std::size_t block_alignment = 256;
+/// 64 TiB: half of a process's address space on x86-64.
 inline constexpr std::size_t largest_request = std::size_t{1} << 46;
 
 constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {

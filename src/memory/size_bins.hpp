@@ -18,8 +18,8 @@ class SizeBins {
 
   static unsigned bin_of(std::size_t bytes) {
     const std::size_t units = bytes / block_alignment;
-    const unsigned shift = highest(units | 64) - 6;
-    return shift * 64 + static_cast<unsigned>(units >> shift);
+    const unsigned shift = highest(units | bins_per_doubling) - doubling_bits;
+    return shift * bins_per_doubling + static_cast<unsigned>(units >> shift);
   }
 
   void insert(Node* node) {
@@ -29,16 +29,16 @@ class SizeBins {
     node->next = heads_[bin];
     node->next->link = &node->next;
     heads_[bin] = node;
-    bins_in_use_[bin / 64] |= bit(bin % 64);
-    words_in_use_ |= bit(bin / 64);
+    bins_in_use_[bin / word_bits] |= bit(bin % word_bits);
+    words_in_use_ |= bit(bin / word_bits);
   }
 
   void remove(Node* node) {
     const unsigned bin = node->bin;
     *node->link = node->next;
     node->next->link = node->link;
-    bins_in_use_[bin / 64] ^= std::uint64_t{heads_[bin] == &end_} << bin % 64;
-    words_in_use_ ^= std::uint64_t{bins_in_use_[bin / 64] == 0} << bin / 64;
+    bins_in_use_[bin / word_bits] ^= std::uint64_t{heads_[bin] == &end_} << bin % word_bits;
+    words_in_use_ ^= std::uint64_t{bins_in_use_[bin / word_bits] == 0} << bin / word_bits;
   }
 
   /// A node that holds `bytes`, from the first bin that has one, or null.
@@ -47,11 +47,11 @@ class SizeBins {
     if (first == nullptr || first->size >= bytes) [[likely]] {
       return first;
     }
-    // The request's own bin also has smaller nodes. Only a miss is worth a long walk.
+    // The request's own bin also has smaller nodes. All are tried only if no larger bin serves.
     Node* const larger = first_from(first->bin + 1);
-    int steps = 0;
-    for (Node* node = first; node != &end_ && (larger == nullptr || ++steps < 4);
-         node = node->next) {
+    int tried = 0;
+    for (Node* node = first; node != &end_; node = node->next, ++tried) {
+      if (larger != nullptr && tried == short_walk) break;
       if (node->size >= bytes) return node;
     }
     return larger;
@@ -74,7 +74,8 @@ class SizeBins {
     for (std::uint64_t words = words_in_use_; words != 0; words ^= bit(highest(words))) {
       const unsigned word = highest(words);
       for (std::uint64_t bins = bins_in_use_[word]; bins != 0; bins ^= bit(highest(bins))) {
-        for (Node* node = heads_[word * 64 + highest(bins)]; node != &end_; node = node->next) {
+        for (Node* node = heads_[word * word_bits + highest(bins)]; node != &end_;
+             node = node->next) {
           if (!visit(node)) return;
         }
       }
@@ -82,26 +83,31 @@ class SizeBins {
   }
 
  private:
+  static constexpr unsigned word_bits = 64;
+  static constexpr unsigned doubling_bits = 6;
+  static constexpr unsigned bins_per_doubling = 1U << doubling_bits;
+  /// How many nodes of a request's own bin are tried when a larger bin could serve it.
+  static constexpr int short_walk = 3;
   static constexpr unsigned word_count = 36;  // For twice the largest request, and a bin beyond.
 
   static constexpr std::uint64_t bit(unsigned index) { return std::uint64_t{1} << index; }
-  static unsigned highest(std::uint64_t bits) { return 63 - std::countl_zero(bits); }
+  static unsigned highest(std::uint64_t bits) { return word_bits - 1 - std::countl_zero(bits); }
 
   Node* first_from(unsigned bin) const {
-    const unsigned own = bin / 64;
-    const std::uint64_t own_bins = bins_in_use_[own] & (~std::uint64_t{0} << bin % 64);
+    const unsigned own = bin / word_bits;
+    const std::uint64_t own_bins = bins_in_use_[own] & (~std::uint64_t{0} << bin % word_bits);
     const std::uint64_t words =
         (words_in_use_ & (~std::uint64_t{1} << own)) | std::uint64_t{own_bins != 0} << own;
     if (words == 0) return nullptr;
     const unsigned word = std::countr_zero(words);
     const std::uint64_t bins = own_bins | (bins_in_use_[word] & -std::uint64_t{own_bins == 0});
-    return heads_[word * 64 + std::countr_zero(bins)];
+    return heads_[word * word_bits + std::countr_zero(bins)];
   }
 
-  Node end_;  // Ends every list, and takes the writes that a null would need a branch for.
+  Node end_;  // A sentinel that ends every list, so that linking needs no test for null.
   std::uint64_t words_in_use_ = 0;
   std::array<std::uint64_t, word_count> bins_in_use_{};
-  std::array<Node*, word_count * 64> heads_;
+  std::array<Node*, word_count * word_bits> heads_;
 };
 
 }  // namespace transduct::detail

@@ -9,15 +9,16 @@ namespace {
 class Pickle {
  public:
   Pickle& put(std::uint64_t number) {
-    // A long has a sign, for which a number with the top bit set needs a ninth byte.
-    const int width = number >> 63 != 0 ? 9 : 8;
-    bytes_ += {'\x8a', static_cast<char>(width)};
+    // Pickle's integers are signed, so one with the top bit set needs a further zero byte.
+    const int width = sizeof number + (static_cast<std::int64_t>(number) < 0 ? 1 : 0);
+    bytes_ += {long1, static_cast<char>(width)};
     return little_endian(number, width);
   }
 
   Pickle& put(std::string_view text) {
-    bytes_ += 'X';
-    little_endian(text.size(), 4).bytes_ += text;
+    bytes_ += binunicode;
+    little_endian(text.size(), sizeof(std::uint32_t));
+    bytes_ += text;
     return *this;
   }
 
@@ -26,13 +27,19 @@ class Pickle {
     return put(key).put(value);
   }
 
-  Pickle& open_dict() { return raw("}("); }
-  Pickle& close_dict() { return raw("u"); }
-  Pickle& open_list() { return raw("]("); }
-  Pickle& close_list() { return raw("e"); }
-  std::string finish() { return std::move(raw(".").bytes_); }
+  Pickle& open_dict() { return raw("}("); }  // EMPTY_DICT, MARK
+  Pickle& close_dict() { return raw("u"); }  // SETITEMS
+  Pickle& open_list() { return raw("]("); }  // EMPTY_LIST, MARK
+  Pickle& close_list() { return raw("e"); }  // APPENDS
+  std::string finish() {
+    raw(".");  // STOP
+    return std::move(bytes_);
+  }
 
  private:
+  // Opcodes are named as in Python's `pickletools`.
+  static constexpr char long1 = '\x8a';
+  static constexpr char binunicode = 'X';
   Pickle& raw(std::string_view opcodes) {
     bytes_ += opcodes;
     return *this;
@@ -43,7 +50,7 @@ class Pickle {
     return *this;
   }
 
-  std::string bytes_ = "\x80\x02";
+  std::string bytes_ = "\x80\x02";  // PROTO 2
 };
 
 std::uint64_t number_of(const std::byte* address) {

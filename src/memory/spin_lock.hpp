@@ -8,8 +8,10 @@ namespace transduct::detail {
 
 /// Waits a little: at first by yielding, later by sleeping.
 inline void back_off(unsigned attempt) {
-  if (attempt < 200) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::chrono::microseconds(50));
+  constexpr unsigned yields = 200;
+  constexpr std::chrono::microseconds nap{50};  // Linux's default timer slack.
+  if (attempt < yields) return std::this_thread::yield();
+  std::this_thread::sleep_for(nap);
 }
 
 /// A lock that is rarely contended. It costs one atomic exchange, where a mutex costs two.

@@ -15,14 +15,14 @@ void StreamPool::add(Range range, std::uint64_t position, const DevicePool& sour
     connect(fence->left, node);
     drop_node(fence);
   } else {
-    connect(starts_[range.address] = make_node({}, Node::State::fence), node);
+    connect(add_fence(starts_, range.address), node);
   }
   if (source.joins_at(range.end()) && starts_.contains(range.end())) {
     Node* const fence = starts_.extract(range.end()).mapped();
     connect(node, fence->right);
     drop_node(fence);
   } else {
-    connect(node, ends_[range.end()] = make_node({}, Node::State::fence));
+    connect(node, add_fence(ends_, range.end()));
   }
   put(node, position);
 }
@@ -32,12 +32,12 @@ void StreamPool::unlink(Node* node) {
   if (node->left->state == Node::State::fence) {
     drop_node(starts_.extract(range.address).mapped());
   } else {
-    connect(node->left, ends_[range.address] = make_node({}, Node::State::fence));
+    connect(node->left, add_fence(ends_, range.address));
   }
   if (node->right->state == Node::State::fence) {
     drop_node(ends_.extract(range.end()).mapped());
   } else {
-    connect(starts_[range.end()] = make_node({}, Node::State::fence), node->right);
+    connect(add_fence(starts_, range.end()), node->right);
   }
 }
 
@@ -68,16 +68,25 @@ void StreamPool::remove_pages(std::size_t page_size, std::size_t count,
     const std::size_t taken = std::min(count, run.size / page_size);
     const std::size_t head = run.address - (*block)->address;
     Node* const front = take_front(*block, head + taken * page_size);
-    remove(head > 0 ? split(front, head) : front);
-    if (head > 0) bins_.insert(front);
+    if (head > 0) {
+      remove(split(front, head));
+      bins_.insert(front);
+    } else {
+      remove(front);
+    }
     count -= taken;
   }
 }
 
+Node* StreamPool::add_fence(Fences& fences, std::byte* address) {
+  Node* const fence = make_node({}, Node::State::fence);
+  fences[address] = fence;
+  return fence;
+}
+
 void StreamPool::add_spares() {
-  for (Node& node : *batches_.emplace_back(std::make_unique<std::array<Node, 64>>())) {
-    drop_node(&node);
-  }
+  batches_.push_back(std::make_unique<NodeBatch>());
+  for (Node& node : *batches_.back()) drop_node(&node);
 }
 
 }  // namespace transduct::detail

@@ -15,7 +15,7 @@ namespace transduct::detail {
 /// L2: the memory of one stream, by best fit with split and merge. Its stream may reuse any free
 /// block at once. Everything here is guarded by `lock`. When the stream is gone and the pool is
 /// empty, it passes to a new stream.
-class alignas(128) StreamPool {
+class alignas(cache_line_pair) StreamPool {
  public:
   SpinLock lock;
   /// Whether every call must go through the shared lock, for the recorder.
@@ -62,7 +62,8 @@ class alignas(128) StreamPool {
   /// Makes `node` live, allocated at `position`, with a version that no earlier handle has.
   void issue(Node* node, std::uint64_t position) {
     node->state = Node::State::exclusive;
-    node->version = ++last_version_;
+    ++last_version_;
+    node->version = last_version_;
     node->position = position;
   }
 
@@ -101,7 +102,8 @@ class alignas(128) StreamPool {
     if (spare_ == nullptr) [[unlikely]] {
       add_spares();
     }
-    Node* const node = std::exchange(spare_, spare_->next);
+    Node* const node = spare_;
+    spare_ = node->next;
     node->address = range.address;
     node->size = range.size;
     node->state = state;
@@ -110,7 +112,8 @@ class alignas(128) StreamPool {
 
   void drop_node(Node* node) {
     node->state = Node::State::spare;
-    node->next = std::exchange(spare_, node);
+    node->next = spare_;
+    spare_ = node;
   }
 
   template <class Visit>
@@ -119,6 +122,10 @@ class alignas(128) StreamPool {
   }
 
  private:
+  using Fences = std::unordered_map<std::byte*, Node*>;
+  static constexpr std::size_t page_bytes = 4096;
+  using NodeBatch = std::array<Node, page_bytes / sizeof(Node)>;
+
   static void connect(Node* left, Node* right) {
     left->right = right;
     right->left = left;
@@ -131,6 +138,7 @@ class alignas(128) StreamPool {
     drop_node(neighbour);
   }
 
+  Node* add_fence(Fences& fences, std::byte* address);
   void add_spares();
 
   std::atomic<Timeline*> timeline_{nullptr};
@@ -139,9 +147,9 @@ class alignas(128) StreamPool {
   SizeBins bins_;
   std::shared_ptr<Timeline> owned_timeline_;
   // The fences before and after each run of neighbours, by the address that they stand at.
-  std::unordered_map<std::byte*, Node*> starts_;
-  std::unordered_map<std::byte*, Node*> ends_;
-  std::vector<std::unique_ptr<std::array<Node, 64>>> batches_;
+  Fences starts_;
+  Fences ends_;
+  std::vector<std::unique_ptr<NodeBatch>> batches_;
 };
 
 }  // namespace transduct::detail

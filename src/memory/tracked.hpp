@@ -28,7 +28,7 @@ struct Tracked {
   Stamp birth = {};             ///< Where it was allocated.
   StreamPool* payer = nullptr;  ///< The pool whose statistics count it.
 
-  // While it is away:
+  // While it is away (see AwayBlocks):
   StreamPool* borrower = nullptr;  ///< The pool whose stream may reuse it, if any.
   Stamp awaited = {};              ///< A stamp that keeps it from going home.
 

@@ -53,7 +53,9 @@ class UpstreamPool final : public DevicePool {
     // A whole granule for small requests to share, or else just enough.
     if (bytes < granule_ && add_segment(granule_, bytes)) return;
     const std::size_t slack = slack_;
-    if (!add_segment(bytes + slack, bytes) && slack_ != slack) add_segment(bytes + slack_, bytes);
+    if (add_segment(bytes + slack, bytes)) return;
+    // If that attempt showed that the upstream aligns less than we do, ask for more.
+    if (slack_ != slack) add_segment(bytes + slack_, bytes);
   }
 
   /// Asks for `size` bytes, and keeps them if they hold an aligned block of `bytes`.

@@ -49,7 +49,8 @@ class Queue {
   virtual const char* untracked() const { return nullptr; }
 };
 
-/// A base of exceptions that have other ways to reach the user, and are void once one is taken.
+/// A base of exceptions that may also reach the user by another call. Once `reported` is set, a
+/// stream no longer throws them.
 struct SharedFailure {
   std::shared_ptr<const std::atomic<bool>> reported;
 };
@@ -72,15 +73,15 @@ class FirstFailure {
 
   void rethrow() {
     const std::lock_guard lock(mutex_);
-    if (has_news()) std::rethrow_exception(std::exchange(failure_, nullptr));
+    if (has_unreported()) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
-  bool has_news() const { return failure_ && !(reported_ && *reported_); }
+  bool has_unreported() const { return failure_ && !(reported_ && *reported_); }
 
   void keep_current(std::shared_ptr<const std::atomic<bool>> reported) {
     const std::lock_guard lock(mutex_);
-    if (has_news()) return;
+    if (has_unreported()) return;
     failure_ = std::current_exception();
     reported_ = std::move(reported);
   }

@@ -8,7 +8,8 @@
 namespace transduct::detail {
 namespace {
 
-/// Past this the oldest event is dropped, and its position is learnt from the next.
+/// A probe is an event that is kept to query the stream's progress.
+/// Past this many the oldest event is dropped, and its position is learnt from the next.
 constexpr std::size_t most_probes = 256;
 
 class ProbedTimeline final : public Timeline {
@@ -45,8 +46,8 @@ class ProbedTimeline final : public Timeline {
     const std::lock_guard lock(mutex_);
     try {
       // The user may destroy the stream now, so this event must answer for all its work.
-      sealed_ = 0;
-      if (queues_.size() == 1 && can_record()) sealed_ = record_probe();
+      closing_position_ = 0;
+      if (queues_.size() == 1 && can_record()) closing_position_ = record_probe();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it then counts as stalled.
     }
     std::erase(queues_, &queue);
@@ -58,7 +59,7 @@ class ProbedTimeline final : public Timeline {
     if (forked()) return Progress::stalled;
     const std::lock_guard lock(mutex_);
     // With no handle, nothing that we know of was queued after the event that closed it.
-    if (queues_.empty() && sealed_ > 0) position = std::min(position, sealed_);
+    if (queues_.empty() && closing_position_ > 0) position = std::min(position, closing_position_);
     try {
       while (!probes_.empty() &&
              (probes_.begin()->first <= finished() || probes_.begin()->second->done())) {
@@ -100,7 +101,7 @@ class ProbedTimeline final : public Timeline {
 
   std::mutex mutex_;
   std::vector<Queue*> queues_;
-  std::uint64_t sealed_ = 0;  // The position of the event that was recorded at closing, if any.
+  std::uint64_t closing_position_ = 0;  // Of the event recorded by the last `close`, or 0.
   std::map<std::uint64_t, std::shared_ptr<Marker>> probes_;  // By position.
 };
 

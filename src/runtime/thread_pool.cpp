@@ -12,7 +12,8 @@
 namespace transduct::detail::host {
 namespace {
 
-/// Long enough to bridge the stages of one call, short enough not to hold up another pool.
+/// How long an idle thread spins before it sleeps: longer than the gap between two stages of one
+/// call, but short enough not to take cores from another library's threads.
 constexpr std::chrono::microseconds spin_time{100};
 
 template <class Condition>
@@ -99,7 +100,8 @@ ThreadPool& this_process_pool() {
   if (pool != nullptr && pool->generation == os::fork_generation()) return *pool;
   // A parent's pool is abandoned: its locks may be held by threads that the child lacks.
   auto fresh = std::make_unique<ThreadPool>();
-  return current.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+  if (!current.compare_exchange_strong(pool, fresh.get())) return *pool;  // Another thread won.
+  return *fresh.release();
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ Clock Timeline::cut() {
     const std::lock_guard lock(clock_mutex_);
     clock = known_;
   }
-  // In this order, so that the position holds the waits behind everything in the clock.
+  // The position is read after the clock, so it includes every wait that the clock knows of.
   clock.merge({{{shared_from_this(), end_position()}}});
   return clock;
 }
@@ -80,7 +80,7 @@ void Timeline::learn(const Clock& clock) {
       return false;
     });
   }
-  // Nobody else may ever ask after these, and the clock would grow with every stream that goes.
+  // Nothing else polls a closed stream, so without this its stamp would stay in the clock for ever.
   for (const Stamp& stamp : closed_streams) stamp.timeline->poll(stamp.position);
 }
 
@@ -94,7 +94,8 @@ void Timeline::open(Queue&) { ++handles_; }
 void Timeline::close(Queue&) noexcept { drop_handle(); }
 
 void Timeline::drop_handle() {
-  if (--handles_ > 0 || forked()) return;
+  const int left = --handles_;
+  if (left > 0 || forked()) return;
   // Streams that waited for each other would keep each other's timelines alive.
   const std::lock_guard lock(clock_mutex_);
   known_ = {};

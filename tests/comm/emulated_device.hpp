@@ -22,7 +22,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   using Stream = transduct::Stream;
 
  public:
-  /// This process's.
+  /// The one copier of this process.
   static transduct::detail::comm::Copier& copier() {
     static auto& made = *new transduct::detail::comm::Copier(std::make_unique<EmulatedDevice>());
     return made;

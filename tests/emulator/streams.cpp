@@ -16,7 +16,11 @@ struct Queue {
 
   std::size_t end() const { return finished + pending.size(); }
   void run_until(std::size_t position) {
-    for (; finished < position; ++finished, pending.pop_front()) pending.front()();
+    while (finished < position) {
+      pending.front()();
+      pending.pop_front();
+      ++finished;
+    }
   }
 };
 

@@ -32,7 +32,7 @@ class RandomProgram {
       EXPECT_EQ(stats.waits + stats.failures, 0U);
     }
 
-    // Nothing is stranded.
+    // All memory can be given back.
     while (!checker_.live.empty()) checker_.release(0, checker_.live[0].holders[0]);
     checker_.machine.run_all();
     checker_.allocator().trim();

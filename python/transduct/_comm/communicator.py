@@ -71,12 +71,12 @@ class Communicator:
 
     @property
     def name(self) -> str:
-        """As given."""
+        """The `name` that it was made with."""
         return self._engine.name()
 
     @property
     def rank(self) -> int:
-        """This process's, from 0."""
+        """This process's rank, from 0."""
         return self._engine.rank()
 
     @property
@@ -91,7 +91,7 @@ class Communicator:
 
     @property
     def timeout(self) -> float:
-        """In seconds."""
+        """The seconds for which set-up or a transfer may stand still."""
         return self._engine.timeout()
 
     def send(self, array: Any, dest: int, stream: Stream | None = None, *, tag: int = 0) -> None:

@@ -9,6 +9,7 @@ from transduct._arrays.frameworks import _LEGACY_STREAM, _is, _on_cuda
 from transduct._runtime.arguments import integer
 
 _NO_STREAM = -1  # DLPack's request for no ordering.
+_USER_DEFINED = 2  # NumPy's `dtype.isbuiltin` for a type that another package adds.
 
 
 def int32(value: Any, name: str) -> int:
@@ -20,7 +21,7 @@ def int32(value: Any, name: str) -> int:
 
 
 def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | None]:
-    """`array` for DLPack, and its dtype if it had to be disguised as integers.
+    """`array` for DLPack, and its dtype if it had to be viewed as integers.
 
     A blocking call on a GPU comes after the work on the framework's current stream.
     """
@@ -68,6 +69,6 @@ def _export_numpy(array: np.ndarray[Any, Any], call: str) -> tuple[object, str |
         raise TypeError(f"{call}: array has dtype {dtype}, which is not supported")
     if not array.flags.c_contiguous and any(stride % dtype.itemsize for stride in array.strides):
         raise ValueError(f"{call}: array has strides {array.strides}, which split its elements")
-    if dtype.isbuiltin == 2:  # bfloat16 and float8, which NumPy does not export.
+    if dtype.isbuiltin == _USER_DEFINED:  # bfloat16 and float8, which NumPy does not export.
         return array.view(f"u{dtype.itemsize}"), dtype.name
     return array, None

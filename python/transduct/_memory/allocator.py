@@ -12,8 +12,12 @@ from transduct import _core
 from transduct._memory.statistics import ACTIONS, AllocatorRecord, AllocatorStats, StreamStats
 from transduct._runtime.stream import Stream, native_stream, parse_device
 
-# Stands for any larger size too, which the allocator refuses alike.
+# The largest size_t. Larger sizes are clamped to it, so that the allocator refuses them itself.
 _SIZE_MAX = 2**64 - 1
+
+# DLPack's device types, and its numbers for streams.
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_NO_STREAM, _LEGACY_STREAM = -1, 1
 
 
 def _size(value: Any, name: str) -> int:
@@ -99,14 +103,14 @@ class Block:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         cuda, index = parse_device(self._native.device())
-        return (2, index) if cuda else (1, 0)
+        return (_DLPACK_CUDA, index) if cuda else (_DLPACK_CPU, 0)
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         view = self._native.view()
         device = self._native.device()
-        if device != "cpu" and stream != -1:
-            # DLPack's None and 1 both mean the legacy default stream.
-            consumer = Stream.wrap(0 if stream in (None, 1) else stream, device)
+        if device != "cpu" and stream != _NO_STREAM:
+            # CUDA's handle of the legacy default stream is 0.
+            consumer = Stream.wrap(0 if stream in (None, _LEGACY_STREAM) else stream, device)
             for holder in self._native.holders():
                 if holder is not None:
                     consumer._native.wait(holder.record())
@@ -160,7 +164,7 @@ class Allocator:
         return Block(self._native.allocate(_size(nbytes, "nbytes"), native_stream(stream)))
 
     def allocate_direct(self, nbytes: int) -> Block:
-        """A block straight from the device pool, which it returns to. None holds it."""
+        """A block straight from the device pool, which it returns to. The host (None) holds it."""
         return Block(self._native.allocate_direct(_size(nbytes, "nbytes")))
 
     def adopt(

@@ -41,7 +41,7 @@ class Work(dist.Work):
         return True
 
     def is_completed(self) -> bool:
-        """Whether it has ended, well or not."""
+        """Whether it has ended, in success or failure."""
         return self._operation.done()
 
     def is_success(self) -> bool:
@@ -62,7 +62,7 @@ class _Finished(dist.Work):
         return True
 
     def is_completed(self) -> bool:
-        """Always."""
+        """Always True."""
         return True
 
 
@@ -96,7 +96,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._other_hosts = frozenset(self._engine.other_hosts())
 
     def rank(self) -> int:
-        """This process's. Every `dist.send` asks, and the base class takes microseconds to say."""
+        """This process's rank. Cached, because every `dist.send` asks and the base is slow."""
         return self._rank
 
     def getBackendName(self) -> str:

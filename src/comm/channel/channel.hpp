@@ -14,7 +14,7 @@ struct Segment {
   /// On one host a ring stays in cache, and a chunk is short, so that both sides copy at once.
   static constexpr std::size_t local_chunk_bytes = std::size_t{16} << 10;
   static constexpr std::size_t network_chunk_bytes = std::size_t{128} << 10;
-  static constexpr std::size_t first_ring = 128;
+  static constexpr std::size_t first_ring = cache_line_pair;
   static_assert(sizeof(StagingClaim) <= first_ring);
 
   std::shared_ptr<SharedMemory> memory;

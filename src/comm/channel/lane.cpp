@@ -66,11 +66,19 @@ bool Lane::is_drained() {
 void Lane::adopt_pushed() {
   if (pushed_.load() == nullptr) return;
   Transfer* const newest = pushed_.exchange(nullptr);
+  // The pushed list is newest first, so it is reversed before it joins the queue.
   Transfer* oldest = nullptr;
   for (Transfer* transfer = newest; transfer != nullptr;) {
-    oldest = std::exchange(transfer, std::exchange(transfer->next, oldest));
+    Transfer* const older = transfer->next;
+    transfer->next = oldest;
+    oldest = transfer;
+    transfer = older;
   }
-  (first_ == nullptr ? first_ : last_->next) = oldest;
+  if (first_ == nullptr) {
+    first_ = oldest;
+  } else {
+    last_->next = oldest;
+  }
   last_ = newest;
 }
 
@@ -134,7 +142,8 @@ Header Lane::header_of(const Message& message) const {
 }
 
 void Lane::begin(const Message& message) {
-  Header& header = cursor_.header = header_of(message);
+  cursor_.header = header_of(message);
+  Header& header = cursor_.header;
   if (!sending_) {
     const Header seen = ring_.slot(started_).read_header();
     if (!is_valid_size(seen.count, seen.element) || seen.on_device > 1) {
@@ -142,7 +151,8 @@ void Lane::begin(const Message& message) {
     }
     const Header sent{
         .count = seen.count, .tag = seen.tag, .element = seen.element, .on_device = seen.on_device};
-    cursor_.mismatched = sent != std::exchange(header, sent);
+    cursor_.mismatched = sent != header;
+    header = sent;
   }
   cursor_.total = header.count * elements[header.element].size;
   cursor_.begun = true;
@@ -176,7 +186,8 @@ void Lane::start_chunk(const Message& message) {
       ticket = message.device->start(copy);
     }
   }
-  tickets_[started_++ % Ring::slots] = ticket;
+  tickets_[started_ % Ring::slots] = ticket;
+  ++started_;
   cursor_.offset += header.bytes;
 }
 
@@ -184,14 +195,19 @@ void Lane::pass_copied_chunks(const Message& message) {
   while (ring_.passed() < started_) {
     const std::uint64_t ticket = tickets_[ring_.passed() % Ring::slots];
     if (ticket != 0 && !message.device->has_copied(ticket)) return;
-    sending_ ? ring_.publish() : ring_.release();
+    if (sending_) {
+      ring_.publish();
+    } else {
+      ring_.release();
+    }
     ends_.peer_bell.ring(peer_bit_);
   }
 }
 
 /// Ends the first transfer, which its owner may destroy at once.
 void Lane::finish(const std::string& problem) {
-  Transfer& transfer = *std::exchange(first_, first_->next);
+  Transfer& transfer = *first_;
+  first_ = transfer.next;
   cursor_ = {};
   if (!problem.empty()) {
     transfer.failure = std::make_shared<Failure>();
@@ -220,10 +236,12 @@ void Lane::abandon(const std::string& problem) {
   finish(problem);
 }
 
+/// Starts the stall timer, or breaks the channel off once it has run for the timeout.
 void Lane::watch(bool impatient) {
   const Clock::time_point now = Clock::now();
   if (!stalled_since_) {
-    // The queue may be long, and a lane that waits for the device is inspected often.
+    // Transfers behind the first are searched only now and then: the queue may be long, and a lane
+    // that waits for the device is inspected often.
     const bool look_behind = now - watched_at_ >= longest_sleep;
     if (look_behind) watched_at_ = now;
     const Transfer* ready = first_;

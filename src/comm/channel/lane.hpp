@@ -3,16 +3,16 @@
 #include <mutex>
 #include <optional>
 
-#include "comm/status/health.hpp"
 #include "comm/channel/ring.hpp"
 #include "comm/channel/transfer.hpp"
+#include "comm/status/health.hpp"
 
 namespace transduct::detail::comm {
 
 /// The channel protocol, for one direction: a queue of transfers in the order of their calls, and
 /// the ring that the first moves through, chunk by chunk. It never waits for the peer and has no
 /// thread; whoever wants a transfer done calls `advance` until it is.
-class alignas(128) Lane {
+class alignas(cache_line_pair) Lane {
  public:
   struct Ends {
     int rank;
@@ -44,17 +44,18 @@ class alignas(128) Lane {
   /// Whether it has transfers whose calls have returned.
   bool has_queued_work() const { return queued_.load() > 0; }
 
-  /// Before the first transfer of device memory is pushed.
+  /// Must be called before the first transfer of device memory is pushed.
   void set_route(DeviceRoute route) { route_ = route; }
 
-  /// Gives `transfer` the last place. It does not wait for a thread that is copying.
+  /// Appends `transfer` to the queue. It does not wait for a thread that is copying.
   void push(Transfer& transfer);
 
-  /// Moves at most a ring's worth, unless another thread is at it. Returns whether anything moved.
+  /// Moves at most a ring's worth, unless another thread holds the lock. Returns whether anything
+  /// moved.
   bool advance();
 
-  /// Advances, whoever else is at it, and breaks the channel off if a transfer has stood still for
-  /// the timeout. Time runs once some transfer's stream has reached it, or always if `impatient`.
+  /// Waits for the lock, advances, and breaks the channel off if a transfer has stood still for the
+  /// timeout. Time runs once some transfer's stream has reached it, or always if `impatient`.
   Outlook inspect(bool impatient = false);
 
   /// The chunks published so far, and whether the reader has released them all.
@@ -64,7 +65,7 @@ class alignas(128) Lane {
  private:
   /// How far the first transfer has come.
   struct Cursor {
-    Header header;  // The sender's, which rules even when the receiver expected another.
+    Header header;  // The sender's, even on a mismatch: it says how many chunks to drop.
     std::uint64_t offset = 0;
     std::uint64_t total = 0;
     bool ready = false;

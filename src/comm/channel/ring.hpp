@@ -1,4 +1,4 @@
-// One direction of a channel: a fixed ring of slots, with two notifies. The writer says "data
+// One direction of a channel: a fixed ring of slots, with two signals. The writer says "data
 // ready" by a slot's sequence number, and the reader says "slot free" by a count. Each side keeps
 // its own position, so no value that the other wrote is ever used as an index.
 #pragma once
@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "comm/message/element.hpp"
+#include "runtime/cache_line.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::comm {
@@ -26,13 +27,13 @@ struct Header {
   friend bool operator==(const Header&, const Header&) = default;
 };
 
-/// The start of a slot. A short message fits in its first cache line, with its notify.
+/// The start of a slot. A short message fits in its first cache line, with its sequence.
 struct Slot {
   std::atomic<std::uint64_t> sequence;  ///< One more than the number of the chunk in it.
   Header header;
   std::byte short_payload[32];
 
-  static constexpr std::size_t long_payload = 128;  ///< Its offset.
+  static constexpr std::size_t long_payload = cache_line_pair;  ///< Where a longer one starts.
 
   static constexpr std::size_t payload_offset(std::size_t bytes) {
     return bytes <= sizeof short_payload ? offsetof(Slot, short_payload) : long_payload;
@@ -46,10 +47,10 @@ struct Slot {
     return copy;
   }
 };
-static_assert(sizeof(Slot) == 64);
+static_assert(sizeof(Slot) == cache_line);
 
-/// One end of a ring. Chunks are numbered from 0 for as long as the channel lives. The notifies are
-/// sequentially consistent for the sake of Bell.
+/// One end of a ring. Chunks are numbered from 0 for as long as the channel lives. Both signals are
+/// sequentially consistent, as the protocol of Bell requires.
 class Ring {
  public:
   static constexpr std::uint64_t slots = 32;
@@ -82,13 +83,15 @@ class Ring {
     if (freed < freed_ || freed > passed_) {
       fail(ErrorCode::runtime, "corrupt ring: ", freed, " slots freed of ", passed_, " filled");
     }
-    return freed_ = freed;
+    freed_ = freed;
+    return freed;
   }
 
   /// The writer: hands the oldest filled slot over.
   void publish() {
     Slot& filled = slot(passed_);
-    filled.sequence.store(++passed_);
+    ++passed_;
+    filled.sequence.store(passed_);
   }
 
   /// The reader: whether `chunk` is in its slot.
@@ -103,10 +106,13 @@ class Ring {
   }
 
   /// The reader: hands the oldest emptied slot back.
-  void release() { released().store(++passed_); }
+  void release() {
+    ++passed_;
+    released().store(passed_);
+  }
 
  private:
-  static constexpr std::size_t first_slot = 128;
+  static constexpr std::size_t first_slot = cache_line_pair;  // After the count of free slots.
 
   std::atomic<std::uint64_t>& released() const {
     return *reinterpret_cast<std::atomic<std::uint64_t>*>(memory_);

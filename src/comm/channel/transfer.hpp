@@ -3,10 +3,10 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/message/element.hpp"
-#include "comm/status/failure.hpp"
-#include "comm/message/strided.hpp"
 #include "comm/device/copier.hpp"
+#include "comm/message/element.hpp"
+#include "comm/message/strided.hpp"
+#include "comm/status/failure.hpp"
 
 namespace transduct::detail::comm {
 
@@ -35,7 +35,7 @@ struct Transfer {
   Lane* lane = nullptr;
   bool entered = false;
   Gate gate;                       ///< Of device memory, where it takes the place of `reached`.
-  bool in_background = false;      ///< No stream's worker and no caller is bound to move it.
+  bool in_background = false;      ///< The progress thread moves it, not its caller or stream.
   FailureLog* log = nullptr;       ///< Null if the caller waits for it.
   std::shared_ptr<Transfer> self;  ///< Keeps one that is not on a caller's stack alive.
 

@@ -1,4 +1,4 @@
-// CUDA IPC for staging, a private stream for copies, and stream memory operations for notifies.
+// CUDA IPC for staging, a private stream for copies, and stream memory operations for signals.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
@@ -21,8 +21,10 @@ Function driver_function(const char* name) {
   void* function = nullptr;
   cudaDriverEntryPointQueryResult found{};
 #if CUDART_VERSION >= 12050
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableLegacyStream, &found),
-        name);
+  constexpr unsigned cuda_12_0 = 12000;  // The version whose signatures this file uses.
+  check(
+      cudaGetDriverEntryPointByVersion(name, &function, cuda_12_0, cudaEnableLegacyStream, &found),
+      name);
 #else
   check(cudaGetDriverEntryPoint(name, &function, cudaEnableLegacyStream, &found), name);
 #endif
@@ -196,7 +198,7 @@ class CudaAccelerator final : public Accelerator {
 
   /// Loading a kernel may wait for every stream, so each kind of copy runs before any is held.
   void warm_up() {
-    constexpr std::size_t half = 4096;
+    constexpr std::size_t half = 4096;  // Any size would do.
     void* scratch = nullptr;
     check(cudaMalloc(&scratch, 2 * half), "cudaMalloc");
     const std::unique_ptr<void, void (*)(void*)> owner(scratch,

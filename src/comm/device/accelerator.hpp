@@ -10,11 +10,11 @@
 
 namespace transduct::detail::comm {
 
-/// All that send and receive need of a device back end: memory, copies and notifies. Any thread
+/// All that send and receive need of a device back end: memory, copies and signals. Any thread
 /// may call it.
 class Accelerator {
  public:
-  /// Names device memory to another process.
+  /// Names device memory to another process. It has the size of `cudaIpcMemHandle_t`.
   using Handle = std::array<std::byte, 64>;
 
   virtual ~Accelerator() = default;

@@ -24,7 +24,8 @@ Copier& Copier::of(Device device) {
   if (const auto found = copiers.find(device.index); found != copiers.end()) return *found->second;
   check_device(device);
   auto made = std::make_unique<Copier>(make_cuda_accelerator(device.index));
-  return *(copiers[device.index] = std::move(made));
+  copiers[device.index] = std::move(made);
+  return *copiers[device.index];
 }
 
 std::byte* Copier::on_device(const void* word) const {
@@ -36,14 +37,16 @@ std::uint64_t Copier::start(const Copy& copy) {
   const std::lock_guard held(copy_mutex_);
   accelerator_->copy(copy);
   accelerator_->signal(accelerator_->copy_stream(), on_device(&pinned_->copied), tickets_ + 1);
-  return ++tickets_;
+  ++tickets_;
+  return tickets_;
 }
 
 void Copier::settle() {
   std::unique_lock held(copy_mutex_);
   const std::uint64_t last = tickets_;
   held.unlock();
-  const Deadline deadline(Seconds(0.5));
+  constexpr Seconds patience(0.5);  // Far longer than a working device needs for a ring of chunks.
+  const Deadline deadline(patience);
   while (!has_copied(last) && !deadline.passed()) sched_yield();
 }
 
@@ -60,7 +63,8 @@ Gate Copier::take_gate() {
     fail(ErrorCode::runtime, most_gates, " transfers are queued on ",
          to_string(accelerator_->device()), ", which is the most; synchronize first");
   }
-  const Gate gate{free_.back(), ++serials_};
+  ++serials_;
+  const Gate gate{free_.back(), serials_};
   free_.pop_back();
   return gate;
 }

@@ -33,7 +33,7 @@ class Copier {
 
   explicit Copier(std::unique_ptr<Accelerator> accelerator);
 
-  /// That of a CUDA device, made on first use and never destroyed.
+  /// The copier of a CUDA device, made on first use and never destroyed.
   static Copier& of(Device device);
 
   Accelerator& accelerator() const { return *accelerator_; }
@@ -46,7 +46,9 @@ class Copier {
 
   /// Throws if too many transfers are queued.
   Gate take_gate();
+  /// Queues the write by which `stream` says that it has reached the gate.
   void arrive(const Stream& stream, Gate gate);
+  /// Makes the later work of `stream` wait until the gate is opened.
   void hold(const Stream& stream, Gate gate);
   /// Lets the streams that it holds go on, and takes the gate back.
   void open(Gate gate);
@@ -54,7 +56,8 @@ class Copier {
   void put_back(Gate gate);
 
  private:
-  struct alignas(4096) Pinned {
+  static constexpr std::size_t page_bytes = 4096;  // Memory is pinned in whole pages.
+  struct alignas(page_bytes) Pinned {
     Gate::Words gates[most_gates];
     std::atomic<std::uint64_t> copied;
   };

@@ -10,6 +10,9 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// How often a rank looks whether its peer has finished allocating.
+constexpr int claim_poll_ms = 1;
+
 StagingClaim& claim_in(const SharedMemory& segment) {
   return *reinterpret_cast<StagingClaim*>(segment.data());
 }
@@ -20,8 +23,8 @@ struct Loan {
   std::shared_ptr<SharedMemory> segment;
 };
 
-/// An allocation must outlive its importer, so one that is still mapped waits here for a later
-/// channel's end.
+/// Device memory must not be freed while the peer maps it. Such memory is kept in a list, which is
+/// checked again whenever another channel ends.
 void free_when_returned(Loan loan) {
   static std::mutex mutex;
   static auto& loans = *new std::vector<Loan>;
@@ -61,7 +64,7 @@ std::unique_ptr<Staging> Staging::share(Copier& device, std::shared_ptr<SharedMe
       fail(ErrorCode::runtime, "timed out after ", timeout.count(),
            " s waiting for device staging");
     } else {
-      poll(nullptr, 0, 1);
+      poll(nullptr, 0, claim_poll_ms);
     }
   }
   return staging;

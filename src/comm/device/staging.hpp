@@ -3,8 +3,8 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/status/health.hpp"
 #include "comm/device/copier.hpp"
+#include "comm/status/health.hpp"
 
 namespace transduct::detail::comm {
 
@@ -27,7 +27,7 @@ class Staging {
   /// Device memory that both sides map. `segment` starts with a StagingClaim.
   static std::unique_ptr<Staging> share(Copier& device, std::shared_ptr<SharedMemory> segment,
                                         std::size_t bytes, const Health& health, Seconds timeout);
-  /// The segment itself.
+  /// The host segment itself, pinned so that the device can copy to and from it.
   static std::unique_ptr<Staging> pin(Copier& device, std::shared_ptr<SharedMemory> segment);
 
   Staging(const Staging&) = delete;

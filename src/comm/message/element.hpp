@@ -6,7 +6,7 @@
 namespace transduct::detail::comm {
 
 /// A message's dtype, as an index into `elements`. The first are the values of DType; only the
-/// Python fronts send the others.
+/// Python interfaces send the others.
 using Element = std::uint8_t;
 
 struct ElementType {

@@ -8,17 +8,21 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// How far ahead of a copy its memory is prefetched. A copy no longer than this gains nothing.
+constexpr std::size_t prefetch_bytes = 1024;
+
 /// Every line of a slot was last in the other core's cache, so a copy is bound by how many lines
 /// are on their way at once. Asking for them ahead beats memcpy, which stops at each page.
 template <std::size_t vector_bytes>
 [[gnu::always_inline]] inline void copy_lines(std::byte* to, const std::byte* from,
                                               std::size_t bytes) {
   using Vector [[gnu::vector_size(vector_bytes), gnu::aligned(1), gnu::may_alias]] = char;
-  constexpr std::size_t line = 64, ahead = 1024;
+  constexpr std::size_t line = 64;  // Bytes in a cache line.
+  constexpr int for_reading = 0, for_writing = 1;
   std::size_t at = 0;
   for (; at + line <= bytes; at += line) {
-    __builtin_prefetch(from + at + ahead, 0);
-    __builtin_prefetch(to + at + ahead, 1);
+    __builtin_prefetch(from + at + prefetch_bytes, for_reading);
+    __builtin_prefetch(to + at + prefetch_bytes, for_writing);
     for (std::size_t part = 0; part < line; part += vector_bytes) {
       *reinterpret_cast<Vector*>(to + at + part) =
           *reinterpret_cast<const Vector*>(from + at + part);
@@ -35,7 +39,7 @@ template <std::size_t vector_bytes>
 #endif
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (bytes <= 1024) {
+  if (bytes <= prefetch_bytes) {
     std::memcpy(to, from, bytes);
     return;
   }
@@ -81,7 +85,7 @@ void copy_strided(const Copy& copy, const Strided& layout) {
 Strided Strided::of(const void* data, int element_bytes, int dimensions,
                     const std::int64_t* extents, const std::int64_t* strides) {
   Strided layout;
-  layout.word = std::min(element_bytes, 8);
+  layout.word = std::min<int>(element_bytes, sizeof(std::uint64_t));
   while (reinterpret_cast<std::uintptr_t>(data) % layout.word != 0) layout.word /= 2;
   const auto add = [&](std::int64_t extent, std::int64_t stride) {
     const int last = layout.dimensions - 1;
@@ -93,7 +97,8 @@ Strided Strided::of(const void* data, int element_bytes, int dimensions,
     require(layout.dimensions < most_dimensions, "array has more than ", most_dimensions,
             " dimensions that are not contiguous with one another");
     layout.extents[layout.dimensions] = extent;
-    layout.strides[layout.dimensions++] = stride;
+    layout.strides[layout.dimensions] = stride;
+    ++layout.dimensions;
   };
   add(element_bytes / layout.word, layout.word);
   for (int d = dimensions - 1; d >= 0; --d) add(extents[d], strides[d] * element_bytes);

@@ -17,7 +17,7 @@ struct Visitor {
 };
 
 /// Listening sockets that let in only this user's processes or, over TCP, holders of the token.
-/// A stranger who says nothing holds nobody up.
+/// Reads never block, so a connection that sends nothing does not delay the others.
 class Doorway {
  public:
   explicit Doorway(std::string token) : token_(std::move(token)) {}
@@ -47,7 +47,7 @@ class Doorway {
     std::list<Visitor> admitted;
     waiting_.remove_if([&](Visitor& visitor) {
       const Frame::State state = visitor.frame.read(visitor.socket, longest_request);
-      if (state != Frame::State::whole) return state == Frame::State::lost;
+      if (state != Frame::State::whole) return state == Frame::State::failed;
       if (is_foreign(visitor.socket)) {
         send_refusal(visitor.socket, "it belongs to another user");
       } else if (!visitor.frame.has_token(token_)) {

@@ -8,7 +8,8 @@
 namespace transduct::detail::comm {
 namespace {
 
-constexpr std::size_t most_files = 2;
+constexpr std::size_t most_files = 2;         // A rank's bell, and a channel's rings.
+constexpr std::size_t longest_printed = 600;  // Keeps a peer from flooding an error message.
 constexpr std::size_t longest_answer = std::size_t{1} << 20;
 
 /// One piece of data, and room for the files that go with it.
@@ -39,7 +40,7 @@ void take_files(msghdr& header, std::vector<Descriptor>& files) {
 }  // namespace
 
 std::string printable(std::string_view text) {
-  std::string result(text.substr(0, std::min<std::size_t>(text.find('\0'), 600)));
+  std::string result(text.substr(0, std::min(text.find('\0'), longest_printed)));
   for (char& letter : result) {
     if (letter < ' ' || letter > '~') letter = '?';
   }
@@ -82,13 +83,13 @@ Frame::State Frame::read(const Descriptor& socket, std::size_t longest) {
                          : reinterpret_cast<char*>(&preamble) + received_;
     Parcel parcel(next, sizeof preamble + body.size() - received_, most_files);
     const ssize_t count = recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC);
-    if (count <= 0) return count < 0 && errno == EAGAIN ? State::partial : State::lost;
+    if (count <= 0) return count < 0 && errno == EAGAIN ? State::partial : State::failed;
     take_files(parcel.header, files);
     received_ += count;
     const bool is_ours = std::memcmp(preamble.magic, Preamble().magic, sizeof preamble.magic) == 0;
-    if (!is_ours || files.size() > most_files) return State::lost;
+    if (!is_ours || files.size() > most_files) return State::failed;
     if (received_ == sizeof preamble) {
-      if (preamble.body_bytes > longest) return State::lost;
+      if (preamble.body_bytes > longest) return State::failed;
       body.resize(preamble.body_bytes);
     }
   }
@@ -103,7 +104,7 @@ Frame Frame::answer_of(int rank, const Descriptor& socket, const Deadline& deadl
            rank);
     }
     state = frame.read(socket, longest_answer);
-    if (state == State::lost) fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
+    if (state == State::failed) fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
   }
   frame.check_version();
   if (frame.preamble.kind == FrameKind::refusal) {

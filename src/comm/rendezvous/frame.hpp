@@ -24,7 +24,7 @@ enum class FrameKind : std::uint32_t {
   crossed,  ///< The other side is opening this channel already.
 };
 
-/// Starts every frame. It is the same in all versions, so that they can name one another.
+/// Starts every frame. It is the same in all versions, so that a mismatch can be reported.
 struct Preamble {
   char magic[8] = {'t', 'r', 'n', 's', 'd', 'u', 'c', 't'};
   std::uint32_t protocol = protocol_version;
@@ -54,19 +54,19 @@ bool send_frame(const Descriptor& socket, FrameKind kind, std::string_view body,
                 const Deadline& deadline, std::string_view token = {},
                 std::initializer_list<int> files = {});
 
-/// Says why, if the socket takes it at once.
+/// Tells the other end why it is refused, unless that would block.
 void send_refusal(const Descriptor& socket, std::string_view reason);
 
 /// A frame as it arrives. Nothing in it is trusted.
 class Frame {
  public:
-  enum class State { partial, whole, lost };
+  enum class State { partial, whole, failed };
 
   Preamble preamble;
   std::string body;
   std::vector<Descriptor> files;
 
-  /// Reads what has arrived. `lost` is a closed socket, or bytes that are no frame of at most
+  /// Reads what has arrived. `failed` is a closed socket, or bytes that are no frame of at most
   /// `longest` bytes.
   State read(const Descriptor& socket, std::size_t longest);
 

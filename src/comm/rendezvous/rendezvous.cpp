@@ -13,11 +13,18 @@
 namespace transduct::detail::comm {
 namespace {
 
+constexpr std::string_view tcp_scheme = "tcp://";
+constexpr int highest_port = 65535;
+/// A timeout's message stops listing absent ranks after about this many characters.
+constexpr std::size_t longest_rank_list = 200;
+/// The pause between attempts to reach rank 0 doubles up to this.
+constexpr int longest_retry_ms = 50;
+
 /// FNV-1a, which unlike std::hash is the same in every build.
 std::uint64_t hash(std::string_view text) {
-  std::uint64_t value = 0xcbf29ce484222325;
-  for (const char letter : text)
-    value = (value ^ static_cast<std::uint8_t>(letter)) * 0x100000001b3;
+  constexpr std::uint64_t offset_basis = 0xcbf29ce484222325, prime = 0x100000001b3;
+  std::uint64_t value = offset_basis;
+  for (const char letter : text) value = (value ^ static_cast<std::uint8_t>(letter)) * prime;
   return value;
 }
 
@@ -65,7 +72,7 @@ void listen_beside(const Address& address, Roster& roster) {
   set_ip(own, address.host());
 }
 
-/// Files a visitor under its rank. Throws if it can't be of this job.
+/// Records a rank's request to join, and keeps its socket. Throws if it can't be of this job.
 void enrol(Visitor& visitor, Roster& roster, std::vector<Descriptor>& joined) {
   const Settings& settings = roster.settings;
   visitor.frame.check_version();
@@ -90,7 +97,7 @@ void enrol(Visitor& visitor, Roster& roster, std::vector<Descriptor>& joined) {
 
 std::string absentees(const std::vector<Descriptor>& joined) {
   std::string list;
-  for (std::size_t rank = 1; rank < joined.size() && list.size() < 200; ++rank) {
+  for (std::size_t rank = 1; rank < joined.size() && list.size() < longest_rank_list; ++rank) {
     if (!joined[rank]) list += (list.empty() ? "rank " : ", rank ") + std::to_string(rank);
   }
   return list;
@@ -106,7 +113,7 @@ void gather(const Address& address, const std::string& rendezvous, Roster& roste
   try {
     for (int missing = roster.settings.size - 1; missing > 0;) {
       if (deadline.passed()) {
-        const bool needs_token = address.is_local() && rendezvous.starts_with("tcp://");
+        const bool needs_token = address.is_local() && rendezvous.starts_with(tcp_scheme);
         fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ",
              rendezvous, " for ", absentees(joined),
              needs_token ? "; ranks on other hosts need a token (TRANSDUCT_TOKEN)" : "");
@@ -118,12 +125,14 @@ void gather(const Address& address, const std::string& rendezvous, Roster& roste
       visitors = doorway.admit(watched, deadline.next_sleep());
       auto event = watched.begin();
       for (std::size_t rank = 1; rank < joined.size(); ++rank) {
-        if (joined[rank] && (event++)->revents != 0) {
-          fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
-        }
+        if (!joined[rank]) continue;
+        if (event->revents != 0) fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
+        ++event;
       }
-      for (; !visitors.empty(); visitors.pop_front(), --missing) {
+      while (!visitors.empty()) {
         enrol(visitors.front(), roster, joined);
+        visitors.pop_front();
+        --missing;
       }
     }
   } catch (const Error& error) {
@@ -142,13 +151,14 @@ void gather(const Address& address, const std::string& rendezvous, Roster& roste
 void join(const Address& address, const std::string& rendezvous, Roster& roster) {
   const Settings& settings = roster.settings;
   const Deadline deadline(settings.timeout);
-  Descriptor socket;
-  for (int pause = 1; !(socket = connect_to(address, deadline)); pause = std::min(2 * pause, 50)) {
+  Descriptor socket = connect_to(address, deadline);
+  for (int pause = 1; !socket; pause = std::min(2 * pause, longest_retry_ms)) {
     if (deadline.passed()) {
       fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ", rendezvous,
            " for rank 0");
     }
     poll(nullptr, 0, std::min(pause, deadline.next_sleep()));
+    socket = connect_to(address, deadline);
   }
   if (is_foreign(socket)) fail(ErrorCode::runtime, rendezvous, " is held by another user");
   listen_beside(Address::of(socket), roster);
@@ -171,7 +181,7 @@ Address meeting_point(const std::string& rendezvous, const Settings& settings) {
   const auto local = [&](const std::string& key) {
     return Address::local(hash(key + '\n' + settings.name));
   };
-  if (!rendezvous.starts_with("tcp://")) {
+  if (!rendezvous.starts_with(tcp_scheme)) {
     require(!rendezvous.empty() && rendezvous.find("://") == std::string::npos,
             "rendezvous must be a path or tcp://host:port, not '", rendezvous, "'");
     std::error_code unreadable;
@@ -183,14 +193,15 @@ Address meeting_point(const std::string& rendezvous, const Settings& settings) {
   const std::size_t colon = rendezvous.rfind(':');
   const char* const end = rendezvous.data() + rendezvous.size();
   int port = 0;
-  require(colon > 6 && std::from_chars(&rendezvous[colon + 1], end, port).ptr == end && port > 0 &&
-              port < 65536,
+  const char* const parsed = std::from_chars(&rendezvous[colon + 1], end, port).ptr;
+  require(colon > tcp_scheme.size() && parsed == end && port > 0 && port <= highest_port,
           "rendezvous must be tcp://host:port with a port from 1 to 65535, not '", rendezvous, "'");
-  std::string host = rendezvous.substr(6, colon - 6);
+  std::string host = rendezvous.substr(tcp_scheme.size(), colon - tcp_scheme.size());
   if (host.front() == '[' && host.back() == ']') host = host.substr(1, host.size() - 2);
   const Address address = Address::tcp(host, port);
   if (!settings.token.empty()) return address;
-  // TCP can't tell who is calling. Without a token, ranks meet where the kernel vouches for them.
+  // TCP can't tell who is calling. Without a token, ranks meet at a local socket, where the kernel
+  // tells which user has connected.
   require(address.is_ours(), "rendezvous ", rendezvous,
           " is on another host, which needs a token: give every rank the same secret as `token` or "
           "in TRANSDUCT_TOKEN");
@@ -201,7 +212,11 @@ Roster meet(Settings settings, const std::string& rendezvous) {
   Roster roster = start_roster(std::move(settings));
   const Address address = meeting_point(rendezvous, roster.settings);
   if (roster.settings.size == 1) return roster;
-  (roster.settings.rank == 0 ? gather : join)(address, rendezvous, roster);
+  if (roster.settings.rank == 0) {
+    gather(address, rendezvous, roster);
+  } else {
+    join(address, rendezvous, roster);
+  }
   return roster;
 }
 

@@ -39,7 +39,7 @@ struct Joining {
   Member member;
 };
 
-/// The ranks, once met, and where this one awaits them.
+/// The result of the rendezvous: every rank's address, and the sockets on which this one listens.
 struct Roster {
   Settings settings;
   std::vector<Member> members;

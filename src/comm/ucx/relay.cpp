@@ -117,7 +117,8 @@ class UcxRelay final : public Relay {
   }
 
   void close_wires() {
-    const Deadline deadline(Seconds(1));
+    constexpr Seconds patience(1);  // A peer that is gone must not hold up closing.
+    const Deadline deadline(patience);
     // A message that no receive has taken would draw a warning from UCX.
     while (advance() && !deadline.passed()) {
     }

@@ -51,7 +51,11 @@ class Wire {
   }
 
  private:
-  /// The "slot free" notify, with what a closing sender needs to know.
+  /// Receipts travel under the tag of the slots with this bit flipped.
+  static constexpr ucp_tag_t receipt_bit = 1;
+
+  /// The reader's counts of chunks. `freed` lets the sender reuse slots, and `arrived` lets it
+  /// close.
   struct Receipt {
     std::uint64_t arrived = 0;
     std::uint64_t freed = 0;
@@ -70,22 +74,23 @@ class Wire {
     params.address = reinterpret_cast<const ucp_address_t*>(route_.peer_address.data());
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {
-        [](void* wire, ucp_ep_h, ucs_status_t) { static_cast<Wire*>(wire)->lose(); }, this};
+        [](void* wire, ucp_ep_h, ucs_status_t) { static_cast<Wire*>(wire)->note_disconnection(); },
+        this};
     ucp_ep_h made = nullptr;
     ucx_.check(ucx_.ucp_ep_create(worker_, &params, &made), "ucp_ep_create");
     endpoint_ = made;
   }
 
-  /// The lanes are told by `take_slots`, once it has passed on all that did arrive.
-  void lose() { lost_ = true; }
+  /// `take_slots` tells the lanes later, once it has passed on all the chunks that did arrive.
+  void note_disconnection() { disconnected_ = true; }
 
   /// Returns a request, or null if it has ended.
   void* send(const void* data, std::size_t bytes, ucp_tag_t tag) {
     ++moves_;
-    if (lost_) return nullptr;
+    if (disconnected_) return nullptr;
     const ucp_request_param_t plain{};
     void* request = ucx_.ucp_tag_send_nbx(endpoint_, data, bytes, tag, &plain);
-    if (UCS_PTR_IS_ERR(request)) lose();
+    if (UCS_PTR_IS_ERR(request)) note_disconnection();
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
 
@@ -108,7 +113,7 @@ class Wire {
     ++moves_;
     if (status == UCS_OK) return info.length;
     if (status == UCS_ERR_MESSAGE_TRUNCATED) fail(ErrorCode::runtime, "corrupt message: too long");
-    lose();
+    note_disconnection();
     return {};
   }
 
@@ -140,7 +145,7 @@ class Wire {
       incoming_.publish();
       channel_.ends.own_bell.ring(channel_.incoming.bell_bit());
     }
-    if (lost_ && channel_.health.departure() == Farewell::none) {
+    if (disconnected_ && channel_.health.departure() == Farewell::none) {
       channel_.health.note_departure(Farewell::unreachable);
     }
   }
@@ -153,13 +158,13 @@ class Wire {
     const Receipt now{incoming_.passed(), expected_ - Ring::slots};
     if (now == told_) return;
     told_ = now;
-    telling_ = send(&told_, sizeof told_, route_.peer_key ^ 1);
+    telling_ = send(&told_, sizeof told_, route_.peer_key ^ receipt_bit);
   }
 
   void take_receipts() {
     while (true) {
       if (receipt_request_ == nullptr) {
-        receipt_request_ = expect(&heard_, sizeof heard_, route_.own_key ^ 1);
+        receipt_request_ = expect(&heard_, sizeof heard_, route_.own_key ^ receipt_bit);
       }
       const auto length = collect(receipt_request_);
       if (!length) return;
@@ -179,7 +184,7 @@ class Wire {
   Channel& channel_;
   Relay::Route route_;
   ucp_ep_h endpoint_ = nullptr;
-  bool lost_ = false;
+  bool disconnected_ = false;
   bool failed_ = false;
   std::uint64_t moves_ = 0;
 

@@ -21,7 +21,8 @@ struct Entry {
   explicit Entry(const char* symbol) : name(symbol) {
     void* address = nullptr;
 #if CUDART_VERSION >= 13000
-    check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault), name);
+    constexpr unsigned cuda_12_0 = 12000;
+    check(cudaGetDriverEntryPointByVersion(name, &address, cuda_12_0, cudaEnableDefault), name);
 #else
     check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault), name);
 #endif

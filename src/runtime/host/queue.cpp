@@ -58,7 +58,8 @@ class WorkList final : public Timeline {
 
   std::shared_ptr<Marker> marker_at(std::uint64_t position) override;
 
-  /// The worker closes it as it ends. Until then `ask` needs the clock, to tell a deadlock.
+  /// The worker drops the handle when it exits, because until then `ask` needs the vector clock to
+  /// detect a deadlock. After a fork there is no worker to do so.
   void close(Queue&) noexcept override {
     if (forked()) drop_handle();
   }

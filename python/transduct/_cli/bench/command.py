@@ -50,7 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_positive)
     add("--repeats", type=_positive, default=9)
     add("--no-peers", action="store_true", help="leave out other libraries")
-    add("--no-torch", action="store_true", help="measure the NumPy front even if PyTorch is there")
+    add(
+        "--no-torch",
+        action="store_true",
+        help="measure the NumPy interface even if PyTorch is there",
+    )
     add("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 

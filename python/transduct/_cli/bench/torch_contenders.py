@@ -74,7 +74,11 @@ class Inputs:
             costs = loss(leaf, *self.integers)
             return costs, torch.autograd.grad(costs.sum(), leaf)[0]
 
-        return Contender(name, step, lambda: overwrites and given.copy_(logits), self._errors)
+        def restore_logits() -> None:
+            if overwrites:
+                given.copy_(logits)
+
+        return Contender(name, step, restore_logits, self._errors)
 
     def ours(self, name: str, logits: Tensor, inplace: bool = False) -> Contender:
         """`transduct.torch.rnnt_loss`."""
