@@ -118,7 +118,10 @@ double scaling(Churn<Ours>& first, Churn<Ours>& second) {
   const auto work = [](Churn<Ours>& churn) {
     for (int i = 0; i < 2; ++i) churn.run();
   };
-  const double in_turn = seconds([&] { work(first), work(second); });
+  const double in_turn = seconds([&] {
+    work(first);
+    work(second);
+  });
   const double together = seconds([&] {
     const std::jthread other([&] { work(second); });
     work(first);

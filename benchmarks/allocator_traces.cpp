@@ -12,6 +12,7 @@ using namespace simulation;
 namespace {
 
 constexpr double mib = 1 << 20;
+constexpr unsigned seeds = 9, median = seeds / 2;
 
 /// Runs a program, and finds its peak of live bytes: at each request, those that are held, and
 /// those that are released but that the invariant does not yet free for the requesting stream.
@@ -170,7 +171,9 @@ void prefetch_and_compute(Run& run) {
     }
     auto gradient = run.allocate(bytes, compute);
     for (; !saved.empty(); saved.pop_back()) {
-      run.release(std::exchange(gradient, run.allocate(bytes, compute)), compute);
+      const auto earlier_gradient = run.allocate(bytes, compute);
+      run.release(gradient, compute);
+      gradient = earlier_gradient;
       run.release(saved.back(), compute);
     }
     run.release(gradient, compute);
@@ -203,23 +206,25 @@ void librispeech_batches(Run& run) {
   const double shares[] = {0.05, 0.2, 0.25, 0.25, 0.2, 0.05};
   std::piecewise_constant_distribution length(std::begin(frames), std::end(frames), shares);
   std::normal_distribution labels_per_frame(0.215, 0.04);
+  constexpr int batch = 30, mels = 80, subsampling = 4, hidden = 512, symbols = 500;
+  constexpr int float_bytes = 4, workspace_bytes_per_cell = 24;
   const std::size_t loader = run.open(), compute = run.open();
   for (int step = 0; step < 300; ++step) {
     double cells = 0, longest = 0;
-    for (int utterance = 0; utterance < 30; ++utterance) {
+    for (int utterance = 0; utterance < batch; ++utterance) {
       const double t = length(run.random);
       cells += t * (1 + t * std::max(0.0, labels_per_frame(run.random)));
       longest = std::max(longest, t);
     }
-    const auto features = run.allocate(30 * longest * 4 * 80 * 4, loader);
+    const auto features = run.allocate(batch * longest * subsampling * mels * float_bytes, loader);
     run.hand_over(features, compute);
-    const auto encoded = run.allocate(30 * longest * 512 * 4, compute);
-    const auto joined = run.allocate(cells * 512 * 4, compute);
-    const auto logits = run.allocate(cells * 500 * 4, compute);
-    const auto workspace = run.allocate(cells * 24, compute);
-    const auto logit_gradient = run.allocate(cells * 500 * 4, compute);
+    const auto encoded = run.allocate(batch * longest * hidden * float_bytes, compute);
+    const auto joined = run.allocate(cells * hidden * float_bytes, compute);
+    const auto logits = run.allocate(cells * symbols * float_bytes, compute);
+    const auto workspace = run.allocate(cells * workspace_bytes_per_cell, compute);
+    const auto logit_gradient = run.allocate(cells * symbols * float_bytes, compute);
     for (const auto& tensor : {workspace, logits}) run.release(tensor, compute);
-    const auto joined_gradient = run.allocate(cells * 512 * 4, compute);
+    const auto joined_gradient = run.allocate(cells * hidden * float_bytes, compute);
     for (const auto& tensor : {logit_gradient, joined, joined_gradient, encoded, features}) {
       run.release(tensor, compute);
     }
@@ -231,7 +236,7 @@ void report(const char* name, void (*program)(Run&)) {
   for (const bool opaque : {false, true}) {
     std::vector<double> shared, separate, live, moved;
     std::size_t waits = 0;
-    for (unsigned seed = 1; seed <= 9; ++seed) {
+    for (unsigned seed = 1; seed <= seeds; ++seed) {
       Run ours(opaque, false, seed), theirs(opaque, true, seed);
       program(ours);
       program(theirs);
@@ -243,7 +248,8 @@ void report(const char* name, void (*program)(Run&)) {
     }
     for (auto* values : {&shared, &separate, &live, &moved}) std::ranges::sort(*values);
     std::printf("%-22s %-7s %9.0f %8.3f %7.3f %12.3f %7.1f %6zu\n", name, opaque ? "CUDA" : "host",
-                live[4] / mib, shared[4], shared.back(), separate[4], moved[4], waits);
+                live[median] / mib, shared[median], shared.back(), separate[median], moved[median],
+                waits);
   }
 }
 

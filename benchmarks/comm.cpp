@@ -50,7 +50,9 @@ void take_core(int rank) {
   sched_getaffinity(0, sizeof allowed, &allowed);
   CPU_ZERO(&own);
   for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed) && rank-- == 0) CPU_SET(core, &own);
+    if (!CPU_ISSET(core, &allowed)) continue;
+    if (rank == 0) CPU_SET(core, &own);
+    --rank;
   }
   sched_setaffinity(0, sizeof own, &own);
 }

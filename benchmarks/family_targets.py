@@ -55,7 +55,8 @@ def variants(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
 
 def pipeline(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
     """Forward plus backward. Given logits and gradients stand in for the joiner."""
-    if not (peer := import_peer("fast_rnnt")):
+    peer = import_peer("fast_rnnt")
+    if not peer:
         print("the pruned pipeline beside fast_rnnt's: not run, as it is not installed")
         return
     batch, length, columns, symbols = workload.padded_shape

@@ -37,14 +37,21 @@ def measure(comm: transduct.Communicator, size: int, trips: int) -> None:
     spare = torch.empty_like(ball)
     torch.cuda.synchronize()
     first, second = (comm.send, comm.recv) if comm.rank == 0 else (comm.recv, comm.send)
-    times = one_way_microseconds(
-        lambda: (first(ball, peer, stream), second(ball, peer, stream)), trips
-    )
+
+    def round_trip() -> None:
+        first(ball, peer, stream)
+        second(ball, peer, stream)
+
+    def copy_both_ways() -> None:
+        spare.copy_(ball)
+        ball.copy_(spare)
+
+    times = one_way_microseconds(round_trip, trips)
     stream.synchronize()
     if not bool((ball == 1).all()):
         raise RuntimeError("the message was damaged")
     if comm.rank == 0:
-        copy = one_way_microseconds(lambda: (spare.copy_(ball), ball.copy_(spare)), trips)
+        copy = one_way_microseconds(copy_both_ways, trips)
         median = statistics.median(times)
         print(
             f"| {size} | {median:.1f} | {min(times):.1f} to {max(times):.1f} "

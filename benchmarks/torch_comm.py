@@ -42,7 +42,9 @@ def main() -> None:
             for name, group in groups.items():
                 one_way_seconds(group, sent, received, trips // 10 if turn else trips)
                 times[name].append(one_way_seconds(group, sent, received, trips) * 1e6)
-        for name, own in times.items() if dist.get_rank() == 0 else ():
+        if dist.get_rank() != 0:
+            continue
+        for name, own in times.items():
             median = statistics.median(own)
             print(
                 f"| {size} | {name} | {median:.1f} | {min(own):.1f} to {max(own):.1f} "

@@ -12,7 +12,9 @@ import torch
 from targets import Figure, print_figures
 from torch import Tensor
 
-sys.path += [str(Path(__file__).parents[1] / part) for part in ("examples", "tests/python")]
+sys.path += [
+    str(Path(__file__).parents[1] / part) for part in ("examples", "tests/python/references")
+]
 from lattices import utterance_cost
 from speech_data import Utterance, make_batches, read_prompts
 from speech_decoding import Score, evaluate

@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from speech_data import MELS, Utterance, make_batches
+from speech_data import FRAMES_PER_SECOND, MELS, Utterance, make_batches
 from speech_recipe import Recipe
 from train import Run, read_speech, train, training_parser
 from transduct.torch import rnnt_align, rnnt_occupancy
@@ -54,7 +54,7 @@ def draw(recording: Utterance, alignment: Alignment, path: Path) -> None:
     sound, lattice = figure.subplots(2, sharex=True, height_ratios=(1, 4))
     style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
 
-    extent = (0, len(recording.features) / 100, 0, MELS)
+    extent = (0, len(recording.features) / FRAMES_PER_SECOND, 0, MELS)
     sound.imshow(recording.features.T.numpy(), extent=extent, cmap="Greys", **style)
     sound.set(ylabel="mel band")
     sound.set_title(recording.name, pad=20, parse_math=False)

@@ -12,6 +12,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 MELS = 40
+FRAMES_PER_SECOND = 100
+WINDOW_SECONDS = 0.032
+HIGHEST_HZ = 4000  # All that 8 kHz telephone speech holds.
+MEL_CORNER_HZ = 700  # The mel scale is log(1 + hertz / 700).
+WINDOW_AT_8_KHZ = 256  # Samples. Spectra are scaled to what this window would give.
+EPSILON = 1e-5  # Keeps silence from giving log(0), or a division by 0.
+LONGEST_PROMPT_SECONDS = 12
+BATCH_FRAMES = 20 * FRAMES_PER_SECOND  # With padding.
 PROMPT_TEXT = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
 PROMPT_AUDIO = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
 
@@ -30,17 +38,17 @@ def log_mel(path: Path, offset: float = 0, duration: float | None = None) -> Ten
         file.seek(round(offset * rate))
         count = -1 if duration is None else round(duration * rate)
         wave = torch.from_numpy(file.read(count, "float32", always_2d=True)).mean(1)
-    size = round(0.032 * rate)
+    size = round(WINDOW_SECONDS * rate)
     if len(wave) < size:
         raise ValueError(f"{path} is shorter than 32 ms")
     spectrum = torch.stft(
-        wave, size, rate // 100, window=torch.hann_window(size), return_complex=True
+        wave, size, rate // FRAMES_PER_SECOND, window=torch.hann_window(size), return_complex=True
     )
-    mels = torch.log1p(torch.fft.rfftfreq(size, 1 / rate) / 700)
-    position = mels / torch.log1p(torch.tensor(4000 / 700)) * (MELS + 1)
+    mels = torch.log1p(torch.fft.rfftfreq(size, 1 / rate) / MEL_CORNER_HZ)
+    position = mels / torch.log1p(torch.tensor(HIGHEST_HZ / MEL_CORNER_HZ)) * (MELS + 1)
     filters = (1 - (position - torch.arange(1, MELS + 1)[:, None]).abs()).clamp(min=0)
-    features = (filters @ (spectrum.abs() * 256 / size).square() + 1e-5).log().T
-    return (features - features.mean()) / (features.std() + 1e-5)
+    features = (filters @ (spectrum.abs() * WINDOW_AT_8_KHZ / size).square() + EPSILON).log().T
+    return (features - features.mean()) / (features.std() + EPSILON)
 
 
 def normalise(text: str) -> str:
@@ -84,7 +92,7 @@ def read_prompts() -> list[Utterance]:
     ):
         audio = PROMPT_AUDIO / f"{name}.wav"
         is_words = re.fullmatch(r"[A-Za-z ',.?!:;\"-]+", text)
-        if is_words and audio.exists() and soundfile.info(audio).duration < 12:
+        if is_words and audio.exists() and soundfile.info(audio).duration < LONGEST_PROMPT_SECONDS:
             utterances.append(Utterance(name, log_mel(audio), normalise(text)))
     return utterances
 
@@ -93,7 +101,7 @@ def make_batches(utterances: list[Utterance], alphabet: str, device: str) -> lis
     """Utterances of like length, about 20 s to a batch: features, targets and their lengths."""
     groups: list[list[Utterance]] = [[]]
     for utterance in sorted(utterances, key=lambda utterance: len(utterance.features)):
-        if groups[-1] and (len(groups[-1]) + 1) * len(utterance.features) > 2000:
+        if groups[-1] and (len(groups[-1]) + 1) * len(utterance.features) > BATCH_FRAMES:
             groups.append([])
         groups[-1].append(utterance)
     batches = []

@@ -15,7 +15,7 @@ MOST_LABELS_A_FRAME = 10
 
 
 def best_arc(logits: Tensor, recipe: Recipe) -> tuple[int | None, int]:
-    """Out of one cell: the label, or None for a blank, and the frames that the arc consumes."""
+    """The likeliest arc from a cell: its label (None for a blank) and the frames it consumes."""
     scores = logits[: len(logits) - len(recipe.durations)]
     if recipe.hat:  # The labels share what the blank's sigmoid leaves.
         blank, labels = scores[:1], scores[1:]
@@ -44,7 +44,9 @@ def decode(model: Transducer, features: Tensor) -> list[tuple[int, int]]:
             counts[frame] += 1
             history = [[symbol for symbol, _ in emitted[-2:]]]
             predicted = model.predict(features.new_tensor(history, dtype=torch.long))[0, -1]
-        frame += consumed or counts[frame] == MOST_LABELS_A_FRAME
+        if consumed == 0 and counts[frame] == MOST_LABELS_A_FRAME:
+            consumed = 1  # An untrained model could emit labels here for ever.
+        frame += consumed
     return emitted
 
 

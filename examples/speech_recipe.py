@@ -21,7 +21,7 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Recipe:
-    """One field to a flag. A ValueError names the flags that are wrong or can't combine."""
+    """Each field is a flag. A ValueError names the flags that are wrong or can't combine."""
 
     loss: str = "fused"
     fastemit: float = 0.0
@@ -34,10 +34,13 @@ class Recipe:
 
     def __post_init__(self) -> None:
         chosen = {f.name for f in fields(self)[1:] if getattr(self, f.name) != f.default}
-        if clash := chosen - LOSS_TAKES[self.loss]:
+        clash = chosen - LOSS_TAKES[self.loss]
+        if clash:
             raise ValueError(f"{flag(min(clash))} can't combine with --loss {self.loss}")
-        if skipping := chosen & {"durations", "big_blanks"}:
-            if clash := chosen - SKIPPING_TAKES - {min(skipping)}:
+        skipping = chosen & {"durations", "big_blanks"}
+        if skipping:
+            clash = chosen - SKIPPING_TAKES - {min(skipping)}
+            if clash:
                 raise ValueError(f"{flag(min(clash))} can't combine with {flag(min(skipping))}")
         elif self.sigma:
             raise ValueError("--sigma needs --durations or --big-blanks")

@@ -72,7 +72,7 @@ class Link:
 
     def buffer(self, stream: transduct.Stream | None) -> tuple[transduct.Block, torch.Tensor]:
         """A block for the later work of `stream`, and a tensor over it."""
-        block = self.pool.allocate(4 * math.prod((B, T, H)), stream)
+        block = self.pool.allocate(torch.float32.itemsize * math.prod((B, T, H)), stream)
         return block, torch.from_dlpack(block).view(torch.float32).view(B, T, H)
 
     def send(self, tensor: torch.Tensor) -> None:

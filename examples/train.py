@@ -19,6 +19,8 @@ from speech_loss import batch_costs
 from speech_model import Transducer
 from speech_recipe import Recipe, add_recipe_flags, read_recipe
 
+MOST_HELD_OUT = 40
+
 
 class Run(NamedTuple):
     model: Transducer
@@ -42,7 +44,7 @@ def train(
     torch.manual_seed(seed)
     utterances = list(utterances)
     rng.shuffle(utterances)
-    split = max(1, min(40, len(utterances) // 10))  # Hold out a tenth, and at most 40.
+    split = max(1, min(MOST_HELD_OUT, len(utterances) // 10))  # A tenth.
     held_out, training = utterances[:split], utterances[split:]
     characters = sorted({c for utterance in utterances for c in utterance.text})
     alphabet = "\0" * (recipe.blank + 1) + "".join(characters)
@@ -61,7 +63,8 @@ def train(
         no_path = costs.isinf()
         if step <= len(batches) and no_path.any():
             print(f"left out: {no_path.sum()} of a batch, whose text can't fit their frames")
-        loss = costs.masked_fill(no_path, 0).sum() / batch[3].sum().clamp(min=1)
+        *_, target_lengths = batch
+        loss = costs.masked_fill(no_path, 0).sum() / target_lengths.sum().clamp(min=1)
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -76,7 +76,8 @@ class Job {
     for (int index = 0; index < count; ++index) {
       children.push_back(fork());
       if (children.back() != 0) continue;
-      alarm(120);
+      constexpr unsigned hang_seconds = 120;  // A process that hangs is ended, and fails the test.
+      alarm(hang_seconds);
       try {
         body(index);
       } catch (const std::exception& error) {

@@ -1,11 +1,14 @@
 // cublasGemmEx by its documentation, queued on an emulated stream.
 #include "kernels/cuda/cublas.hpp"
 
-#include "emulator/streams.hpp"
 #include "contract/reference.hpp"
+#include "emulator/streams.hpp"
 
 namespace transduct::detail::cuda {
 namespace {
+
+// What cublasSetWorkspace documents as the least that it needs.
+constexpr std::size_t workspace_alignment = 256, smallest_workspace = 16 << 10;
 
 struct EmulatedHandle {
   cudaStream_t stream = nullptr;
@@ -84,7 +87,8 @@ const Cublas& cublas() {
       },
       [](Cublas::Handle handle, void* workspace, std::size_t size) {
         state_of(handle).has_workspace =
-            reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0 && size >= 16384;
+            reinterpret_cast<std::uintptr_t>(workspace) % workspace_alignment == 0 &&
+            size >= smallest_workspace;
         return state_of(handle).has_workspace ? Cublas::success : Cublas::invalid_value;
       },
       gemm, [](Cublas::Status) { return "invalid value"; }};

@@ -76,7 +76,9 @@ Wait run_warp(unsigned warp) {
 void run_block() {
   const unsigned warps = blockDim.x / lanes;
   for (unsigned finished = 0; finished < warps;) {
-    for (const unsigned warp : shuffled(warps)) finished += run_warp(warp) == Wait::finished;
+    for (const unsigned warp : shuffled(warps)) {
+      if (run_warp(warp) == Wait::finished) ++finished;
+    }
     if (finished > 0 && finished < warps) stop("some threads left before a barrier");
   }
 }

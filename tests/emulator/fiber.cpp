@@ -40,9 +40,10 @@ void arrive(void*, const void**, std::size_t*) {}
 
 Fiber::Fiber(void (*entry)()) : entry_(entry), stack_(new std::byte[stack_size]) {
   // Six registers, where to return to, and the slot that a call to `start` would have pushed.
-  void** frame = reinterpret_cast<void**>(stack_.get() + stack_size) - 8;
-  std::fill_n(frame, 8, nullptr);
-  frame[6] = reinterpret_cast<void*>(start);
+  constexpr int registers = 6, slots = registers + 2;
+  void** frame = reinterpret_cast<void**>(stack_.get() + stack_size) - slots;
+  std::fill_n(frame, slots, nullptr);
+  frame[registers] = reinterpret_cast<void*>(start);
   own_ = static_cast<void*>(frame);
 }
 

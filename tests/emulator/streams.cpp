@@ -24,6 +24,8 @@ struct Queue {
   }
 };
 
+constexpr unsigned most_threads_per_block = 1024;  // CUDA's limit.
+
 int current_device = 0;
 unsigned long long streams_made = 0;
 
@@ -51,7 +53,8 @@ EmulatedStream& resolve(cudaStream_t stream) {
 cudaError_t enqueue(cudaStream_t handle, Work work) {
   const EmulatedStream& stream = resolve(handle);
   if (stream.device != current_device) return cudaErrorInvalidResourceHandle;
-  (stream.graph ? *stream.graph : stream.queue->pending).push_back(std::move(work));
+  std::deque<Work>& destination = stream.graph ? *stream.graph : stream.queue->pending;
+  destination.push_back(std::move(work));
   return cudaSuccess;
 }
 
@@ -77,7 +80,8 @@ Work emulator::capture(void* stream, const Work& work) {
 
 cudaError_t emulator::queue_kernel(const cudaLaunchConfig_t& config, const Work& thread) {
   const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
-  if (blocks == 0 || threads == 0 || threads > 1024) return cudaErrorInvalidConfiguration;
+  if (blocks == 0 || threads == 0 || threads > most_threads_per_block)
+    return cudaErrorInvalidConfiguration;
   ++counts.launches;
   return enqueue(config.stream, [=] { run_grid(blocks, threads, thread); });
 }

@@ -1,4 +1,5 @@
-// Runs programs on the simulated back end, and checks the invariant at each use of memory.
+// Runs programs on the simulated back end. At each use of memory it checks the allocator's
+// invariant: every use by an earlier block is complete, or ordered before this one.
 #pragma once
 
 #include <algorithm>

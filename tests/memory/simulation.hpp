@@ -60,7 +60,8 @@ class Machine {
     while (!complete(point)) {
       Lane& lane = lanes_[point.stream];
       run(lane.waits[lane.executed]);
-      if (++lane.executed == lane.waits.size()) busy_.erase(point.stream);
+      ++lane.executed;
+      if (lane.executed == lane.waits.size()) busy_.erase(point.stream);
       if (!opaque) lane.timeline->finish(lane.executed);
     }
   }
@@ -136,8 +137,8 @@ class Machine {
     Device device() const override { return machine.opaque ? Device::cuda() : Device::cpu(); }
     void launch(std::function<void()>) override { throw std::logic_error("use enqueue"); }
     std::shared_ptr<detail::Marker> record() override {
-      return machine.last_marker =
-                 std::make_shared<SimulatedMarker>(machine, machine.end_of(stream));
+      machine.last_marker = std::make_shared<SimulatedMarker>(machine, machine.end_of(stream));
+      return machine.last_marker;
     }
     void wait(const std::shared_ptr<detail::Marker>& marker) override {
       machine.enqueue(stream, static_cast<const SimulatedMarker&>(*marker).point);
@@ -180,7 +181,7 @@ class SimulatedPages final : public detail::Pages {
 
   /// The most pages that the device has.
   std::size_t capacity = SIZE_MAX;
-  /// The number of the memory behind each mapped page.
+  /// For each mapped address, the serial number of the physical page behind it.
   std::map<std::byte*, std::size_t> mapped;
   /// Told of memory that is about to go.
   std::function<void(detail::Range)> on_unmap = [](detail::Range) {};
@@ -229,7 +230,7 @@ class SimulatedPages final : public detail::Pages {
 
   std::size_t page_size_;
   std::size_t made_ = 0;
-  std::map<std::size_t, int> addresses_;  // How many each page of memory has.
+  std::map<std::size_t, int> addresses_;  // How many addresses map each physical page.
   std::uintptr_t next_ = std::uintptr_t{1} << 40;
 };
 

@@ -1,4 +1,4 @@
-"""The arguments and the course of `transduct bench`."""
+"""`transduct bench`: its arguments, and the loop over its workloads."""
 
 import argparse
 import importlib.util
@@ -17,10 +17,12 @@ from transduct._cli.bench.shapes_file import read_shapes
 from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
 from transduct._runtime.machine import describe_machine
 
-# Of the gradient against fp64. In 16 bits it is the final rounding that counts.
+# The largest error of the gradient against fp64. In 16 bits, rounding the result causes it.
 _TOLERANCES = {"float32": 5e-6, "float64": 5e-6, "float16": 5e-4, "bfloat16": 4e-3}
 _LOSS_TOLERANCE = 1e-6
-# Of the fused joiner's loss, and of its gradients in relative norm. 16 bits round the factors.
+_FLOAT32_BYTES = 4
+# The relative errors of the fused joiner's loss and gradients. In 16 bits the inputs of the
+# matrix products are rounded too, so they are larger.
 _JOINT_TOLERANCES = {
     "float32": (1e-6, 2e-5),
     "float64": (1e-6, 2e-5),
@@ -36,7 +38,7 @@ def _positive(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` that of this command."""
+    """Add this command's arguments to `parser`."""
     add = parser.add_argument
     add("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: libri8 wide chars)")
     add("--shapes", type=Path, metavar="CSV", help="a file with the columns frames and labels")
@@ -73,12 +75,17 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
         workloads.append(Workload("shapes", shapes, arguments.symbols))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for workload in workloads:
-        # The logits in both layouts, a scratch copy, gradients, and the fp64 reference.
-        needed = (5 + 12 / len(workload.shapes)) * 4 * math.prod(workload.padded_shape)
-        if arguments.joiner:  # The unfused step's activations and logits, and the fp64 reference.
-            *cells, symbols = workload.padded_shape
-            copies = (0 if arguments.no_peers else 3) + 10 / len(workload.shapes)
-            needed = copies * 4 * math.prod(cells) * (symbols + arguments.hidden)
+        # Rough counts of float32 buffers. The fp64 reference holds one utterance at a time.
+        *cells, width = workload.padded_shape
+        if arguments.joiner:
+            width += arguments.hidden
+            batch_buffers = 0 if arguments.no_peers else 3  # Unfused activations and logits.
+            reference_buffers = 10
+        else:
+            batch_buffers = 5  # The logits in both layouts, a scratch copy, and gradients.
+            reference_buffers = 12
+        buffers = batch_buffers + reference_buffers / len(workload.shapes)
+        needed = buffers * _FLOAT32_BYTES * math.prod(cells) * width
         if needed > memory:
             raise MemoryError(
                 f"{workload.name} needs about {needed / 1e9:.0f} GB, and this machine has "
@@ -106,7 +113,7 @@ def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterat
 
 
 def _measure(workload: Workload, arguments: argparse.Namespace, with_torch: bool) -> Iterator[Row]:
-    """For each table, its `results` and what sets it apart."""
+    """One dictionary for each table: its `results`, and the settings that go in its title."""
     if arguments.joiner:
         yield from _measure_joiner(workload, arguments)
         return

@@ -16,7 +16,8 @@ from transduct._cli.bench.torch_contenders import import_peer
 from transduct._cli.bench.workloads import BLANK, Workload
 from transduct.torch._joint_ops import kept_cells
 
-PRUNED_RANGE = 5
+PRUNED_RANGE = 5  # The label positions kept for each frame, as in icefall's recipes.
+_PATH_BOOST = 12  # Scales the output weights that are added to the encoder to favour one path.
 _PRODUCT_ROWS = 4096  # The yardstick's cells go through in parts, so that it pays no page faults.
 
 
@@ -30,11 +31,11 @@ def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
         for rows in (frames, columns)
     )
     if peaked:
-        encoded += 12 * weight[BLANK]
+        encoded += _PATH_BOOST * weight[BLANK]
         for b, (length, count) in enumerate(workload.shapes):
             times = ((torch.arange(count) + 0.5) * length / max(count, 1)).long()
             labels = torch.from_numpy(workload.integers[0][b, :count])
-            encoded[b].index_add_(0, times, 12 * weight[labels])
+            encoded[b].index_add_(0, times, _PATH_BOOST * weight[labels])
     return [encoded, predicted, weight, torch.zeros(symbols)]
 
 
@@ -67,7 +68,7 @@ class JointInputs:
         return self.autograd(name, partial(self._fused_costs, **options))
 
     def share_kept(self) -> float:
-        """Of the cells, those that the fused backward pass computes."""
+        """The fraction of the cells that the fused backward pass computes."""
         costs = self._fused_costs(*(x.detach().requires_grad_() for x in self.floats))
         return kept_cells(costs) / max(self.workload.cells, 1)
 
@@ -100,7 +101,7 @@ class JointInputs:
         return self.autograd(name, costs)
 
     def products(self) -> list[Contender]:
-        """One lattice product, by each library that PyTorch has for it."""
+        """The yardstick: the output layer's matrix product over all cells, by each library."""
         weight = self.floats[2]
         count = _PRODUCT_ROWS * (1 if weight.is_cpu else 16)
         whole, rest = divmod(self.workload.cells, count)
@@ -128,7 +129,8 @@ class JointInputs:
         found = [
             self.unfused("joiner + transduct", partial(transduct.torch.rnnt_loss, inplace=True))
         ]
-        if audio := import_peer("torchaudio.functional"):
+        audio = import_peer("torchaudio.functional")
+        if audio:
             takes = self.floats[0].dtype in (torch.float32, torch.float16)
             found.append(
                 self.unfused(
@@ -139,7 +141,8 @@ class JointInputs:
                 )
             )
         found.append(self.pruned("pruned, transduct.k2", transduct.k2))
-        if fast := import_peer("fast_rnnt"):
+        fast = import_peer("fast_rnnt")
+        if fast:
             found.append(self.pruned("pruned, fast_rnnt", fast))
         return found
 
@@ -160,7 +163,7 @@ class JointInputs:
 
 
 def relative_error(given: Tensor, wanted: Tensor) -> float:
-    """In the Euclidean norm."""
+    """The Euclidean norm of the difference, over that of `wanted`."""
     return float((given.cpu() - wanted).norm() / wanted.norm().clamp(min=1e-300))
 
 

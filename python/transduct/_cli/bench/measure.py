@@ -48,7 +48,7 @@ class Host:
         """Empty the caches, restart the peak, and return the bytes in use."""
         transduct.trim()
         ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
+        Path("/proc/self/clear_refs").write_text("5")  # Linux's command to reset VmHWM.
         return self.peak()
 
     def peak(self) -> int:

@@ -94,7 +94,7 @@ class Inputs:
         return found
 
     def log_softmax(self) -> Contender:
-        """What any unfused loss pays before it starts."""
+        """`log_softmax` and its backward: the least that a loss on log-probabilities costs."""
 
         def step() -> object:
             leaf = self.packed.detach().requires_grad_()
@@ -107,12 +107,13 @@ class Inputs:
         found = []
         options = {"blank": BLANK, "reduction": "none"}
         dtype = self.packed.dtype
-        if dtype in (torch.float32, torch.float16) and (
-            audio := import_peer("torchaudio.functional")
-        ):
+        takes_dtype = dtype in (torch.float32, torch.float16)
+        audio = import_peer("torchaudio.functional") if takes_dtype else None
+        if audio:
             loss = partial(audio.rnnt_loss, **options)
             found.append(self.autograd("torchaudio (padded)", loss, self.padded))
-        if dtype == torch.float32 and (optimized := import_peer("optimized_transducer")):
+        optimized = import_peer("optimized_transducer") if dtype == torch.float32 else None
+        if optimized:
             loss = partial(
                 optimized.transducer_loss, blank=BLANK, from_log_softmax=False, reduction="sum"
             )
