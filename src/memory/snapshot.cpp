@@ -10,7 +10,7 @@ class Pickle {
  public:
   Pickle& put(std::uint64_t number) {
     // Pickle's integers are signed, so one with the top bit set needs a further zero byte.
-    const int width = sizeof number + (static_cast<std::int64_t>(number) < 0 ? 1 : 0);
+    const int width = int{sizeof number} + (static_cast<std::int64_t>(number) < 0 ? 1 : 0);
     bytes_ += {long1, static_cast<char>(width)};
     return little_endian(number, width);
   }
