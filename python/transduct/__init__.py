@@ -1,6 +1,6 @@
 """The transducer (RNN-T) loss and its gradient, on the CPU and on CUDA."""
 
-from transduct import _core, hooks
+from transduct import _core, _moved, hooks  # noqa: F401
 from transduct._comm.communicator import Communicator
 from transduct._loss.joint import joint_rnnt_loss
 from transduct._loss.rnnt import rnnt_loss
