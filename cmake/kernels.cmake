@@ -1,4 +1,4 @@
-# How the kernels of the loss and of the fused joiner are built.
+# How the kernels of the lattice, the loss and the fused joiner are built.
 set(TRANSDUCT_INSTRUCTION_SETS baseline)
 if(TRANSDUCT_SANITIZE STREQUAL "thread")  # The others share their threading, and are slow to build.
   add_compile_definitions(TRANSDUCT_BASELINE_ONLY)
@@ -6,6 +6,11 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND TRANSDUCT_INSTRUCTION_SETS avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND TRANSDUCT_INSTRUCTION_SETS neon)
+endif()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT TRANSDUCT_SANITIZE)
+  # Options that interleave the independent chains of rows that are worked on side by side.
+  set(TRANSDUCT_INTERLEAVE -fschedule-insns -fsched-pressure)
 endif()
 
 # Builds one header once for each instruction set, with the compiler options that follow it.

@@ -3,6 +3,13 @@ foreach(language c cpp)
   target_link_libraries(loss_${language} PRIVATE transduct)
   add_test(NAME example_loss_${language} COMMAND loss_${language})
   set_tests_properties(example_loss_${language} PROPERTIES PASS_REGULAR_EXPRESSION "loss 6.2554")
+
+  # Two paths keep to the ranges: four arcs of 1/5, and a fifth of 1/5 or of e / (e + 4).
+  add_executable(lattice_${language} lattice.${language})
+  target_link_libraries(lattice_${language} PRIVATE transduct)
+  add_test(NAME example_lattice_${language} COMMAND lattice_${language})
+  set_tests_properties(example_lattice_${language} PROPERTIES PASS_REGULAR_EXPRESSION
+                       "loss 6.9409, occupancy 0.6692, labels at frames 1 and 2")
 endforeach()
 add_executable(joint_cpp joint.cpp)
 target_link_libraries(joint_cpp PRIVATE transduct)

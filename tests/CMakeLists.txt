@@ -22,6 +22,7 @@ endfunction()
 
 add_subdirectory(runtime)
 add_subdirectory(memory)
+add_subdirectory(kernels)
 add_subdirectory(contract)
 if(TRANSDUCT_COMM AND NOT CMAKE_CROSSCOMPILING)  # Its many processes are too slow under qemu.
   add_subdirectory(comm)

@@ -74,6 +74,11 @@ struct JointBuffers {
   std::size_t scratch_size = 0;
 };
 
+/// How much work a forward pass found.
+struct JointStatistics {
+  std::int64_t backward_cells = 0;  ///< The cells that backward computes: see `tolerance`.
+};
+
 /// Checked shapes and options, like `RnntPlan`. On the CPU it runs on at most as many threads as
 /// were set when it was made.
 class TRANSDUCT_API JointPlan {
@@ -83,6 +88,11 @@ class TRANSDUCT_API JointPlan {
 
   std::size_t workspace_size() const;
   std::size_t scratch_size() const;
+  /// That of the loss and of `upstream`: float64 if the products are, and otherwise float32.
+  DType loss_dtype() const;
+  /// `workspace_size` for any shapes, with B T (U+1) cells, and products in the dtype `products`.
+  static WorkspaceFormula workspace_formula(DType products, Device device,
+                                            const JointOptions& options = {});
 
   /// Writes the loss, and the gradients that are not null.
   void run(const JointBuffers& buffers, const Stream& stream = {}) const;
@@ -90,6 +100,8 @@ class TRANSDUCT_API JointPlan {
   void forward(const JointBuffers& buffers, const Stream& stream = {}) const;
   /// Writes the gradients that are not null, and leaves the workspace as it is.
   void backward(const JointBuffers& buffers, const Stream& stream = {}) const;
+  /// Waits for the stream, and reads the workspace that `forward` left.
+  JointStatistics statistics(const JointBuffers& buffers, const Stream& stream = {}) const;
 
  private:
   std::shared_ptr<const detail::JointProblem> problem_;

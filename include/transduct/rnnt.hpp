@@ -17,7 +17,7 @@
 namespace transduct {
 
 namespace detail {
-struct Problem;
+struct LossProblem;
 }
 
 struct RnntLayouts {
@@ -33,7 +33,13 @@ struct RnntLayouts {
   /// [B, at least the longest U_b, 2], like the other integers: the first and the last frame at
   /// which each label may be emitted. Cells that no allowed path visits count as padding.
   std::optional<Layout> windows{};
+  /// [B, T] integers on the logits' device, for *pruned* logits [B, T, R, V]: row r of a frame is
+  /// the lattice's column `range_starts[b, t] + r`. Paths keep to the cells that have a row.
+  std::optional<Layout> range_starts{};
 };
+
+/// The most `durations` or `big_blank_durations`.
+inline constexpr int max_durations = 32;
 
 enum class Topology : std::int32_t {
   regular,
@@ -68,6 +74,12 @@ struct RnntOptions {
   std::vector<std::int64_t> big_blank_durations{};
   /// Is subtracted from every arc's score.
   double sigma = 0;
+  /// With `durations`: the plain loss of the tokens. It has no `sigma`, and the durations' columns
+  /// get a zero gradient. TDT recipes choose it for a random share of their steps.
+  bool ignore_durations = false;
+  /// The likeliest path stands in for the sum of all. The cost is that path's, and the posterior of
+  /// each arc is 1 on it and 0 off it.
+  bool best_path = false;
 };
 
 /// The caller's memory, on the logits' device unless its layout says otherwise. It must stay
@@ -86,7 +98,33 @@ struct RnntBuffers {
   /// Aligned to 16 bytes. It carries all that `backward` needs from `forward` but the logits.
   void* workspace = nullptr;
   std::size_t workspace_size = 0;
-  const void* windows = nullptr;  ///< If the layouts have them.
+  const void* windows = nullptr;       ///< If the layouts have them.
+  const void* range_starts = nullptr;  ///< The same. Backward reads them too.
+};
+
+/// What can be read from summed lattices. Each is row-major, on the logits' device, and is left out
+/// if null. The first two are in the loss's dtype, and are 0 in the padding.
+struct LatticeOutputs {
+  std::int64_t frames = 0, columns = 0;  ///< The extents of the first two: usually T and U+1.
+  /// [B, frames, columns, 2]: the probability that a path leaves a cell by a blank, and by a label.
+  void* posteriors = nullptr;
+  /// [B, frames, columns]: the probability that a path visits a cell.
+  void* occupancy = nullptr;
+  /// In the shape of `targets`: the frame at which the best path emits each label. It is -1 in the
+  /// padding and where there is no path. It needs the option `best_path`.
+  std::int64_t* label_frames = nullptr;
+};
+
+/// The size of a workspace for any shapes, for a compiler that knows them only as symbols.
+struct WorkspaceFormula {
+  std::int64_t fixed, per_utterance, per_label_slot, per_cell;
+
+  /// `label_slots` is the width of `targets`. `cells` is the number of rows of the logits or, if
+  /// they are pruned, B T (`label_slots` + 1).
+  constexpr std::int64_t bytes(std::int64_t batch, std::int64_t label_slots,
+                               std::int64_t cells) const {
+    return fixed + batch * (per_utterance + label_slots * per_label_slot) + cells * per_cell;
+  }
 };
 
 /// Checked shapes and options. Immutable, cheap to copy, and usable from any thread.
@@ -98,7 +136,9 @@ class TRANSDUCT_API RnntPlan {
   /// A negative `blank` counts from the end.
   RnntPlan(const RnntLayouts& layouts, std::int64_t blank, const RnntOptions& options = {});
 
+  /// The bytes of the state that `forward` saves for `backward`.
   std::size_t workspace_size() const;
+  static WorkspaceFormula workspace_formula(DType logits, const RnntOptions& options = {});
 
   /// Writes the loss and, unless `gradient` is null, the gradient.
   void run(const RnntBuffers& buffers, const Stream& stream = {}) const;
@@ -106,9 +146,12 @@ class TRANSDUCT_API RnntPlan {
   void forward(const RnntBuffers& buffers, const Stream& stream = {}) const;
   /// Writes the gradient from the logits and the workspace, which it leaves as it is.
   void backward(const RnntBuffers& buffers, const Stream& stream = {}) const;
+  /// Writes `outputs` from the workspace that `forward` left, which is all it needs of `buffers`.
+  void read_lattices(const RnntBuffers& buffers, const LatticeOutputs& outputs,
+                     const Stream& stream = {}) const;
 
  private:
-  std::shared_ptr<const detail::Problem> problem_;
+  std::shared_ptr<const detail::LossProblem> problem_;
 };
 
 }  // namespace transduct

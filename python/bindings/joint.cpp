@@ -1,4 +1,3 @@
-#include "joint/plan.hpp"
 #include "loss_call.hpp"
 
 namespace transduct::python {
@@ -6,93 +5,119 @@ namespace {
 
 using namespace nb::literals;
 
-/// `encoder_out`, `predictor_out`, `weight` and `bias`, or their gradients.
-using Four = std::tuple<std::optional<const View*>, std::optional<const View*>,
-                        std::optional<const View*>, std::optional<const View*>>;
-/// The fields of `transduct._options.Joiner`.
-using JoinerFields = std::tuple<int, double, double, double, std::string, std::size_t>;
+/// The fused joiner's four float inputs.
+struct JoinerViews {
+  View encoder_out, predictor_out, weight;
+  MaybeView bias;
+};
 
-std::array<const View*, 4> views_of(const Four& four) {
-  return std::apply([](auto... views) { return std::array{views.value_or(nullptr)...}; }, four);
+/// Memory for those of their gradients that are wanted.
+struct GradientViews {
+  MaybeView encoder_out, predictor_out, weight, bias;
+};
+
+JointPlan plan_of(const JoinerViews& inputs, const IntegerViews& integers, const nb::dict& options,
+                  const Execution& execution) {
+  const auto threads = execution.use_threads();
+  return {{.encoder_out = inputs.encoder_out.layout,
+           .predictor_out = inputs.predictor_out.layout,
+           .weight = inputs.weight.layout,
+           .bias = layout_of(inputs.bias),
+           .targets = integers.targets.layout,
+           .logit_lengths = integers.logit_lengths.layout,
+           .target_lengths = integers.target_lengths.layout,
+           .windows = layout_of(integers.windows)},
+          blank_of(options),
+          joint_options_of(options)};
 }
 
-/// A plan together with the inputs that it was made for.
+/// A `JointPlan` together with the tensors that it was made for.
 class JointCall {
  public:
-  JointCall(const Four& inputs, const IntegerViews& integers, const JoinerFields& joiner,
-            const OptionFields& fields, bool allow_tf32, int torch_threads)
-      : torch_threads_(torch_threads) {
-    const auto [encoder, predictor, weight, bias] = views_of(inputs);
-    const auto& [targets, logit_lengths, target_lengths, maybe_windows] = integers;
-    const View* windows = maybe_windows.value_or(nullptr);
-    const LossOptions loss(fields);
-    const auto& [activation, negative_slope, dropout, tolerance, dtype, scratch_limit] = joiner;
-    const JointOptions options{
-        loss.rnnt,
-        static_cast<Activation>(activation),
-        negative_slope,
-        dropout,
-        tolerance,
-        dtype.empty() ? std::nullopt : std::optional(dtype_named(dtype, "autocast")),
-        allow_tf32,
-        scratch_limit};
-    problem_ = detail::plan_joint(
-        {encoder->layout, predictor->layout, weight->layout, layout_of(bias), targets->layout,
-         logit_lengths->layout, target_lengths->layout, layout_of(windows)},
-        loss.blank, options, torch_threads > 0 ? torch_threads : num_threads(), loss.extensions);
-    inputs_ = {encoder->address,        predictor->address, weight->address,
-               address_of(bias),        targets->address,   logit_lengths->address,
-               target_lengths->address, address_of(windows)};
-  }
+  JointCall(JoinerViews inputs, IntegerViews integers, const nb::dict& options, Execution execution)
+      : inputs_(std::move(inputs)),
+        integers_(std::move(integers)),
+        execution_(execution),
+        plan_(plan_of(inputs_, integers_, options, execution_)) {}
 
-  std::size_t workspace_size() const { return detail::workspace_size(problem_); }
-  std::size_t scratch_size() const { return problem_.scratch_size; }
-  const char* loss_dtype() const { return name_of(problem_.reduced.logits_dtype); }
+  std::size_t workspace_size() const { return plan_.workspace_size(); }
+  std::size_t scratch_size() const { return plan_.scratch_size(); }
+  const char* loss_dtype() const { return name_of(plan_.loss_dtype()); }
 
-  /// Forward if there is a `loss`, and backward if there are `gradients`.
-  void run(const View& workspace, const View& scratch, const View* loss,
-           const std::optional<Four>& gradients, const View* upstream, std::uint64_t seed,
-           const View* seed_offset, std::uintptr_t cuda_stream) const {
-    const auto [encoder, predictor, weight, bias] = views_of(gradients.value_or(Four{}));
-    JointBuffers buffers = inputs_;
+  /// Calls the plan's `run`, `forward` or `backward`.
+  template <auto phase>
+  void call(const View& workspace, const View& scratch, const MaybeView& loss,
+            const std::optional<GradientViews>& gradients, const MaybeView& upstream,
+            std::uint64_t seed, const MaybeView& seed_offset) const {
+    auto buffers = shared_buffers<JointBuffers>(integers_, workspace);
+    buffers.encoder_out = inputs_.encoder_out.address;
+    buffers.predictor_out = inputs_.predictor_out.address;
+    buffers.weight = inputs_.weight.address;
+    buffers.bias = address_of(inputs_.bias);
     buffers.loss = address_of(loss);
-    buffers.encoder_gradient = address_of(encoder);
-    buffers.predictor_gradient = address_of(predictor);
-    buffers.weight_gradient = address_of(weight);
-    buffers.bias_gradient = address_of(bias);
+    if (gradients) {
+      buffers.encoder_gradient = address_of(gradients->encoder_out);
+      buffers.predictor_gradient = address_of(gradients->predictor_out);
+      buffers.weight_gradient = address_of(gradients->weight);
+      buffers.bias_gradient = address_of(gradients->bias);
+    }
     buffers.upstream = address_of(upstream);
     buffers.seed = seed;
     buffers.seed_offset = static_cast<const std::uint64_t*>(address_of(seed_offset));
-    buffers.workspace = workspace.address;
-    buffers.workspace_size = workspace.layout.shape.at(0);
     buffers.scratch = scratch.address;
     buffers.scratch_size = scratch.layout.shape.at(0);
-    const detail::Phases phases{loss != nullptr, loss != nullptr, gradients.has_value()};
-    run_released(problem_.reduced.device, cuda_stream, torch_threads_,
-                 [&](const Stream& stream) { submit(problem_, phases, buffers, stream); });
+    execution_.run(device(), [&](const Stream& stream) { (plan_.*phase)(buffers, stream); });
+  }
+
+  JointStatistics statistics(const View& workspace) const {
+    const auto buffers = shared_buffers<JointBuffers>(integers_, workspace);
+    JointStatistics found;
+    execution_.run(device(),
+                   [&](const Stream& stream) { found = plan_.statistics(buffers, stream); });
+    return found;
   }
 
  private:
-  detail::JointProblem problem_{};
-  JointBuffers inputs_;
-  int torch_threads_;
+  Device device() const { return inputs_.encoder_out.layout.device; }
+
+  JoinerViews inputs_;
+  IntegerViews integers_;
+  Execution execution_;
+  JointPlan plan_;
 };
 
 }  // namespace
 
 void bind_joint(nb::module_& module) {
-  nb::class_<JointCall>(module, "JointCall")
-      .def(nb::init<const Four&, const IntegerViews&, const JoinerFields&, const OptionFields&,
-                    bool, int>())
+  nb::class_<JoinerViews>(module, "JoinerViews")
+      .def(nb::init<View, View, View, MaybeView>(), "encoder_out"_a, "predictor_out"_a, "weight"_a,
+           "bias"_a = nb::none());
+  nb::class_<GradientViews>(module, "GradientViews")
+      .def(nb::init<MaybeView, MaybeView, MaybeView, MaybeView>(), "encoder_out"_a = nb::none(),
+           "predictor_out"_a = nb::none(), "weight"_a = nb::none(), "bias"_a = nb::none());
+  nb::class_<JointStatistics>(module, "JointStatistics")
+      .def_ro("backward_cells", &JointStatistics::backward_cells);
+
+  nb::class_<JointCall> call(module, "JointCall");
+  const auto add_phase = [&](const char* name, auto method) {
+    call.def(name, method, "workspace"_a, "scratch"_a, "loss"_a = nb::none(),
+             "gradients"_a = nb::none(), "upstream"_a = nb::none(), "seed"_a = 0,
+             "seed_offset"_a = nb::none());
+  };
+  add_phase("run", &JointCall::call<&JointPlan::run>);
+  add_phase("forward", &JointCall::call<&JointPlan::forward>);
+  add_phase("backward", &JointCall::call<&JointPlan::backward>);
+  call.def(nb::init<JoinerViews, IntegerViews, const nb::dict&, Execution>(), "inputs"_a,
+           "integers"_a, "options"_a, "execution"_a)
       .def_prop_ro("workspace_size", &JointCall::workspace_size)
       .def_prop_ro("scratch_size", &JointCall::scratch_size)
       .def_prop_ro("loss_dtype", &JointCall::loss_dtype)
-      .def("run", &JointCall::run, "workspace"_a, "scratch"_a, "loss"_a.none(),
-           "gradients"_a.none(), "upstream"_a.none(), "seed"_a, "seed_offset"_a.none(),
-           "cuda_stream"_a);
-  module.def("joint_workspace_terms", [](const OptionFields& fields, bool float64, bool cuda) {
-    return as_tuple(joint_workspace_terms(LossOptions(fields).variant(), float64, cuda));
-  });
+      .def("statistics", &JointCall::statistics)
+      .def_static("workspace_formula", [](const nb::dict& options, bool float64, bool cuda) {
+        return JointPlan::workspace_formula(float64 ? DType::float64 : DType::float32,
+                                            cuda ? Device::cuda() : Device::cpu(),
+                                            joint_options_of(options));
+      });
 }
 
 }  // namespace transduct::python

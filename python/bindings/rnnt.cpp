@@ -1,5 +1,3 @@
-#include "loss/bind.hpp"
-#include "kernels/tensor_checks.hpp"
 #include "loss_call.hpp"
 
 namespace transduct::python {
@@ -7,73 +5,97 @@ namespace {
 
 using namespace nb::literals;
 
-/// A plan together with the inputs that it was made for.
+/// An `RnntPlan` together with the tensors that it was made for.
 class RnntCall {
  public:
-  RnntCall(const View& logits, const IntegerViews& integers, const View* starts,
-           const View* gradient, const OptionFields& fields)
-      : starts_(address_of(starts)) {
-    const auto& [targets, logit_lengths, target_lengths, maybe_windows] = integers;
-    const View* windows = maybe_windows.value_or(nullptr);
-    LossOptions options(fields);
-    options.extensions.starts = layout_of(starts);
-    problem_ =
-        detail::plan_problem({logits.layout, targets->layout, logit_lengths->layout,
-                              target_lengths->layout, layout_of(gradient), layout_of(windows)},
-                             options.blank, options.rnnt, options.extensions);
-    inputs_ = {.logits = logits.address,
-               .targets = targets->address,
-               .logit_lengths = logit_lengths->address,
-               .target_lengths = target_lengths->address,
-               .gradient = address_of(gradient),
-               .windows = address_of(windows)};
-    has_gradient_ = gradient != nullptr;
-  }
+  RnntCall(View logits, IntegerViews integers, const nb::dict& options, Execution execution,
+           MaybeView range_starts, MaybeView gradient)
+      : logits_(std::move(logits)),
+        integers_(std::move(integers)),
+        range_starts_(std::move(range_starts)),
+        gradient_(std::move(gradient)),
+        execution_(execution),
+        plan_({.logits = logits_.layout,
+               .targets = integers_.targets.layout,
+               .logit_lengths = integers_.logit_lengths.layout,
+               .target_lengths = integers_.target_lengths.layout,
+               .gradient = layout_of(gradient_),
+               .windows = layout_of(integers_.windows),
+               .range_starts = layout_of(range_starts_)},
+              blank_of(options), loss_options_of(options)) {}
 
-  std::size_t workspace_size() const { return detail::workspace_size(problem_); }
+  std::size_t workspace_size() const { return plan_.workspace_size(); }
 
-  /// Forward if there is a `loss`, and backward if the plan has a gradient. `posteriors` is
-  /// row-major [B, T, U+1, 2], in the loss's dtype.
-  void run(const View& workspace, const View* loss, const View* upstream, const View* posteriors,
-           std::uintptr_t cuda_stream, int torch_threads) const {
-    RnntBuffers buffers = inputs_;
+  /// Calls the plan's `run`, `forward` or `backward`.
+  template <auto phase>
+  void call(const View& workspace, const MaybeView& loss, const MaybeView& upstream) const {
+    auto buffers = shared_buffers<RnntBuffers>(integers_, workspace);
+    buffers.logits = logits_.address;
+    buffers.range_starts = address_of(range_starts_);
+    buffers.gradient = address_of(gradient_);
     buffers.loss = address_of(loss);
     buffers.upstream = address_of(upstream);
-    buffers.workspace = workspace.address;
-    buffers.workspace_size = workspace.layout.shape.at(0);
-    detail::Job job =
-        bind_job(problem_, {loss != nullptr, loss != nullptr, has_gradient_}, buffers);
-    job.problem.starts.data = starts_;
-    if (posteriors != nullptr) {
-      const auto& shape = posteriors->layout.shape;
-      job.posteriors = {posteriors->address, static_cast<std::int32_t>(shape.at(1)),
-                        static_cast<std::int32_t>(shape.at(2))};
-    }
-    run_released(problem_.device, cuda_stream, torch_threads,
-                 [&](const Stream& stream) { submit(job, stream); });
+    execution_.run(logits_.layout.device,
+                   [&](const Stream& stream) { (plan_.*phase)(buffers, stream); });
+  }
+
+  /// Both are row-major.
+  void read_lattices(const View& workspace, const MaybeView& posteriors,
+                     const MaybeView& label_frames) const {
+    const LatticeOutputs outputs{
+        .frames = posteriors ? posteriors->layout.shape.at(1) : 0,
+        .columns = posteriors ? posteriors->layout.shape.at(2) : 0,
+        .posteriors = address_of(posteriors),
+        .label_frames = static_cast<std::int64_t*>(address_of(label_frames))};
+    const auto buffers = shared_buffers<RnntBuffers>(integers_, workspace);
+    execution_.run(logits_.layout.device,
+                   [&](const Stream& stream) { plan_.read_lattices(buffers, outputs, stream); });
   }
 
  private:
-  detail::Problem problem_{};
-  RnntBuffers inputs_;
-  const void* starts_;
-  bool has_gradient_;
+  View logits_;
+  IntegerViews integers_;
+  MaybeView range_starts_, gradient_;
+  Execution execution_;
+  RnntPlan plan_;
 };
+
+void bind_shared_arguments(nb::module_& module) {
+  nb::class_<IntegerViews>(module, "IntegerViews")
+      .def(nb::init<View, View, View, MaybeView>(), "targets"_a, "logit_lengths"_a,
+           "target_lengths"_a, "windows"_a.none())
+      .def_prop_ro("batch",
+                   [](const IntegerViews& self) { return self.logit_lengths.layout.shape.at(0); });
+  nb::class_<Execution>(module, "Execution")
+      .def(nb::init<std::uintptr_t, int>(), "cuda_stream"_a, "torch_threads"_a);
+  nb::class_<WorkspaceFormula>(module, "WorkspaceFormula")
+      .def_ro("fixed", &WorkspaceFormula::fixed)
+      .def_ro("per_utterance", &WorkspaceFormula::per_utterance)
+      .def_ro("per_label_slot", &WorkspaceFormula::per_label_slot)
+      .def_ro("per_cell", &WorkspaceFormula::per_cell);
+}
 
 }  // namespace
 
 void bind_rnnt(nb::module_& module) {
-  nb::class_<RnntCall>(module, "RnntCall")
-      .def(nb::init<const View&, const IntegerViews&, const View*, const View*,
-                    const OptionFields&>(),
-           "logits"_a, "integers"_a, "starts"_a.none(), "gradient"_a.none(), "options"_a)
+  bind_shared_arguments(module);
+  nb::class_<RnntCall> call(module, "RnntCall");
+  const auto add_phase = [&](const char* name, auto method) {
+    call.def(name, method, "workspace"_a, "loss"_a = nb::none(), "upstream"_a = nb::none());
+  };
+  add_phase("run", &RnntCall::call<&RnntPlan::run>);
+  add_phase("forward", &RnntCall::call<&RnntPlan::forward>);
+  add_phase("backward", &RnntCall::call<&RnntPlan::backward>);
+  call.def(nb::init<View, IntegerViews, const nb::dict&, Execution, MaybeView, MaybeView>(),
+           "logits"_a, "integers"_a, "options"_a, "execution"_a, "range_starts"_a = nb::none(),
+           "gradient"_a = nb::none())
       .def_prop_ro("workspace_size", &RnntCall::workspace_size)
-      .def("run", &RnntCall::run, "workspace"_a, "loss"_a.none(), "upstream"_a.none(),
-           "posteriors"_a.none(), "cuda_stream"_a, "torch_threads"_a);
-  module.def("workspace_terms", [](const OptionFields& fields, bool float64) {
-    return as_tuple(workspace_terms(LossOptions(fields).variant(), float64));
-  });
-  module.def("overlaps_itself", detail::overlaps_itself);
+      .def("read_lattices", &RnntCall::read_lattices, "workspace"_a, "posteriors"_a = nb::none(),
+           "label_frames"_a = nb::none())
+      .def_static("workspace_formula", [](const nb::dict& options, bool float64) {
+        return RnntPlan::workspace_formula(float64 ? DType::float64 : DType::float32,
+                                           loss_options_of(options));
+      });
 }
 
 }  // namespace transduct::python

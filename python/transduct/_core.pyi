@@ -24,41 +24,74 @@ class View:
     @property
     def shape(self) -> list[int]: ...
 
-_Integers = tuple[View, View, View, View | None]
-_Terms = tuple[int, int, int, int]
+class IntegerViews:
+    def __init__(
+        self, targets: View, logit_lengths: View, target_lengths: View, windows: View | None
+    ) -> None: ...
+    @property
+    def batch(self) -> int: ...
+
+class Execution:
+    def __init__(self, cuda_stream: int, torch_threads: int) -> None: ...
+
+class WorkspaceFormula:
+    fixed: int
+    per_utterance: int
+    per_label_slot: int
+    per_cell: int
 
 class RnntCall:
     def __init__(
         self,
         logits: View,
-        integers: _Integers,
-        starts: View | None,
-        gradient: View | None,
-        options: Sequence[Any],
+        integers: IntegerViews,
+        options: dict[str, Any],
+        execution: Execution,
+        range_starts: View | None = None,
+        gradient: View | None = None,
     ) -> None: ...
+    @staticmethod
+    def workspace_formula(options: dict[str, Any], float64: bool, /) -> WorkspaceFormula: ...
     @property
     def workspace_size(self) -> int: ...
     def run(
-        self,
-        workspace: View,
-        loss: View | None,
-        upstream: View | None,
-        posteriors: View | None,
-        cuda_stream: int,
-        torch_threads: int,
+        self, workspace: View, loss: View | None = None, upstream: View | None = None
     ) -> None: ...
+    forward = run
+    backward = run
+    def read_lattices(
+        self, workspace: View, posteriors: View | None = None, label_frames: View | None = None
+    ) -> None: ...
+
+class JoinerViews:
+    def __init__(
+        self, encoder_out: View, predictor_out: View, weight: View, bias: View | None = None
+    ) -> None: ...
+
+class GradientViews:
+    def __init__(
+        self,
+        encoder_out: View | None = None,
+        predictor_out: View | None = None,
+        weight: View | None = None,
+        bias: View | None = None,
+    ) -> None: ...
+
+class JointStatistics:
+    backward_cells: int
 
 class JointCall:
     def __init__(
         self,
-        inputs: Sequence[View | None],
-        integers: _Integers,
-        joiner: Sequence[Any],
-        options: Sequence[Any],
-        allow_tf32: bool,
-        torch_threads: int,
-        /,
+        inputs: JoinerViews,
+        integers: IntegerViews,
+        options: dict[str, Any],
+        execution: Execution,
     ) -> None: ...
+    @staticmethod
+    def workspace_formula(
+        options: dict[str, Any], float64: bool, cuda: bool, /
+    ) -> WorkspaceFormula: ...
     @property
     def workspace_size(self) -> int: ...
     @property
@@ -69,17 +102,15 @@ class JointCall:
         self,
         workspace: View,
         scratch: View,
-        loss: View | None,
-        gradients: Sequence[View | None] | None,
-        upstream: View | None,
-        seed: int,
-        seed_offset: View | None,
-        cuda_stream: int,
+        loss: View | None = None,
+        gradients: GradientViews | None = None,
+        upstream: View | None = None,
+        seed: int = 0,
+        seed_offset: View | None = None,
     ) -> None: ...
-
-def workspace_terms(options: Sequence[Any], float64: bool, /) -> _Terms: ...
-def joint_workspace_terms(options: Sequence[Any], float64: bool, cuda: bool, /) -> _Terms: ...
-def overlaps_itself(shape: Sequence[int], strides: Sequence[int], /) -> bool: ...
+    forward = run
+    backward = run
+    def statistics(self, workspace: View, /) -> JointStatistics: ...
 
 # Runtime
 def version() -> str: ...

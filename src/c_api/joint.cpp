@@ -25,30 +25,43 @@ JointLayouts joint_layouts_of(const transduct_joint_layouts& given) {
 
 JointOptions joint_options_of(const transduct_joint_options* options) {
   if (options == nullptr) return {};
-  const auto given = read_sized(options, "options");
-  return {.loss = options_of(given.loss),
-          .activation = static_cast<Activation>(given.activation),
-          .negative_slope = given.negative_slope,
-          .dropout = given.dropout,
-          .tolerance = given.tolerance,
-          .product_dtype = given.product_dtype
-                               ? std::optional(static_cast<DType>(*given.product_dtype))
-                               : std::nullopt,
-          .allow_tf32 = given.allow_tf32 != 0,
-          .scratch_limit = given.scratch_limit};
+  constexpr auto first_size = offsetof(transduct_joint_options, scratch_limit) + sizeof(size_t);
+  const auto given = read_sized(options, "options", first_size);
+  JointOptions result{.loss = options_of(given.loss)};
+  for_each_joiner_option([&](const char* name, auto option, auto field) {
+    read_field(result.*option, given, field, name);
+  });
+  return result;
+}
+
+JointBuffers joint_buffers_of(const transduct_joint_buffers* buffers) {
+  const auto given = read_sized(buffers, "buffers");
+  return {.encoder_out = given.encoder_out,
+          .predictor_out = given.predictor_out,
+          .weight = given.weight,
+          .bias = given.bias,
+          .targets = given.targets,
+          .logit_lengths = given.logit_lengths,
+          .target_lengths = given.target_lengths,
+          .windows = given.windows,
+          .loss = given.loss,
+          .encoder_gradient = given.encoder_gradient,
+          .predictor_gradient = given.predictor_gradient,
+          .weight_gradient = given.weight_gradient,
+          .bias_gradient = given.bias_gradient,
+          .upstream = given.upstream,
+          .seed = given.seed,
+          .seed_offset = given.seed_offset,
+          .workspace = given.workspace,
+          .workspace_size = given.workspace_size,
+          .scratch = given.scratch,
+          .scratch_size = given.scratch_size};
 }
 
 transduct_status call_joint(decltype(&JointPlan::run) phase, transduct_joint_plan plan,
                             const transduct_joint_buffers* buffers, transduct_stream stream) {
-  return guarded([&] {
-    const auto b = read_sized(buffers, "buffers");
-    (present(plan, "plan").plan.*phase)(
-        {b.encoder_out,        b.predictor_out,   b.weight,         b.bias,     b.targets,
-         b.logit_lengths,      b.target_lengths,  b.windows,        b.loss,     b.encoder_gradient,
-         b.predictor_gradient, b.weight_gradient, b.bias_gradient,  b.upstream, b.seed,
-         b.seed_offset,        b.workspace,       b.workspace_size, b.scratch,  b.scratch_size},
-        from_c(stream));
-  });
+  return guarded(
+      [&] { (present(plan, "plan").plan.*phase)(joint_buffers_of(buffers), from_c(stream)); });
 }
 
 }  // namespace
@@ -89,4 +102,29 @@ transduct_status transduct_joint_backward(transduct_joint_plan plan,
                                           const transduct_joint_buffers* buffers,
                                           transduct_stream stream) {
   return call_joint(&JointPlan::backward, plan, buffers, stream);
+}
+
+transduct_dtype transduct_joint_loss_dtype(transduct_joint_plan plan) {
+  return static_cast<transduct_dtype>(plan ? plan->plan.loss_dtype() : DType::float32);
+}
+
+transduct_status transduct_joint_workspace_formula(transduct_dtype products,
+                                                   transduct_device device,
+                                                   const transduct_joint_options* options,
+                                                   transduct_workspace_formula* formula) {
+  return guarded([&] {
+    present(formula, "formula") = to_c(JointPlan::workspace_formula(
+        static_cast<DType>(products), from_c(device), joint_options_of(options)));
+  });
+}
+
+transduct_status transduct_joint_read_statistics(transduct_joint_plan plan,
+                                                 const transduct_joint_buffers* buffers,
+                                                 transduct_joint_statistics* statistics,
+                                                 transduct_stream stream) {
+  return guarded([&] {
+    const JointStatistics found =
+        present(plan, "plan").plan.statistics(joint_buffers_of(buffers), from_c(stream));
+    write_sized(statistics, {.size = 0, .backward_cells = found.backward_cells}, "statistics");
+  });
 }

@@ -3,15 +3,15 @@
 
 #include <cstddef>
 
+#include "c_api/option_table.hpp"
 #include "c_api/sized.hpp"
-#include "lattice/variant.hpp"
-#include "transduct/c/rnnt.h"
-#include "transduct/rnnt.hpp"
 
 namespace transduct::detail {
 
 inline Layout layout_of(const transduct_layout& given, const char* name) {
-  require(given.rank >= 0 && given.rank <= 4, name, " has rank ", given.rank, "; the most is 4");
+  const auto most = static_cast<int32_t>(std::size(given.shape));
+  require(given.rank >= 0 && given.rank <= most, name, " has rank ", given.rank, "; the most is ",
+          most);
   Layout layout{static_cast<DType>(given.dtype), {given.shape, given.shape + given.rank}};
   if (given.strides != nullptr) layout.strides.assign(given.strides, given.strides + given.rank);
   layout.device = from_c(given.device);
@@ -22,31 +22,47 @@ inline std::optional<Layout> optional_layout_of(const transduct_layout& given, c
   return given.rank == 0 ? std::nullopt : std::optional(layout_of(given, name));
 }
 
-inline std::vector<int64_t> durations_of(const int64_t* given, std::size_t count,
-                                         const char* name) {
-  if (count == 0) return {};
+// Each `read_field` sets one C++ option from a field of the kinds in option_table.hpp.
+
+template <class T, class C, class Field>
+void read_field(T& option, const C& given, Field C::* field, const char* /*name*/) {
+  option = static_cast<T>(given.*field);
+}
+
+template <class C>
+void read_field(std::optional<DType>& option, const C& given, const transduct_dtype* C::* field,
+                const char* /*name*/) {
+  if (given.*field != nullptr) option = static_cast<DType>(*(given.*field));
+}
+
+inline void read_field(bool& option, const transduct_rnnt_options& given, Negated field,
+                       const char* /*name*/) {
+  option = given.*field.flag == 0;
+}
+
+inline void read_field(std::vector<int64_t>& option, const transduct_rnnt_options& given,
+                       Counted field, const char* name) {
+  const std::size_t count = given.*field.count;
+  if (count == 0) return;
   require(count <= max_durations, name, " has ", count, " entries; the limit is ", max_durations);
-  return {&present(given, name), given + count};
+  const int64_t* values = &present(given.*field.values, name);
+  option.assign(values, values + count);
 }
 
 /// Null means the defaults.
 inline RnntOptions options_of(const transduct_rnnt_options* options) {
-  if (options == nullptr) return {};
+  RnntOptions result;
+  if (options == nullptr) return result;
   const auto given =
       read_sized(options, "options", offsetof(transduct_rnnt_options, fastemit_lambda));
-  return {.clamp = given.clamp,
-          .fused_log_softmax = given.log_probs == 0,
-          .allow_blank_label = given.allow_blank_label != 0,
-          .zero_infinity = given.zero_infinity != 0,
-          .validate = given.skip_validation == 0,
-          .fastemit_lambda = given.fastemit_lambda,
-          .delay_penalty = given.delay_penalty,
-          .topology = static_cast<Topology>(given.topology),
-          .hat = given.hat != 0,
-          .durations = durations_of(given.durations, given.duration_count, "durations"),
-          .big_blank_durations =
-              durations_of(given.big_blank_durations, given.big_blank_count, "big_blank_durations"),
-          .sigma = given.sigma};
+  for_each_loss_option([&](const char* name, auto option, auto field) {
+    read_field(result.*option, given, field, name);
+  });
+  return result;
+}
+
+inline transduct_workspace_formula to_c(const WorkspaceFormula& formula) {
+  return {formula.fixed, formula.per_utterance, formula.per_label_slot, formula.per_cell};
 }
 
 }  // namespace transduct::detail

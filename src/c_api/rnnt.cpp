@@ -18,18 +18,28 @@ RnntLayouts layouts_of(const transduct_rnnt_layouts& given) {
                       layout_of(given.target_lengths, "target_lengths")};
   layouts.gradient = optional_layout_of(given.gradient, "gradient");
   layouts.windows = optional_layout_of(given.windows, "windows");
+  layouts.range_starts = optional_layout_of(given.range_starts, "range_starts");
   return layouts;
+}
+
+RnntBuffers buffers_of(const transduct_rnnt_buffers* buffers) {
+  const auto given = read_sized(buffers, "buffers", offsetof(transduct_rnnt_buffers, windows));
+  return {.logits = given.logits,
+          .targets = given.targets,
+          .logit_lengths = given.logit_lengths,
+          .target_lengths = given.target_lengths,
+          .loss = given.loss,
+          .gradient = given.gradient,
+          .upstream = given.upstream,
+          .workspace = given.workspace,
+          .workspace_size = given.workspace_size,
+          .windows = given.windows,
+          .range_starts = given.range_starts};
 }
 
 transduct_status call(decltype(&RnntPlan::run) phase, transduct_rnnt_plan plan,
                       const transduct_rnnt_buffers* buffers, transduct_stream stream) {
-  return guarded([&] {
-    const auto given = read_sized(buffers, "buffers", offsetof(transduct_rnnt_buffers, windows));
-    (present(plan, "plan").plan.*phase)(
-        {given.logits, given.targets, given.logit_lengths, given.target_lengths, given.loss,
-         given.gradient, given.upstream, given.workspace, given.workspace_size, given.windows},
-        from_c(stream));
-  });
+  return guarded([&] { (present(plan, "plan").plan.*phase)(buffers_of(buffers), from_c(stream)); });
 }
 
 }  // namespace
@@ -65,4 +75,28 @@ transduct_status transduct_rnnt_backward(transduct_rnnt_plan plan,
                                          const transduct_rnnt_buffers* buffers,
                                          transduct_stream stream) {
   return call(&RnntPlan::backward, plan, buffers, stream);
+}
+
+transduct_status transduct_rnnt_read_lattices(transduct_rnnt_plan plan,
+                                              const transduct_rnnt_buffers* buffers,
+                                              const transduct_lattice_outputs* outputs,
+                                              transduct_stream stream) {
+  return guarded([&] {
+    const auto given = read_sized(outputs, "outputs");
+    const LatticeOutputs wanted{.frames = given.frames,
+                                .columns = given.columns,
+                                .posteriors = given.posteriors,
+                                .occupancy = given.occupancy,
+                                .label_frames = given.label_frames};
+    present(plan, "plan").plan.read_lattices(buffers_of(buffers), wanted, from_c(stream));
+  });
+}
+
+transduct_status transduct_rnnt_workspace_formula(transduct_dtype logits,
+                                                  const transduct_rnnt_options* options,
+                                                  transduct_workspace_formula* formula) {
+  return guarded([&] {
+    present(formula, "formula") =
+        to_c(RnntPlan::workspace_formula(static_cast<DType>(logits), options_of(options)));
+  });
 }

@@ -7,12 +7,16 @@
 
 namespace transduct::detail {
 
-/// Reads a C struct that starts with its size. Fields that our version lacks must be zero, and
-/// those that the caller's lacks are. A struct that has grown passes its first released size.
+/// No struct will grow past this, so a larger size was never set.
+inline constexpr std::size_t largest_struct = 4096;
+
+/// Reads a C struct that starts with its size. A caller built against an older release has a
+/// shorter struct, whose missing fields read as zero; `first_size` is the shortest ever released.
+/// One built against a newer release has a longer struct, whose extra fields must be zero.
 template <class Struct>
 Struct read_sized(const Struct* given, const char* name, std::size_t first_size = sizeof(Struct)) {
   const std::size_t size = present(given, name).size;
-  require(size >= first_size && size <= 4096, name, "->size is ", size,
+  require(size >= first_size && size <= largest_struct, name, "->size is ", size,
           "; set it to the struct's sizeof");
   const auto* bytes = reinterpret_cast<const unsigned char*>(given);
   const std::size_t known = std::min(size, sizeof(Struct));
@@ -22,6 +26,15 @@ Struct read_sized(const Struct* given, const char* name, std::size_t first_size 
   Struct result{};
   std::memcpy(&result, bytes, known);
   return result;
+}
+
+/// Fills as much of a caller's struct as its size says, and leaves that size as it is.
+template <class Struct>
+void write_sized(Struct* target, Struct value, const char* name) {
+  value.size = present(target, name).size;
+  require(value.size > sizeof value.size && value.size <= largest_struct, name, "->size is ",
+          value.size, "; set it to the struct's sizeof");
+  std::memcpy(target, &value, std::min(value.size, sizeof value));
 }
 
 }  // namespace transduct::detail

@@ -27,7 +27,8 @@ TRANSDUCT_ANYWHERE Activated<V> activate(Activation kind, V x, Real negative_slo
   }
   if (kind == Activation::gelu) {
     const V below = Math::normal_cdf(x);
-    const V density = Math::exp(x * x * Real(-0.5)) * Real(0.3989422804014327);
+    constexpr Real inverse_root_two_pi = 0.3989422804014327;
+    const V density = Math::exp(x * x * Real(-0.5)) * inverse_root_two_pi;
     return {x * below, below + x * density};
   }
   if (kind == Activation::identity) return {x, one};
@@ -45,7 +46,7 @@ class Draws {
   TRANSDUCT_ANYWHERE Draws(std::uint64_t seed, JointCell cell)
       : key_(mix(mix(mix(seed) + cell.b) + (static_cast<std::uint64_t>(cell.t) << 32) + cell.u)) {}
 
-  /// For a 32-bit unsigned `h`, or a vector of them.
+  /// The draw for activation `h`, a 32-bit unsigned or a vector of them: MurmurHash3's finaliser.
   template <class Word>
   TRANSDUCT_ANYWHERE Word at(Word h) const {
     Word x = h * 0x9E3779B9U + static_cast<std::uint32_t>(key_);

@@ -29,7 +29,7 @@ struct JointJob {
   JointProblem problem;
   Phases phases;
   JointWorkspace workspace{};
-  Workspace lattices{};  // The reduced problem's. Its cells lie in the scratch, as the tiles do.
+  Workspace lattices{};  // Its planes lie in the scratch, and take turns there with the tiles.
   void* scratch = nullptr;
   void* loss = nullptr;
   JointGradients gradients{};
@@ -37,44 +37,44 @@ struct JointJob {
   std::uint64_t seed = 0;
   const std::uint64_t* seed_offset = nullptr;
 
-  /// The plain loss of the reduced rows, whose gradient takes their place.
-  Job reduced_job() const {
-    return {problem.reduced,  {true, phases.posteriors, false}, lattices, workspace.reduced, loss,
-            workspace.reduced};
-  }
+  /// The part of this job that the lattice's stages take.
+  Job lattice_job() const { return {problem, phases, lattices, loss}; }
 
-  /// The same in the whole vocabulary, to check the labels against.
-  Job checking_job() const {
-    Job job = reduced_job();
-    job.problem.tokens = problem.tokens;
-    job.problem.blank = problem.blank;
-    return job;
-  }
-
-  /// Moves a checked label to our workspace, and leaves the reduced problem its own.
-  TRANSDUCT_ANYWHERE void reduce_label(int64_t b, int32_t u) const {
-    int32_t& label = lattices.labels_of(b)[u];
-    workspace.labels[b * lattices.stride + u] = label;
-    label = label == problem.blank ? reduced_blank : reduced_label;
-  }
-
+  /// The cell at a row of padded [B, T, U+1] order.
   TRANSDUCT_ANYWHERE JointCell cell_of(int32_t row) const {
-    const int32_t frame = row / problem.reduced.columns;
-    return {frame / problem.reduced.frames, frame % problem.reduced.frames,
-            row % problem.reduced.columns};
+    const int32_t frame = row / problem.columns;
+    return {frame / problem.frames, frame % problem.frames, row % problem.columns};
   }
 
   /// Blank in the last column, which has no label arc.
   TRANSDUCT_ANYWHERE int32_t label_of(JointCell cell) const {
-    return workspace.labels[cell.b * lattices.stride + cell.u];
+    return lattices.labels_of(cell.b)[cell.u];
   }
 
   template <class Real>
   TRANSDUCT_ANYWHERE Real* reduced_row(int32_t row) const {
-    return static_cast<Real*>(workspace.reduced) + int64_t{row} * problem.reduced.symbols;
+    return static_cast<Real*>(workspace.reduced) + int64_t{row} * problem.reduced_width();
   }
 
-  /// The gradient at a symbol that has a column of the reduced row to itself, before `upstream`.
+  /// The gradient at a symbol among a cell's others is exp(logit - `others_largest`) times this.
+  template <class Real>
+  TRANSDUCT_ANYWHERE Real others_weight(int32_t row) const {
+    const Real total = reduced_row<Real>(row)[reduced_others];
+    return total == 0 ? 0 : total / (1 + static_cast<const Real*>(workspace.others_rest)[row]);
+  }
+
+  /// Calls `visit(symbol - block.first, column)` for the block's symbols that have a column of the
+  /// reduced row to themselves. It takes the columns `first`, `first + step` and so on.
+  template <class Visit>
+  TRANSDUCT_ANYWHERE void for_own_symbols(SymbolBlock block, int32_t label, int32_t first,
+                                          int32_t step, const Visit& visit) const {
+    for (int32_t column = first; column < problem.reduced_width(); column += step) {
+      const int32_t symbol = problem.symbol_of(column, label);
+      if (block.holds(symbol)) visit(symbol - block.first, column);
+    }
+  }
+
+  /// The gradient at one of those symbols, clamped but not yet scaled by `upstream`.
   template <class Real>
   TRANSDUCT_ANYWHERE Real own_gradient(int32_t row, int32_t column) const {
     const Real value = reduced_row<Real>(row)[column], clamp = static_cast<Real>(problem.clamp);
@@ -88,10 +88,10 @@ struct JointJob {
   }
 
   /// Whether a row of the gradient of `encoder_out`, or else of `predictor_out`, is NaN.
-  TRANSDUCT_ANYWHERE bool is_lost(bool of_encoder, int64_t b, int64_t row) const {
+  TRANSDUCT_ANYWHERE bool gradient_is_nan(bool of_encoder, int64_t b, int64_t row) const {
     const Utterance& utterance = lattices.utterances[b];
-    return utterance.is_lost(row <
-                             (of_encoder ? utterance.lattice.frames : utterance.lattice.width()));
+    return utterance.gradient_is_nan(
+        row < (of_encoder ? utterance.lattice.frames : utterance.lattice.width()));
   }
 
   /// Calls `visit(block)` for each block of symbols.
@@ -108,7 +108,10 @@ namespace cpu {
 void submit(const JointJob& job, const Stream& stream);
 }
 namespace cuda {
+/// Waits for the stream, and returns a copy of a header that is on the problem's device.
+JointHeader read_header(const JointProblem& problem, const JointHeader* header,
+                        const Stream& stream);
 void submit(const JointJob& job, const Stream& stream);
-}
+}  // namespace cuda
 
 }  // namespace transduct::detail

@@ -1,7 +1,9 @@
 // Binds a fused plan to the caller's memory and hands the job to a back end.
+#include "joint/job.hpp"
 #include "joint/plan.hpp"
-#include "loss/bind.hpp"
 #include "kernels/tensor_checks.hpp"
+#include "lattice/bind.hpp"
+#include "lattice/plan.hpp"
 #include "runtime/errors/fail.hpp"
 #include "runtime/parallel.hpp"
 
@@ -20,21 +22,13 @@ void* gradient_of(const Operand& operand, void* gradient, const char* name) {
   return gradient;
 }
 
-void check_memory(const void* address, const char* name, std::size_t size, std::size_t needed) {
-  check_address(address, name, false, 16);
-  require(size >= needed, name, "_size is ", size, ", but the plan needs ", needed);
-}
-
-}  // namespace
-
-void submit(const JointProblem& problem, Phases phases, const JointBuffers& buffers,
-            const Stream& stream) {
+void submit_joint(const JointProblem& problem, Phases phases, const JointBuffers& buffers,
+                  const Stream& stream) {
   JointJob job{problem, phases};
   JointProblem& p = job.problem;
-  Problem& reduced = p.reduced;
-  check_stream(reduced, stream);
-  bind_operand(p.encoder, buffers.encoder_out, "encoder_out", reduced.rows == 0);
-  bind_operand(p.predictor, buffers.predictor_out, "predictor_out", reduced.rows == 0);
+  check_stream(p, stream);
+  bind_operand(p.encoder, buffers.encoder_out, "encoder_out", p.rows == 0);
+  bind_operand(p.predictor, buffers.predictor_out, "predictor_out", p.rows == 0);
   bind_operand(p.weight, buffers.weight, "weight", false);
   if (p.has_bias) bind_operand(p.bias, buffers.bias, "bias", false);
   require(p.has_bias || (buffers.bias == nullptr && buffers.bias_gradient == nullptr),
@@ -42,28 +36,30 @@ void submit(const JointProblem& problem, Phases phases, const JointBuffers& buff
   check_memory(buffers.workspace, "workspace", buffers.workspace_size, workspace_size(p));
   check_memory(buffers.scratch, "scratch", buffers.scratch_size, p.scratch_size);
   if (phases.forward) {
-    bind_integers(reduced, buffers.targets, buffers.logit_lengths, buffers.target_lengths,
-                  buffers.windows);
-    check_address(buffers.loss, "loss", reduced.batch == 0, reduced.real_size());
-    check_address(buffers.seed_offset, "seed_offset", buffers.seed_offset == nullptr, 8);
+    bind_forward(p, {buffers.targets, buffers.logit_lengths, buffers.target_lengths,
+                     buffers.windows, buffers.loss});
+    check_address(buffers.seed_offset, "seed_offset", buffers.seed_offset == nullptr,
+                  sizeof(std::uint64_t));
   }
   if (phases.backward) {
-    check_address(buffers.upstream, "upstream", buffers.upstream == nullptr, reduced.real_size());
+    check_upstream(p, buffers.upstream);
     job.gradients = {gradient_of(p.encoder, buffers.encoder_gradient, "encoder_gradient"),
                      gradient_of(p.predictor, buffers.predictor_gradient, "predictor_gradient"),
                      gradient_of(p.weight, buffers.weight_gradient, "weight_gradient"),
                      gradient_of(p.bias, buffers.bias_gradient, "bias_gradient")};
   }
   job.workspace = carve_workspace(p, buffers.workspace);
-  job.lattices = carve_workspace(reduced, job.workspace.for_utterances, buffers.scratch);
+  job.lattices = carve_workspace(p, job.workspace.for_utterances, buffers.scratch);
   job.scratch = buffers.scratch;
   job.loss = buffers.loss;
   job.upstream = buffers.upstream;
   job.seed = buffers.seed;
   job.seed_offset = buffers.seed_offset;
-  reduced.device.is_cuda() ? cuda::submit(job, stream) : cpu::submit(job, stream);
+  if (p.device.is_cuda()) return cuda::submit(job, stream);
+  cpu::submit(job, stream);
 }
 
+}  // namespace
 }  // namespace detail
 
 JointPlan::JointPlan(const JointLayouts& layouts, std::int64_t blank, const JointOptions& options)
@@ -74,18 +70,38 @@ std::size_t JointPlan::workspace_size() const { return detail::workspace_size(*p
 
 std::size_t JointPlan::scratch_size() const { return problem_->scratch_size; }
 
+WorkspaceFormula JointPlan::workspace_formula(DType products, Device device,
+                                              const JointOptions& options) {
+  return detail::joint_formula(detail::plan_variant(options.loss, false),
+                               products == DType::float64, device.is_cuda());
+}
+
+DType JointPlan::loss_dtype() const { return problem_->real_dtype; }
+
+JointStatistics JointPlan::statistics(const JointBuffers& buffers, const Stream& stream) const {
+  const detail::JointProblem& p = *problem_;
+  detail::check_stream(p, stream);
+  detail::check_memory(buffers.workspace, "workspace", buffers.workspace_size, workspace_size());
+  const detail::JointHeader* stored = detail::carve_workspace(p, buffers.workspace).header;
+  if (stream && !p.device.is_cuda()) stream.synchronize();
+  const auto header = p.device.is_cuda() ? detail::cuda::read_header(p, stored, stream) : *stored;
+  detail::check_workspace(p, header.layout_checksum);
+  return {.backward_cells = header.listed};
+}
+
 void JointPlan::run(const JointBuffers& buffers, const Stream& stream) const {
   const bool wanted = buffers.encoder_gradient || buffers.predictor_gradient ||
                       buffers.weight_gradient || buffers.bias_gradient;
-  submit(*problem_, {true, wanted, wanted}, buffers, stream);
+  detail::submit_joint(*problem_, {.forward = true, .posteriors = wanted, .backward = wanted},
+                       buffers, stream);
 }
 
 void JointPlan::forward(const JointBuffers& buffers, const Stream& stream) const {
-  submit(*problem_, {.forward = true, .posteriors = true}, buffers, stream);
+  detail::submit_joint(*problem_, {.forward = true, .posteriors = true}, buffers, stream);
 }
 
 void JointPlan::backward(const JointBuffers& buffers, const Stream& stream) const {
-  submit(*problem_, {.backward = true}, buffers, stream);
+  detail::submit_joint(*problem_, {.backward = true}, buffers, stream);
 }
 
 }  // namespace transduct

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "joint/cpu/scratch.hpp"
-#include "joint/cuda/scratch.hpp"
 #include "kernels/tensor_checks.hpp"
+#include "lattice/plan.hpp"
+#include "lattice/workspace.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
@@ -50,6 +49,7 @@ void plan_operands(JointProblem& p, const JointLayouts& layouts) {
   p.hidden = static_cast<int32_t>(hidden);
 }
 
+/// The dtype that holds the values of all four inputs.
 DType widest(const JointProblem& p) {
   DType dtype = p.encoder.dtype;
   for (const Operand* other : {&p.predictor, &p.weight, p.has_bias ? &p.bias : &p.weight}) {
@@ -81,68 +81,68 @@ void plan_options(JointProblem& p, const JointOptions& options) {
   p.keep_scale = options.dropout < 1 ? 1 / (1 - options.dropout) : 0;
 }
 
-void plan_reduced(JointProblem& p, const JointLayouts& layouts, int64_t blank,
-                  const RnntOptions& options, const Extensions& extensions) {
+/// Sets what `plan_lattices` needs: the shape of the logits that the joiner would make.
+void plan_cells(JointProblem& p, const JointLayouts& layouts) {
   const Layout& encoder = layouts.encoder_out;
-  const int64_t batch = limited(encoder.shape[0], "encoder_out", "utterances");
-  const int64_t frames = limited(encoder.shape[1], "encoder_out", "frames");
-  const int64_t columns =
-      limited(layouts.predictor_out.shape[1] - 1, "predictor_out", "labels") + 1;
-  require(batch == 0 || columns > 0,
-          "axis 1 of predictor_out is 0; it needs one more than the labels");
-  require(frames * columns <= max_joint_cells / std::max<int64_t>(batch, 1),
-          "encoder_out and predictor_out make ", batch, " x ", frames, " x ", columns,
+  p.device = encoder.device;
+  p.real_dtype = p.product_dtype == DType::float64 ? DType::float64 : DType::float32;
+  p.names = {"encoder_out", "encoder_out holds ", "axis 1 of predictor_out", "weight"};
+  p.batch = limited(encoder.shape[0], "encoder_out", "utterances");
+  p.frames = limited(encoder.shape[1], "encoder_out", "frames");
+  p.columns = limited(layouts.predictor_out.shape[1] - 1, "predictor_out", "labels") + 1;
+  const int64_t per_utterance = int64_t{p.frames} * p.columns;
+  require(per_utterance <= max_joint_cells / std::max<int64_t>(p.batch, 1),
+          "encoder_out and predictor_out make ", p.batch, " x ", p.frames, " x ", p.columns,
           " cells; the limit is ", max_joint_cells);
-  const auto width = reduced_durations + static_cast<int64_t>(options.durations.size());
-  const Layout rows{p.is_float64() ? DType::float64 : DType::float32,
-                    {batch, frames, columns, width},
-                    {},
-                    encoder.device};
-  Problem& reduced = p.reduced = plan_problem(
-      {rows, layouts.targets, layouts.logit_lengths, layouts.target_lengths, {}, layouts.windows},
-      reduced_blank, options, extensions);
-  reduced.joint = true;
-  reduced.negligible = 0;  // The tolerance alone decides.
-  p.clamp = std::exchange(reduced.clamp, infinity);
-
-  Problem whole = reduced;
-  plan_vocabulary(whole, p.symbols, blank, "weight");
-  p.tokens = whole.tokens;
-  p.blank = whole.blank;
+  p.rows = p.batch * per_utterance;
 }
 
-/// Shrinks the back end's choice until it fits: first the cells, then the symbols.
+/// Takes a quarter off the group, or else off the tile, or halves the block. False if all three
+/// are as small as they can be.
+bool shrink(JointTiling& tiling) {
+  constexpr int32_t least_tile = 16;  // A tile is a multiple of this, for every back end's kernels.
+  if (tiling.group > tiling.tile) {
+    tiling.group = tiling.group / tiling.tile * 3 / 4 * tiling.tile;
+    tiling.workers = std::min(tiling.workers, tiling.group / tiling.tile);
+    return true;
+  }
+  if (tiling.tile > least_tile && (tiling.tile >= tiling.block || tiling.block == tiling.unit)) {
+    tiling.tile = std::max(tiling.tile * 3 / 4 / least_tile * least_tile, least_tile);
+    tiling.group = tiling.tile;
+    return true;
+  }
+  if (tiling.block <= tiling.unit) return false;
+  tiling.block = std::max(tiling.block / 2 / tiling.unit * tiling.unit, tiling.unit);
+  return true;
+}
+
+/// Shrinks the back end's choice until its scratch is within `limit`.
 void plan_tiling(JointProblem& p, std::size_t limit, int threads) {
-  const bool on_gpu = p.reduced.device.is_cuda();
-  JointTiling& tiling = p.tiling =
-      on_gpu ? cuda::choose_tiling(p, limit) : cpu::choose_tiling(p, threads);
-  const int32_t unit = on_gpu ? cuda::joint_unit : cpu::joint_unit;
+  const bool on_gpu = p.device.is_cuda();
+  p.tiling = on_gpu ? cuda::choose_tiling(p, limit) : cpu::choose_tiling(p, threads);
   while (true) {
-    const int64_t tiles = on_gpu ? cuda::Scratch(p, nullptr).bytes : cpu::Scratch(p, nullptr).bytes;
-    p.scratch_size = std::max(tiles, cell_bytes(p.reduced));
+    p.scratch_size = std::max(on_gpu ? cuda::tile_bytes(p) : cpu::tile_bytes(p), cell_bytes(p));
     if (limit == 0 || static_cast<std::size_t>(p.scratch_size) <= limit) return;
-    if (tiling.group > tiling.tile) {
-      tiling.group = tiling.group / tiling.tile * 3 / 4 * tiling.tile;
-      tiling.workers = std::min(tiling.workers, tiling.group / tiling.tile);
-    } else if (tiling.tile > 16 && (tiling.tile >= tiling.block || tiling.block == unit)) {
-      tiling.group = tiling.tile = std::max(tiling.tile * 3 / 4 / 16 * 16, 16);
-    } else {
-      require(tiling.block > unit, "scratch_limit is ", limit, ", but these shapes need at least ",
-              p.scratch_size, " bytes");
-      tiling.block = std::max(tiling.block / 2 / unit * unit, unit);
-    }
+    const bool shrunk = shrink(p.tiling);
+    require(shrunk, "scratch_limit is ", limit, ", but these shapes need at least ", p.scratch_size,
+            " bytes");
   }
 }
 
 }  // namespace
 
 JointProblem plan_joint(const JointLayouts& layouts, int64_t blank, const JointOptions& options,
-                        int threads, const Extensions& extensions) {
+                        int threads) {
   JointProblem p{};
   plan_operands(p, layouts);
   plan_options(p, options);
-  plan_reduced(p, layouts, blank, options.loss, extensions);
-  p.seal = seal_of(p);
+  plan_cells(p, layouts);
+  plan_lattices(p,
+                {layouts.targets, layouts.logit_lengths, layouts.target_lengths, layouts.windows,
+                 /*range_starts=*/std::nullopt},
+                blank, options.loss);
+  add_to_checksum(p, {p.hidden, static_cast<int64_t>(p.product_dtype),
+                      static_cast<int64_t>(p.activation), p.drop_below});
   plan_tiling(p, options.scratch_limit, threads);
   return p;
 }

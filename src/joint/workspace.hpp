@@ -9,59 +9,55 @@ namespace transduct::detail {
 struct JointHeader {
   int64_t listed;  // The length of `list`.
   std::uint64_t seed;
-  std::uint64_t seal;  // `seal_of` the problem once forward has left what backward needs.
-  int64_t lost;        // Not 0 if some utterance's loss is NaN.
+  std::uint64_t layout_checksum;  // The problem's, once forward has left what backward needs.
+  int64_t nan_utterances;         // If there are any, the output layer's gradients are NaN.
 };
-
-inline std::uint64_t seal_of(const JointProblem& p) {
-  const int64_t parts[] = {p.hidden,
-                           p.symbols,
-                           p.blank,
-                           static_cast<int64_t>(p.product_dtype),
-                           static_cast<int64_t>(p.activation),
-                           p.drop_below};
-  return sealed_with(seal_of(p.reduced), parts);
-}
 
 /// A cell is known by its row in padded [B, T, U+1] order.
 struct JointWorkspace {
   JointHeader* header;
-  void* for_utterances;  // That part of the reduced problem's workspace.
-  void* reduced;         // Reals: each cell's reduced row, and then its gradient.
-  void* others;          // Reals: each cell's `reduced_others` logit.
-  int32_t* labels;       // [B][max_labels + 2], as symbols of the whole vocabulary.
-  int32_t* thresholds;   // [B]: the lowest bin whose cells are kept.
-  int32_t* counts;       // [B]: cells in the list.
-  int32_t* list;         // In order: the cells that forward computes, and then those kept.
-  int32_t* positions;    // On CUDA, for each cell: where it is in the list, or -1.
+  void* for_utterances;  // The lattices' workspace, but for its planes, which lie in the scratch.
+  /// Reals: each cell's reduced row, and then its gradient. `reduced_others` has only a gradient.
+  void* reduced;
+  // Reals: the sum of exp over a cell's other logits is exp(others_largest) * (1 + others_rest).
+  // With no such logits, `others_rest` is -1.
+  void* others_largest;
+  void* others_rest;
+  int32_t* thresholds;  // [B]: the lowest bin whose cells are kept. See selection.hpp.
+  int32_t* counts;      // [B]: cells in the list.
+  int32_t* list;        // In order: the cells that forward computes, and then those kept.
+  int32_t* positions;   // On CUDA, for each cell: where it is in the list, or -1.
 };
 
-inline WorkspaceTerms joint_workspace_terms(const Variant& variant, bool float64, bool cuda) {
-  const WorkspaceTerms plain = workspace_terms(variant, float64);
-  const int64_t reals = reduced_durations + variant.duration_count + 1;
-  return {plain.fixed + int64_t{sizeof(JointHeader)}, plain.per_utterance + 16,
-          plain.per_label_slot + 4, reals * (float64 ? 8 : 4) + (cuda ? 8 : 4)};
+/// The size of the arrays of `carve_workspace`.
+inline WorkspaceFormula joint_formula(const Variant& variant, bool float64, bool cuda) {
+  const int64_t real = float64 ? sizeof(double) : sizeof(float), integer = sizeof(int32_t);
+  WorkspaceFormula formula = lattice_formula(variant);
+  formula.fixed += sizeof(JointHeader);
+  formula.per_utterance += 2 * integer;
+  formula.per_cell =
+      (reduced_durations + variant.duration_count + 2) * real + (cuda ? 2 : 1) * integer;
+  return formula;
 }
 
-inline std::size_t workspace_size(const JointProblem& joint) {
-  const Problem& p = joint.reduced;
-  const auto terms = joint_workspace_terms(p.variant, joint.is_float64(), p.device.is_cuda());
-  return terms.fixed + p.batch * (terms.per_utterance + p.label_slots * terms.per_label_slot) +
-         p.rows * terms.per_cell;
+inline std::size_t workspace_size(const JointProblem& p) {
+  return joint_formula(p.variant, p.is_float64(), p.device.is_cuda())
+      .bytes(p.batch, p.label_slots, p.rows);
 }
 
-inline JointWorkspace carve_workspace(const JointProblem& joint, void* memory) {
-  const Problem& p = joint.reduced;
+inline JointWorkspace carve_workspace(const JointProblem& p, void* memory) {
   Carver carver(memory);
-  return {carver.take<JointHeader>(1),
-          carver.take<std::byte>(utterance_bytes(p)),
-          carver.take<std::byte>(p.rows * p.symbols * p.real_size()),
-          carver.take<std::byte>(p.rows * p.real_size()),
-          carver.take<int32_t>(p.batch * (p.max_labels + 2)),
-          carver.take<int32_t>(p.batch),
-          carver.take<int32_t>(p.batch),
-          carver.take<int32_t>(p.rows),
-          carver.take<int32_t>(p.device.is_cuda() ? p.rows : 0)};
+  JointWorkspace w{};
+  w.header = carver.take<JointHeader>(1);
+  w.for_utterances = carver.take<std::byte>(utterance_bytes(p));
+  w.reduced = carver.take<std::byte>(p.rows * p.reduced_width() * p.real_size());
+  w.others_largest = carver.take<std::byte>(p.rows * p.real_size());
+  w.others_rest = carver.take<std::byte>(p.rows * p.real_size());
+  w.thresholds = carver.take<int32_t>(p.batch);
+  w.counts = carver.take<int32_t>(p.batch);
+  w.list = carver.take<int32_t>(p.rows);
+  w.positions = carver.take<int32_t>(p.device.is_cuda() ? p.rows : 0);
+  return w;
 }
 
 }  // namespace transduct::detail

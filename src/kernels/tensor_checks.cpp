@@ -27,8 +27,8 @@ std::vector<int64_t> checked_strides(const Layout& layout, const char* name) {
   require(layout.strides.empty() || layout.strides.size() == shape.size(), name, " has ",
           shape.size(), " axes but ", layout.strides.size(), " strides");
   std::vector<int64_t> strides(shape.size());
-  constexpr double addressable = 0x1p56;
-  double elements = 1, reach = 0;  // Doubles, which can't overflow before they are checked.
+  constexpr double addressable = 0x1p56;  // Elements. Their offsets in bytes still fit an int64.
+  double elements = 1, reach = 0;         // Doubles, which can't overflow before they are checked.
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     require(shape[axis] >= 0, name, " has the negative extent ", shape[axis]);
     if (shape[axis] > 1 && !is_empty(shape)) {
@@ -48,7 +48,8 @@ Span span_of(const Layout& layout, const std::vector<int64_t>& strides) {
   Span span{0, size};
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const int64_t reach = (layout.shape[axis] - 1) * strides[axis] * size;
-    (reach < 0 ? span.begin : span.end) += reach;
+    span.begin += std::min<int64_t>(reach, 0);
+    span.end += std::max<int64_t>(reach, 0);
   }
   return span;
 }
@@ -82,32 +83,17 @@ void check_float(const Layout& layout, const char* name) {
   }
 }
 
-Integers check_integer_layout(const Layout& layout, const char* name, std::size_t rank,
-                              int64_t batch, Device logits_device) {
-  constexpr auto code = ErrorCode::invalid_argument;
-  if (layout.dtype != DType::int32 && layout.dtype != DType::int64) {
-    fail(ErrorCode::invalid_dtype, name, " has dtype ", name_of(layout.dtype),
-         ", but must be int32 or int64");
-  }
-  if (layout.shape.size() != rank || layout.shape[0] != batch ||
-      (rank == 3 && layout.shape[2] != 2)) {
-    fail(code, name, " has shape ", describe(layout.shape), ", but must be [", batch,
-         rank == 1 ? "]" : (rank == 2 ? ", labels]" : ", labels, 2]"), " for a batch of ", batch);
-  }
-  if (layout.device != Device::cpu() && layout.device != logits_device) {
-    fail(code, name, " is on ", to_string(layout.device), ", but must be on the host or with the ",
-         "other inputs, on ", to_string(logits_device));
-  }
-  const auto strides = checked_strides(layout, name);
-  return {nullptr, strides[0], rank > 1 ? strides[1] : 0, layout.dtype == DType::int64,
-          !layout.device.is_cuda()};
-}
-
 void check_address(const void* address, const char* name, bool empty, std::size_t alignment) {
   if (empty) return;
   require(address != nullptr, name, " is null");
   require(reinterpret_cast<std::uintptr_t>(address) % alignment == 0, name, " is not aligned to ",
           alignment, " bytes");
+}
+
+void check_memory(const void* address, const char* name, std::size_t size, std::size_t needed) {
+  constexpr std::size_t alignment = 16;  // The widest load of any kernel that needs it aligned.
+  check_address(address, name, false, alignment);
+  require(size >= needed, name, "_size is ", size, ", but the plan needs ", needed);
 }
 
 }  // namespace transduct::detail

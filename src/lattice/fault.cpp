@@ -31,20 +31,18 @@ void throw_fault(const Problem& problem, const Fault& fault) {
   if (value < 0) fail(code, name, ": utterance ", b, " has the negative length ", value);
   if (kind == Fault::logit_length) {
     fail(code, name, ": utterance ", b, " has ", value, " frames, but ",
-         problem.packed ? "the limit is " : (problem.joint ? "encoder_out holds " : "logits hold "),
-         problem.frames);
+         problem.packed ? "the limit is " : problem.names.frames_fit, problem.frames);
   }
   if (value > problem.label_slots) {
     fail(code, name, ": utterance ", b, " has ", value, " labels, but targets hold ",
          problem.label_slots);
   }
-  if (problem.variant.windowed && (problem.packed || value < problem.columns)) {
+  if (problem.variant.windowed && (problem.packed || problem.pruned || value < problem.columns)) {
     fail(code, name, ": utterance ", b, " has ", value, " labels, but windows hold ",
          problem.max_labels);
   }
-  fail(code, name, ": utterance ", b, " has ", value, " labels, but ",
-       problem.joint ? "axis 1 of predictor_out is " : "axis 2 of logits is ", problem.columns,
-       "; it needs one more than the labels");
+  fail(code, name, ": utterance ", b, " has ", value, " labels, but ", problem.names.columns_axis,
+       " is ", problem.columns, "; it needs one more than the labels");
 }
 
 void check_integers(const Problem& problem) {

@@ -8,7 +8,8 @@
 
 namespace transduct::detail {
 
-/// The posteriors of the arcs that use a cell's blank, its label, and its big blanks.
+/// A cell's *flows*: the summed posteriors of the arcs that use its blank, its label, and its big
+/// blanks (`others`). Their total is the cell's occupancy.
 template <class V>
 struct Flows {
   V blank, label, others;
@@ -16,7 +17,7 @@ struct Flows {
   TRANSDUCT_ANYWHERE V total() const { return blank + label + others; }
 };
 
-/// Of the arcs that leave the cell at `slot`.
+/// The flows of the arcs that leave the cell at `slot`.
 TRANSDUCT_ANYWHERE Flows<double> posteriors_at(const Job& job, int64_t slot) {
   const Variant& variant = job.problem.variant;
   const Workspace& w = job.workspace;
@@ -31,7 +32,9 @@ TRANSDUCT_ANYWHERE Flows<double> posteriors_at(const Job& job, int64_t slot) {
   return flows;
 }
 
-/// As the gradient weighs them, for cell (t, u) at `slot`.
+/// The flows that the gradient of cell (t, u), at `slot`, is made from. FastEmit scales the
+/// label's, and under the constrained topology the label arc from (t, u-1) also uses this cell's
+/// blank.
 TRANSDUCT_ANYWHERE Flows<double> flows_at(const Job& job, const Utterance& utterance, int32_t t,
                                           int32_t u, int64_t slot) {
   const Variant& variant = job.problem.variant;
@@ -43,22 +46,25 @@ TRANSDUCT_ANYWHERE Flows<double> flows_at(const Job& job, const Utterance& utter
   return flows;
 }
 
-/// Most of a row's gradient is exp(logit - largest) * weight.
+/// At a symbol that no arc uses, the gradient is exp(logit - largest) times this. The row's softmax
+/// is exp(logit - largest) / (1 + rest).
 template <class V>
 TRANSDUCT_ANYWHERE V row_weight(const Problem& p, const Flows<V>& flows, V rest) {
   return (p.variant.hat ? flows.label : flows.total()) * (1 / (1 + rest));
 }
 
+/// A value for a row's blank and one for its label.
 template <class V>
 struct AtArcs {
   V blank, label;
 };
 
-/// The gradient at a row's blank and label, before the clamp. Where `joined`, the label is blank,
-/// and only `blank` counts.
+/// The gradient at a row's blank and label, before the clamp. Where `label_is_blank`, the two
+/// are one symbol, whose gradient is returned in `blank`.
 template <class Math, class V, class Mask>
 TRANSDUCT_ANYWHERE AtArcs<V> gradient_at_arcs(const Problem& p, const Flows<V>& flows,
-                                              AtArcs<V> logits, V largest, V rest, Mask joined) {
+                                              AtArcs<V> logits, V largest, V rest,
+                                              Mask label_is_blank) {
   // It is other * p - own * (1 - p), with `own` that symbol's flow. Forming 1 - p from `rest`
   // keeps its digits when p is near 1.
   const auto at_symbol = [&](V logit, V own, V other) -> V {
@@ -68,16 +74,17 @@ TRANSDUCT_ANYWHERE AtArcs<V> gradient_at_arcs(const Problem& p, const Flows<V>& 
   };
   if (p.variant.hat) {
     const V odds = Math::exp(logits.blank < 0 ? logits.blank : -logits.blank);
-    const V lean =
+    const V numerator =
         logits.blank < 0 ? flows.label * odds - flows.blank : flows.label - flows.blank * odds;
-    return {lean / (1 + odds), at_symbol(logits.label, flows.label, V{})};
+    return {numerator / (1 + odds), at_symbol(logits.label, flows.label, V{})};
   }
-  return {at_symbol(logits.blank, joined ? flows.blank + flows.label : flows.blank,
-                    joined ? flows.others : flows.label + flows.others),
+  return {at_symbol(logits.blank, label_is_blank ? flows.blank + flows.label : flows.blank,
+                    label_is_blank ? flows.others : flows.label + flows.others),
           at_symbol(logits.label, flows.label, flows.blank + flows.others)};
 }
 
-/// What multiplies the softmax at the durations' columns. FastEmit weighs it only among tokens.
+/// The occupancy that multiplies the softmax at the durations' columns. FastEmit changes it for big
+/// blanks, which share the labels' softmax, but not for TDT's durations, which have their own.
 TRANSDUCT_ANYWHERE double duration_occupancy(const Job& job, int64_t slot) {
   const Variant& variant = job.problem.variant;
   Flows<double> flows = posteriors_at(job, slot);
@@ -85,7 +92,7 @@ TRANSDUCT_ANYWHERE double duration_occupancy(const Job& job, int64_t slot) {
   return flows.total();
 }
 
-/// The gradient at `duration_column(j)`, clamped if that is a token's.
+/// The gradient at `duration_column(j)`, before `upstream`. Only a big blank's is clamped.
 TRANSDUCT_ANYWHERE double gradient_at_duration(const Job& job, int64_t cell, int64_t slot,
                                                int32_t j, double occupancy) {
   const Problem& p = job.problem;
@@ -97,21 +104,6 @@ TRANSDUCT_ANYWHERE double gradient_at_duration(const Job& job, int64_t cell, int
   }
   const double value = expected - w.arcs(2 + j)[slot];
   return value > p.clamp ? p.clamp : (value < -p.clamp ? -p.clamp : value);
-}
-
-/// Writes one cell of `job.posteriors`.
-template <class Real>
-TRANSDUCT_ANYWHERE void write_posteriors(const Job& job, int64_t b, int32_t t, int32_t u) {
-  const Utterance& utterance = job.workspace.utterances[b];
-  Flows<double> flows{};
-  const bool inside = job.is_cell(b, t, u);
-  if (utterance.is_lost(inside)) flows = {not_a_number, not_a_number, 0};
-  if (utterance.state == State::ordinary && inside)
-    flows = posteriors_at(job, utterance.slot(t, u));
-  const PosteriorsOut& out = job.posteriors;
-  Real* pair = static_cast<Real*>(out.data) + 2 * ((b * out.frames + t) * out.columns + u);
-  pair[0] = static_cast<Real>(flows.blank + flows.others);
-  pair[1] = static_cast<Real>(flows.label);
 }
 
 }  // namespace transduct::detail

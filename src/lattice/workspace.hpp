@@ -1,4 +1,4 @@
-// The parts of the caller's workspace.
+// The memory in which a batch of lattices is summed, and which keeps the result for backward.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct Utterance {
   int64_t first_cell;  // Its place in the arrays that have an entry for each cell.
   Lattice lattice;
   State state;
-  int32_t spoiled = 0;  // Set by any task of the scores that meets NaN or +inf.
+  int32_t saw_not_finite = 0;  // Set by whichever task finds NaN or +inf among its logits.
 
   /// Where cell (t, u) is in the arrays that are in row order, and in those in lattice order.
   TRANSDUCT_ANYWHERE int64_t cell(int32_t t, int32_t u) const {
@@ -31,56 +31,28 @@ struct Utterance {
     return first_cell + lattice.slot(t, u);
   }
 
-  /// Whether the gradient of one of its rows is NaN.
-  TRANSDUCT_ANYWHERE bool is_lost(bool is_cell) const {
+  /// Whether the gradient of one of its rows is NaN. `is_cell` is false for a row of padding.
+  TRANSDUCT_ANYWHERE bool gradient_is_nan(bool is_cell) const {
     return state == State::invalid || (state == State::not_finite && is_cell);
   }
 };
 
-/// Every utterance of a packed batch whose lengths are bad or don't add up, so that no row can be
-/// told from another's. The last one owns them all.
+/// Stands for each utterance of a packed batch whose lengths are bad or don't add up to its rows.
+/// All then start at row 0, so the last of them owns every row and makes its gradient NaN.
 TRANSDUCT_ANYWHERE Utterance unplaced_utterance() { return {0, 0, {0, 0}, State::invalid}; }
 
 struct Header {
-  std::uint64_t seal;  // `seal_of` the problem once forward has left what backward needs.
-  Fault fault;
+  std::uint64_t layout_checksum;  // The problem's, once forward has left what backward needs.
+  Fault fault;                    // On CUDA: the first bad integer, for the host to read.
 };
 
-template <std::size_t count>
-TRANSDUCT_ANYWHERE std::uint64_t sealed_with(std::uint64_t seal, const int64_t (&parts)[count]) {
-  for (const int64_t part : parts) seal = seal * 0x9E3779B97F4A7C15U + 2 * (part + 1);
-  return seal | 1U;
-}
-
-/// A number that differs between problems whose workspaces can't stand in for each other.
-TRANSDUCT_ANYWHERE std::uint64_t seal_of(const Problem& p) {
-  const int64_t parts[] = {p.batch,
-                           p.rows,
-                           p.frames,
-                           p.columns,
-                           p.max_labels,
-                           p.label_slots,
-                           p.variant.has_jumps(),
-                           p.symbols,
-                           p.blank,
-                           static_cast<int64_t>(p.logits_dtype),
-                           p.fused_log_softmax,
-                           p.cells,
-                           p.variant.label_takes_frame + p.variant.label_pays_blank,
-                           p.variant.hat,
-                           p.variant.windowed,
-                           static_cast<int64_t>(p.variant.kind),
-                           p.variant.duration_count};
-  return sealed_with(1, parts);
-}
-
-/// The two halves of a lattice, which are summed side by side.
+/// The levels before and after `Lattice::middle`, which are summed side by side.
 enum class Half { early, late };
 
 struct Workspace {
   Header* header;
   Utterance* utterances;  // [B + 1]; the last only marks the end.
-  double* wavefronts;     // [B][half][2][stride]; the CPU needs only one of each pair.
+  double* wavefronts;     // [B][half][2][stride]: a level's sums and, on CUDA, the next level's.
   int32_t* labels;        // [B][stride]
   int32_t* lengths;       // [2][B]: host lengths on their way to a GPU.
   // [B][stride]: the first and last frame at which an allowed path emits each label.
@@ -88,18 +60,14 @@ struct Workspace {
   int32_t* latest;
   int64_t stride;  // max_labels + 2
 
-  // The rest have an entry for each cell, in planes of `plane` entries.
+  // The rest are planes: arrays of `plane` entries, one for each cell of the batch.
   int64_t plane;
   double* arc_planes;
   double* probability_planes;
-  double* sums;  // In lattice order, for a lattice with jumps.
-  // In row order, of the real type: the largest logit, and the sum of exp(logit - largest)
-  // without that one term, which keeps the digits of costs near zero.
-  void* largest;
-  void* rest;
+  double* sums;  // In lattice order: each cell's sum of paths, if the variant `has_general_arcs`.
 
-  /// In lattice order. In turn: arc k's score, its share of the sum that it is a term of, and its
-  /// posterior.
+  /// The plane of arc k, in lattice order. It first holds the arc's score. Summing replaces that by
+  /// the arc's share of the sum that it is a term of, and spreading by the arc's posterior.
   TRANSDUCT_ANYWHERE double* arcs(int32_t k) const { return arc_planes + k * plane; }
   /// In row order: the softmax at `duration_column(j)`.
   TRANSDUCT_ANYWHERE double* probabilities(int32_t j) const {
@@ -112,31 +80,25 @@ struct Workspace {
   TRANSDUCT_ANYWHERE int32_t* labels_of(int64_t b) const { return labels + b * stride; }
 };
 
-/// A workspace's size is linear, so that a tracing compiler can work it out from symbols.
-struct WorkspaceTerms {
-  int64_t fixed, per_utterance, per_label_slot, per_cell;
-};
-
-/// Each term is a multiple of 8.
-inline WorkspaceTerms workspace_terms(const Variant& variant, bool float64) {
+/// The size of the arrays of `carve_workspace`. Each term is a multiple of 8.
+inline WorkspaceFormula lattice_formula(const Variant& variant) {
+  // Four wavefronts; `labels`, `earliest` and `latest`; and one more integer, for alignment.
   constexpr int64_t per_column = 4 * sizeof(double) + 4 * sizeof(int32_t);
   const int64_t planes = variant.arc_count() + (variant.is_timed() ? variant.duration_count : 0) +
-                         (variant.has_jumps() ? 1 : 0);
-  return {sizeof(Header) + sizeof(Utterance),
-          sizeof(Utterance) + 2 * sizeof(int32_t) + 2 * per_column, per_column,
-          8 * planes + (float64 ? 16 : 8)};
+                         (variant.has_general_arcs() ? 1 : 0);
+  return {.fixed = sizeof(Header) + sizeof(Utterance),
+          .per_utterance = sizeof(Utterance) + 2 * sizeof(int32_t) + 2 * per_column,
+          .per_label_slot = per_column,
+          .per_cell = planes * int64_t{sizeof(double)}};
 }
 
-/// The sizes of a workspace's two parts.
+/// The sizes of a workspace's two parts: all but the planes, and the planes.
 inline int64_t utterance_bytes(const Problem& p) {
-  const WorkspaceTerms terms = workspace_terms(p.variant, false);
-  return terms.fixed + p.batch * (terms.per_utterance + p.label_slots * terms.per_label_slot);
+  return lattice_formula(p.variant).bytes(p.batch, p.label_slots, 0);
 }
 inline int64_t cell_bytes(const Problem& p) {
-  return p.cells * workspace_terms(p.variant, p.logits_dtype == DType::float64).per_cell;
+  return p.cells * lattice_formula(p.variant).per_cell;
 }
-
-inline std::size_t workspace_size(const Problem& p) { return utterance_bytes(p) + cell_bytes(p); }
 
 inline Workspace carve_workspace(const Problem& p, void* for_utterances, void* for_cells) {
   Workspace w{};
@@ -156,9 +118,7 @@ inline Workspace carve_workspace(const Problem& p, void* for_utterances, void* f
   w.arc_planes = large.take<double>(variant.arc_count() * p.cells);
   w.probability_planes =
       large.take<double>(variant.is_timed() ? variant.duration_count * p.cells : 0);
-  w.sums = large.take<double>(variant.has_jumps() ? p.cells : 0);
-  w.largest = large.take<std::byte>(p.cells * p.real_size());
-  w.rest = large.take<std::byte>(p.cells * p.real_size());
+  w.sums = large.take<double>(variant.has_general_arcs() ? p.cells : 0);
   return w;
 }
 

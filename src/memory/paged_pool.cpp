@@ -227,7 +227,7 @@ class PagedPool final : public DevicePool {
 
   Range pages_of(Range range) const {
     std::byte* const first = page_of(range.address);
-    return {first, round_up(range.end() - first, page_size_)};
+    return {first, round_up(static_cast<std::size_t>(range.end() - first), page_size_)};
   }
 
   std::size_t overlap(std::byte* page, Range range) const {

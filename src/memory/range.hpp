@@ -4,16 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/arithmetic.hpp"
+
 namespace transduct::detail {
 
 /// Addresses and sizes in the pools are multiples of this.
 inline constexpr std::size_t block_alignment = 256;
 /// 64 TiB: half of a process's address space on x86-64.
 inline constexpr std::size_t largest_request = std::size_t{1} << 46;
-
-constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 /// The distance from `address` up to a multiple of `unit`, which is a power of two.
 inline std::size_t padding(const void* address, std::size_t unit) {

@@ -1,6 +1,9 @@
 #include "runtime/instruction_set.hpp"
 
 #include <strings.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <cstdlib>
 #include <string>
@@ -55,6 +58,21 @@ InstructionSet detail::chosen_instruction_set() {
   static const InstructionSet chosen = choose();
   return chosen;
 }
+
+#if defined(__x86_64__)
+bool detail::has_avx512_bf16() { return __builtin_cpu_supports("avx512bf16"); }
+
+// Clang before 19 has no name for it in __builtin_cpu_supports.
+bool detail::has_amx_bf16() {
+  static const bool found = [] {
+    constexpr unsigned extended_features = 7, amx_bf16_bit = 1U << 22;
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __get_cpuid_count(extended_features, 0, &eax, &ebx, &ecx, &edx);
+    return (edx & amx_bf16_bit) != 0;
+  }();
+  return found;
+}
+#endif
 
 const char* instruction_set() { return name_of(detail::chosen_instruction_set()); }
 

@@ -25,7 +25,7 @@ static const transduct_rnnt_layouts layouts = {
     .logit_lengths = {.dtype = TRANSDUCT_INT32, .rank = 1, .shape = {1}},
     .target_lengths = {.dtype = TRANSDUCT_INT32, .rank = 1, .shape = {1}}};
 
-static void spoil_label(void* targets) { *(int32_t*)targets = 5; }
+static void damage_label(void* targets) { *(int32_t*)targets = 5; }
 
 static void test_running(void) {
   float logits[45] = {0}, gradient[45] = {0}, loss = 0, upstream = 2;
@@ -39,7 +39,7 @@ static void test_running(void) {
   const size_t size = transduct_rnnt_workspace_size(plan);
   const transduct_rnnt_buffers buffers = {sizeof buffers, logits, targets,  &frames,
                                           &labels,        &loss,  gradient, &upstream,
-                                          malloc(size),   size,   NULL};
+                                          malloc(size),   size,   NULL,     NULL};
 
   EXPECT(transduct_rnnt_forward(plan, &buffers, stream) == TRANSDUCT_OK);
   EXPECT(transduct_stream_record(stream, &event) == TRANSDUCT_OK);
@@ -48,7 +48,7 @@ static void test_running(void) {
   EXPECT(transduct_rnnt_backward(plan, &buffers, NULL) == TRANSDUCT_OK);
   EXPECT(fabs(gradient[40] - 2 * (0.2 - 1)) < 1e-6); /* The last cell's blank. */
 
-  EXPECT(transduct_stream_launch(stream, spoil_label, targets) == TRANSDUCT_OK);
+  EXPECT(transduct_stream_launch(stream, damage_label, targets) == TRANSDUCT_OK);
   EXPECT(transduct_rnnt_run(plan, &buffers, stream) == TRANSDUCT_OK);
   transduct_rnnt_plan_destroy(plan);
   EXPECT_FAILS(transduct_stream_synchronize(stream), TRANSDUCT_INVALID_ARGUMENT, "targets");
@@ -91,7 +91,7 @@ static void test_first_release(void) {
   EXPECT(transduct_rnnt_plan_create(&old_layouts, 0, &options, &plan) == TRANSDUCT_OK);
   const size_t size = transduct_rnnt_workspace_size(plan);
   const transduct_rnnt_buffers buffers = {80,   logits, targets,      &frames, &labels, &loss,
-                                          NULL, NULL,   malloc(size), size,    logits};
+                                          NULL, NULL,   malloc(size), size,    logits,  logits};
   EXPECT(transduct_rnnt_run(plan, &buffers, NULL) == TRANSDUCT_OK && fabs(loss - 6.255430) < 1e-5);
   transduct_rnnt_plan_destroy(plan);
   free(buffers.workspace);
@@ -138,6 +138,15 @@ static void test_joint(void) {
   EXPECT(transduct_joint_forward(plan, &buffers, NULL) == TRANSDUCT_OK);
   EXPECT(transduct_joint_backward(plan, &buffers, NULL) == TRANSDUCT_OK);
   EXPECT(fabs(loss - 3 * log(5)) < 1e-5 && fabs(of_bias[1] - (4 * 0.2 - 3)) < 1e-5);
+  transduct_joint_statistics found = {.size = sizeof found};
+  EXPECT(transduct_joint_read_statistics(plan, &buffers, &found, NULL) == TRANSDUCT_OK);
+  EXPECT(found.backward_cells == 3 && transduct_joint_loss_dtype(plan) == TRANSDUCT_FLOAT32);
+  transduct_workspace_formula formula;
+  EXPECT(transduct_joint_workspace_formula(TRANSDUCT_FLOAT32, shapes.weight.device, &options,
+                                           &formula) == TRANSDUCT_OK);
+  EXPECT(formula.fixed + formula.per_utterance + 2 * formula.per_label_slot +
+             9 * formula.per_cell ==
+         (int64_t)kept);
   transduct_joint_plan_destroy(plan);
   options.activation = 99;
   EXPECT_FAILS(transduct_joint_plan_create(&shapes, 0, &options, &plan), TRANSDUCT_INVALID_ARGUMENT,

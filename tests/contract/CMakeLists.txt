@@ -2,7 +2,8 @@
 # references and tensors; the cases are in the folders of the parts that they test.
 add_library(contract_references OBJECT batch.cpp family.cpp joiner.cpp reference.cpp)
 target_compile_options(contract_references PRIVATE -O1)
-add_library(contract_cases OBJECT ../lattice/variants_test.cpp ../loss/interface_test.cpp
+add_library(contract_cases OBJECT ../lattice/outputs_test.cpp ../lattice/variants_test.cpp
+                                  ../loss/interface_test.cpp
                                   ../loss/values_test.cpp ../joint/joint_test.cpp)
 add_library(contract_suite INTERFACE)
 foreach(part contract_references contract_cases)

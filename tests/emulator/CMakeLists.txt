@@ -7,7 +7,8 @@ get_property(stand_ins GLOBAL PROPERTY TRANSDUCT_STAND_INS)
 list(FILTER stand_ins EXCLUDE REGEX "/src/(runtime|loss|joint)/")
 add_library(emulator OBJECT cublas.cpp executor.cpp fiber.cpp streams.cpp ${stand_ins}
             ${source_dir}/runtime/cuda/device.cpp ${source_dir}/runtime/cuda/queue.cpp
-            ${source_dir}/loss/cuda/run.cpp ${source_dir}/joint/cuda/products.cpp
+            ${source_dir}/lattice/cuda/run.cpp ${source_dir}/loss/cuda/run.cpp
+            ${source_dir}/joint/cuda/products.cpp
             ${source_dir}/joint/cuda/run.cpp cuda_test.cpp)
 target_link_libraries(emulator PUBLIC contract_suite)
 transduct_unity(emulator)
@@ -27,7 +28,8 @@ endfunction()
 
 # The two that mutants replace are objects of their own.
 set(others lattice/cuda/prepare lattice/cuda/any_arcs lattice/cuda/cells loss/cuda/gradient
-           joint/cuda/list joint/cuda/convert joint/cuda/activations joint/cuda/logits joint/cuda/sums)
+           joint/cuda/list joint/cuda/convert joint/cuda/activations joint/cuda/logits joint/cuda/sums
+           joint/cuda/reduced_rows)
 list(TRANSFORM others REPLACE ".+" "${source_dir}/\\0.cu")
 emulated_kernel(emulated_others ${others})
 set(kernels emulated_others)

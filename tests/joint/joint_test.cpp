@@ -2,8 +2,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "expect_error.hpp"
 #include "contract/joiner.hpp"
+#include "expect_error.hpp"
 
 using namespace transduct;
 
@@ -154,9 +154,9 @@ TEST(Joint, BadInputIsNamedBeforeAnythingIsWritten) {
       {"tolerance", [](Joiner& j) { j.options.tolerance = -1; }},
       {"dropout", [](Joiner& j) { j.options.dropout = 2; }},
       {"scratch_limit", [](Joiner& j) { j.options.scratch_limit = 100; }}};
-  for (const auto& [words, spoil] : cases) {
+  for (const auto& [words, damage] : cases) {
     Joiner joiner = plain_joiner(random, 7, 5);
-    spoil(joiner);
+    damage(joiner);
     EXPECT_TRUE(fails_with(ErrorCode::invalid_argument, {words}, [&] { joiner.run(); }));
     EXPECT_TRUE(joiner.integers.loss.get(0) == 7 && joiner.gradients[2].get(0) == 7);
   }

@@ -2,35 +2,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "expect_error.hpp"
 #include "contract/batch.hpp"
-#include "loss/bind.hpp"
 #include "contract/family.hpp"
-#include "loss/plan.hpp"
+#include "expect_error.hpp"
 
 using namespace transduct;
 
 namespace {
 
 int pick(std::mt19937& random, int count) { return static_cast<int>(random() % count); }
-
-/// Runs forward with what only the Python package asks for, and returns the arcs' posteriors.
-std::vector<double> run_extended(Tensors& tensors, const detail::Extensions& extensions,
-                                 const void* starts, int frames, int columns) {
-  const Batch& batch = tensors.batch;
-  const auto problem =
-      detail::plan_problem(tensors.layouts(), batch.blank, batch.options, extensions);
-  RnntBuffers buffers = tensors.buffers();
-  std::vector<std::byte> workspace(detail::workspace_size(problem), std::byte{0xFF});
-  buffers.workspace = workspace.data();
-  buffers.workspace_size = workspace.size();
-  detail::Job job = detail::bind_job(problem, {true, true, true}, buffers);
-  std::vector<double> posteriors(batch.samples.size() * frames * columns * 2, 7);
-  job.problem.starts.data = starts;
-  job.posteriors = {posteriors.data(), frames, columns};
-  detail::submit(job, {});
-  return posteriors;
-}
 
 }  // namespace
 
@@ -81,8 +61,12 @@ TEST(Variants, BestPathIsTheLikeliestOfAll) {
     Batch batch = random_variant(random, 6);
     batch.dtype = DType::float64;
     const Sample sample = batch.add(random, 5, 3);
+    batch.options.best_path = true;
     Tensors tensors(batch);
-    const auto posteriors = run_extended(tensors, {.best_path = true}, nullptr, 6, 4);
+    std::vector<double> posteriors(6UL * 4 * 2);
+    tensors.run();
+    tensors.plan().read_lattices(tensors.buffers(),
+                                 {.frames = 6, .columns = 4, .posteriors = posteriors.data()});
     double best = -HUGE_VAL;
     for (const double score :
          Family(sample, batch.symbols, batch.blank, batch.options).path_scores()) {
@@ -118,8 +102,15 @@ TEST(Variants, PrunedLogitsEqualALatticeThatIsMaskedElsewhere) {
       place[(t * width + row) * symbols + i % symbols] = i;
       tensors.logits.set((t * width + row) * symbols + i % symbols, whole.logits[i]);
     }
-    const Layout layout{DType::int32, {1, frames}, {}, device_under_test()};
-    run_extended(tensors, {.starts = layout}, starts.data(), frames, labels + 1);
+    RnntLayouts layouts = tensors.layouts();
+    layouts.range_starts = Layout{DType::int32, {1, frames}, {}, device_under_test()};
+    const RnntPlan plan(layouts, batch.blank, batch.options);
+    RnntBuffers buffers = tensors.buffers();
+    std::vector<std::byte> workspace(plan.workspace_size(), std::byte{0xFF});
+    buffers.workspace = workspace.data();
+    buffers.workspace_size = workspace.size();
+    buffers.range_starts = starts.data();
+    plan.run(buffers);
     const Expected expected = Family(whole, symbols, 0, batch.options).expected();
     EXPECT_NEAR(tensors.loss.get(0), expected.cost, 1e-11);
     for (int i = 0; i < static_cast<int>(place.size()); ++i) {

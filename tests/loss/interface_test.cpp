@@ -1,8 +1,8 @@
 // The contract's phases, streams and errors.
 #include <cmath>
 
-#include "expect_error.hpp"
 #include "contract/batch.hpp"
+#include "expect_error.hpp"
 
 using namespace transduct;
 
@@ -25,7 +25,7 @@ struct Damage {
   const char *argument, *detail;
 };
 
-/// Each spoils utterance 1 of `small_batch`.
+/// Each damages utterance 1 of `small_batch`.
 constexpr Damage damages[] = {
     {&Tensors::targets, 3, 0, "targets", "blank"},
     {&Tensors::targets, 2, 5, "targets", "is 5"},
@@ -116,9 +116,9 @@ TEST(Errors, WithoutValidationABadUtteranceIsNan) {
       (tensors.*damage.tensor).set(damage.index, damage.value);
       tensors.run();
       // A bad length leaves no way to tell a packed batch's utterances apart.
-      const bool all_lost = batch.packed && damage.tensor != &Tensors::targets;
+      const bool all_nan = batch.packed && damage.tensor != &Tensors::targets;
       for (const int b : {0, 1, 2}) {
-        if (b == 1 || all_lost) {
+        if (b == 1 || all_nan) {
           EXPECT_TRUE(std::isnan(tensors.loss.get(b)));
           for (const double x : tensors.gradient_of(b)) ASSERT_TRUE(std::isnan(x));
         } else {
@@ -131,9 +131,9 @@ TEST(Errors, WithoutValidationABadUtteranceIsNan) {
 
 TEST(Errors, PlanningNamesTheArgument) {
   const auto refuses = [](ErrorCode code, std::initializer_list<const char*> words,
-                          void (*spoil)(RnntLayouts&)) {
+                          void (*damage)(RnntLayouts&)) {
     RnntLayouts layouts = Tensors(small_batch()).layouts();
-    spoil(layouts);
+    damage(layouts);
     return fails_with(code, words, [&] { const RnntPlan plan(layouts, 0); });
   };
   constexpr auto dtype = ErrorCode::invalid_dtype;
@@ -163,9 +163,9 @@ TEST(Errors, PlanningNamesTheArgument) {
 
 TEST(Errors, RunningChecksTheBuffers) {
   Tensors tensors(small_batch());
-  const auto refuses = [&](const char* word, void (*spoil)(RnntBuffers&)) {
+  const auto refuses = [&](const char* word, void (*damage)(RnntBuffers&)) {
     RnntBuffers buffers = tensors.buffers();
-    spoil(buffers);
+    damage(buffers);
     return fails_with(invalid, {word}, [&] { tensors.plan().run(buffers); });
   };
   using B = RnntBuffers;

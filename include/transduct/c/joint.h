@@ -87,6 +87,12 @@ typedef struct transduct_joint_buffers {
   size_t scratch_size;
 } transduct_joint_buffers;
 
+/* How much work a forward pass found. */
+typedef struct transduct_joint_statistics {
+  size_t size;
+  int64_t backward_cells; /* The cells that backward computes: see `tolerance`. */
+} transduct_joint_statistics;
+
 /* Checked shapes and options. Immutable, and usable from any thread. On the CPU it runs on at most
  * as many threads as were set when it was made. */
 typedef struct transduct_joint_plan_s* transduct_joint_plan;
@@ -101,6 +107,12 @@ TRANSDUCT_API void transduct_joint_plan_destroy(transduct_joint_plan plan);
 /* 0 for a null plan. */
 TRANSDUCT_API size_t transduct_joint_workspace_size(transduct_joint_plan plan);
 TRANSDUCT_API size_t transduct_joint_scratch_size(transduct_joint_plan plan);
+/* That of the loss and of `upstream`: float64 if the products are, and otherwise float32. */
+TRANSDUCT_API transduct_dtype transduct_joint_loss_dtype(transduct_joint_plan plan);
+/* The workspace's size for any shapes, with B T (U+1) cells. `options` may be null. */
+TRANSDUCT_API transduct_status transduct_joint_workspace_formula(
+    transduct_dtype products, transduct_device device, const transduct_joint_options* options,
+    transduct_workspace_formula* formula);
 
 /* Writes the loss, and the gradients that are not null. */
 TRANSDUCT_API transduct_status transduct_joint_run(transduct_joint_plan plan,
@@ -114,6 +126,10 @@ TRANSDUCT_API transduct_status transduct_joint_forward(transduct_joint_plan plan
 TRANSDUCT_API transduct_status transduct_joint_backward(transduct_joint_plan plan,
                                                         const transduct_joint_buffers* buffers,
                                                         transduct_stream stream);
+/* Waits for the stream, and reads the workspace that forward left. Set `statistics->size` first. */
+TRANSDUCT_API transduct_status
+transduct_joint_read_statistics(transduct_joint_plan plan, const transduct_joint_buffers* buffers,
+                                transduct_joint_statistics* statistics, transduct_stream stream);
 
 #ifdef __cplusplus
 }

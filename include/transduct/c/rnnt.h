@@ -33,6 +33,9 @@ typedef struct transduct_rnnt_layouts {
   /* [B, at least the longest U_b, 2], like the other integers: the first and the last frame at
    * which each label may be emitted. Rank 0 means none. */
   transduct_layout windows;
+  /* [B, T] integers on the logits' device, for pruned logits [B, T, R, V]: row r of a frame is the
+   * lattice's column range_starts[b, t] + r. Rank 0 means none. */
+  transduct_layout range_starts;
 } transduct_rnnt_layouts;
 
 enum {
@@ -70,6 +73,11 @@ typedef struct transduct_rnnt_options {
   size_t big_blank_count;
   /* Is subtracted from every arc's score. */
   double sigma;
+  /* With `durations`: the plain loss of the tokens, with no `sigma` and a zero gradient for the
+   * durations' columns. */
+  int32_t ignore_durations;
+  /* The likeliest path stands in for the sum of all. */
+  int32_t best_path;
 } transduct_rnnt_options;
 
 /* The caller's memory, which must stay alive until the stream has done the work. Host integers
@@ -85,8 +93,31 @@ typedef struct transduct_rnnt_buffers {
   const void* upstream; /* [B] factors for the gradients, in the loss's dtype. Null means ones. */
   void* workspace;      /* Aligned to 16 bytes. */
   size_t workspace_size;
-  const void* windows; /* If the layouts have them. */
+  const void* windows;      /* If the layouts have them. */
+  const void* range_starts; /* The same. Backward reads them too. */
 } transduct_rnnt_buffers;
+
+/* What can be read from summed lattices. Each is row-major, on the logits' device, and is left out
+ * if null. The first two are in the loss's dtype, and are 0 in the padding. */
+typedef struct transduct_lattice_outputs {
+  size_t size;
+  int64_t frames, columns; /* The extents of the first two: usually T and U+1. */
+  /* [B, frames, columns, 2]: the probability that a path leaves a cell by a blank, and by a label.
+   */
+  void* posteriors;
+  void* occupancy; /* [B, frames, columns]: the probability that a path visits a cell. */
+  /* In the shape of `targets`: the frame at which the best path emits each label. It is -1 in the
+   * padding and where there is no path. It needs the option `best_path`. */
+  int64_t* label_frames;
+} transduct_lattice_outputs;
+
+/* For any shapes, a workspace has
+ *   fixed + B * (per_utterance + label_slots * per_label_slot) + cells * per_cell
+ * bytes. label_slots is the width of `targets`. cells is the number of rows of the logits or, if
+ * they are pruned, B T (label_slots + 1). */
+typedef struct transduct_workspace_formula {
+  int64_t fixed, per_utterance, per_label_slot, per_cell;
+} transduct_workspace_formula;
 
 /* Checked shapes and options. Immutable, and usable from any thread. */
 typedef struct transduct_rnnt_plan_s* transduct_rnnt_plan;
@@ -100,6 +131,10 @@ TRANSDUCT_API transduct_status transduct_rnnt_plan_create(const transduct_rnnt_l
 TRANSDUCT_API void transduct_rnnt_plan_destroy(transduct_rnnt_plan plan);
 /* 0 for a null plan. */
 TRANSDUCT_API size_t transduct_rnnt_workspace_size(transduct_rnnt_plan plan);
+/* `options` may be null. */
+TRANSDUCT_API transduct_status
+transduct_rnnt_workspace_formula(transduct_dtype logits, const transduct_rnnt_options* options,
+                                 transduct_workspace_formula* formula);
 
 /* Writes the loss and, unless `gradient` is null, the gradient. With a stream it returns at once;
  * on the CPU a bad length or label is then the status of transduct_stream_synchronize. */
@@ -114,6 +149,10 @@ TRANSDUCT_API transduct_status transduct_rnnt_forward(transduct_rnnt_plan plan,
 TRANSDUCT_API transduct_status transduct_rnnt_backward(transduct_rnnt_plan plan,
                                                        const transduct_rnnt_buffers* buffers,
                                                        transduct_stream stream);
+/* Writes `outputs` from the workspace that forward left, which is all it needs of `buffers`. */
+TRANSDUCT_API transduct_status
+transduct_rnnt_read_lattices(transduct_rnnt_plan plan, const transduct_rnnt_buffers* buffers,
+                             const transduct_lattice_outputs* outputs, transduct_stream stream);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,9 @@ import torch
 from transduct import _core
 from transduct._arrays.frameworks import Framework
 
+# Bytes. Our pool saves the page faults of fresh memory, which smaller tensors don't incur.
+_SMALLEST_POOLED = 1 << 16
+
 
 def dtype_name(dtype: torch.dtype) -> str:
     """The name that NumPy uses."""
@@ -40,8 +43,7 @@ class Torch(Framework):
     def empty(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
         kind: torch.dtype = getattr(torch, dtype)
         size = math.prod(shape) * kind.itemsize
-        # Small tensors cost no page faults.
-        if self._device.type != "cpu" or size < 1 << 16:
+        if self._device.type != "cpu" or size < _SMALLEST_POOLED:
             return torch.empty(shape, dtype=kind, device=self._device)
         storage = torch.from_numpy(_core.host_bytes(size)).untyped_storage()
         return torch.empty(0, dtype=kind, device=self._device).set_(storage, 0, shape, ())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from transduct._arrays.frameworks import _LEGACY_STREAM, _is, _on_cuda
+from transduct._arrays.frameworks import LEGACY_STREAM, is_instance, on_cuda
 from transduct._runtime.arguments import integer
 
 _NO_STREAM = -1  # DLPack's request for no ordering.
@@ -28,7 +28,7 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | Non
     call = "send" if sending else "recv"
     if isinstance(array, np.ndarray):
         return _export_numpy(array, call)
-    if _is(array, "torch", "Tensor"):
+    if is_instance(array, "torch", "Tensor"):
         torch = sys.modules["torch"]
         if blocking and array.is_cuda:
             device = array.device
@@ -36,13 +36,13 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | Non
         return export_tensor(torch, array, call), None
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"{call}: array must be an array, not {type(array).__name__}")
-    if not sending and _is(array, "jax", "Array"):
+    if not sending and is_instance(array, "jax", "Array"):
         raise TypeError("recv: array is a JAX array, which can't be written")
-    if not _on_cuda(array):
+    if not on_cuda(array):
         return array.__dlpack__(), None
-    if _is(array, "jax", "Array"):  # It has no stream that the user could wait for.
+    if is_instance(array, "jax", "Array"):  # It has no stream that the user could wait for.
         return array.block_until_ready().__dlpack__(), None
-    return array.__dlpack__(stream=_LEGACY_STREAM if blocking else _NO_STREAM), None
+    return array.__dlpack__(stream=LEGACY_STREAM if blocking else _NO_STREAM), None
 
 
 def export_tensor(torch: Any, tensor: Any, call: str) -> object:

@@ -1,79 +1,96 @@
 """The fused joiner's loss and gradients, for any framework's arrays."""
 
 import secrets
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from transduct import _core
-from transduct._arrays.frameworks import Framework, IntegerViews, framework_of
-from transduct._loss.options import Joiner, Options, check_joiner, check_options
+from transduct._arrays.choice import framework_of
+from transduct._arrays.frameworks import Framework
+from transduct._loss.keywords import Keywords, Options
+from transduct._loss.options import FusedLossOptions
 from transduct._runtime.arguments import integer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Array = TypeVar("Array")
 
 INPUT_NAMES = ("encoder_out", "predictor_out", "weight", "bias")
+_KEYWORDS = Keywords("joint_rnnt_loss", FusedLossOptions)
 
 
 class JointRun:
-    """A plan for the four float inputs, whose bias may be None, and the scratch to run it in."""
+    """A plan for the four float inputs, by name, and the scratch to run it in."""
 
     def __init__(
         self,
         framework: Framework,
-        inputs: Sequence[Any],
-        integers: IntegerViews,
-        joiner: Joiner,
+        inputs: Mapping[str, Any],
+        integers: _core.IntegerViews,
         options: Options,
     ) -> None:
         self._framework = framework
         self._integers = integers
-        self._inputs = [
-            None if name == "bias" and array is None else framework.view(array, name)
-            for array, name in zip(inputs, INPUT_NAMES, strict=True)
-        ]
+        self._inputs = {
+            name: framework.view(inputs[name], name)
+            for name in INPUT_NAMES
+            if name != "bias" or inputs[name] is not None
+        }
         self._call = _core.JointCall(
-            self._inputs, integers, joiner, options, framework.allows_tf32, framework.torch_threads
+            _core.JoinerViews(**self._inputs),
+            integers,
+            {**options, "allow_tf32": framework.allows_tf32},
+            framework.execution(),
         )
         # Held here, since JAX's allocator must not get it back before the results are complete.
         self._scratch = framework.empty([self._call.scratch_size], "uint8")
 
     def forward_outputs(self) -> tuple[Any, Any]:
         """Memory for the loss and the workspace."""
-        loss = self._framework.empty(self._integers[1].shape, self._call.loss_dtype)
+        loss = self._framework.empty([self._integers.batch], self._call.loss_dtype)
         return loss, self._framework.empty([self._call.workspace_size], "uint8")
 
-    def gradients(self, wanted: Sequence[bool]) -> list[Any]:
-        """Memory for each input's gradient, or None."""
-        return [
-            self._framework.empty(view.shape, view.dtype) if view and needed else None
-            for view, needed in zip(self._inputs, wanted, strict=True)
-        ]
+    def gradients(self, wanted: Collection[str]) -> dict[str, Any]:
+        """Memory for the gradients of those of the `wanted` inputs that exist."""
+        return {
+            name: self._framework.empty(view.shape, view.dtype)
+            for name, view in self._inputs.items()
+            if name in wanted
+        }
 
-    def run(
+    def call(
         self,
+        phase: Literal["run", "forward", "backward"],
         workspace: Any,
         *,
         loss: Any = None,
-        gradients: Sequence[Any] | None = None,
+        gradients: Mapping[str, Any] | None = None,
         upstream: Any = None,
         seed: int = 0,
         seed_offset: Any = None,
     ) -> None:
-        """Forward if there is a `loss`, and backward if there are `gradients`."""
+        """Call the method `phase` of C++'s `JointPlan`."""
         framework = self._framework
-        view = framework.optional_view
-        self._call.run(
-            framework.view(workspace, "workspace"),
-            framework.view(self._scratch, "scratch"),
-            view(loss, "loss"),
-            None if gradients is None else [view(array, "gradient") for array in gradients],
-            view(upstream, "upstream"),
-            seed,
-            view(seed_offset, "seed"),
-            framework.cuda_stream,
+        written = {name: framework.view(x, "gradient") for name, x in (gradients or {}).items()}
+        getattr(self._call, phase)(
+            workspace=framework.view(workspace, "workspace"),
+            scratch=framework.view(self._scratch, "scratch"),
+            loss=framework.optional_view(loss, "loss"),
+            gradients=_core.GradientViews(**written),
+            upstream=framework.optional_view(upstream, "upstream"),
+            seed=seed,
+            seed_offset=framework.optional_view(seed_offset, "seed"),
         )
 
+    def statistics(self) -> _core.JointStatistics:
+        """How much work the batch takes. This runs forward."""
+        loss, workspace = self.forward_outputs()
+        self.call("forward", workspace, loss=loss)
+        return self._call.statistics(self._framework.view(workspace, "workspace"))
 
+
+@_KEYWORDS.documented
 def joint_rnnt_loss(
     encoder_out: Array,
     predictor_out: Any,
@@ -84,23 +101,9 @@ def joint_rnnt_loss(
     target_lengths: Any,
     *,
     blank: int,
-    activation: str = "tanh",
-    negative_slope: float = 0.01,
-    dropout: float = 0.0,
-    seed: int | None = None,
-    tolerance: float = 1e-6,
-    clamp: float = -1,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
-    fastemit_lambda: float = 0.0,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
     windows: Any = None,
-    hat: bool = False,
-    durations: Iterable[int] | None = None,
-    sigma: float = 0.0,
-    scratch_limit: int | None = None,
+    seed: int | None = None,
+    **options: "Unpack[FusedLossOptions]",
 ) -> tuple[Array, tuple[Array, Array, Array, Array | None]]:
     """The loss of each utterance under a one-layer joiner, and the gradients of their sum.
 
@@ -116,27 +119,15 @@ def joint_rnnt_loss(
         ValueError, TypeError: For bad input.
     """
     framework = framework_of(encoder_out, "encoder_out")
-    joiner = check_joiner(activation, negative_slope, dropout, tolerance, scratch_limit)
-    options = check_options(
-        blank,
-        clamp=clamp,
-        allow_blank_label=allow_blank_label,
-        zero_infinity=zero_infinity,
-        validate=validate,
-        fastemit_lambda=fastemit_lambda,
-        delay_penalty=delay_penalty,
-        topology=topology,
-        hat=hat,
-        durations=durations,
-        sigma=sigma,
-    )
+    checked = _KEYWORDS.check(options, blank)
     key = secrets.randbits(64) if seed is None else integer(seed, "seed", 2**64 - 1) % 2**64
     integers = framework.integer_views(targets, logit_lengths, target_lengths, windows)
-    call = JointRun(
-        framework, (encoder_out, predictor_out, weight, bias), integers, joiner, options
+    inputs = dict(zip(INPUT_NAMES, (encoder_out, predictor_out, weight, bias), strict=True))
+    run = JointRun(framework, inputs, integers, checked)
+    loss, workspace = run.forward_outputs()
+    gradients = run.gradients(INPUT_NAMES)
+    run.call("run", workspace, loss=loss, gradients=gradients, seed=key)
+    loss, of_encoder, of_predictor, of_weight, of_bias = framework.answer(
+        loss, *map(gradients.get, INPUT_NAMES)
     )
-    loss, workspace = call.forward_outputs()
-    gradients = call.gradients([True] * 4)
-    call.run(workspace, loss=loss, gradients=gradients, seed=key)
-    loss, of_encoder, of_predictor, of_weight, of_bias = framework.answer(loss, *gradients)
     return loss, (of_encoder, of_predictor, of_weight, of_bias)

@@ -1,105 +1,212 @@
-"""The losses' scalar arguments, checked and in the order that the extension takes them."""
+"""Every option of the losses, each declared once: its type, default, check and description.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+The classes group the options by which functions take them. The extension gets a dict of checked
+values, by name. Only types are checked here; the plan checks values, and how they combine.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict
 
 from transduct._runtime.arguments import choice, integer, integers, real
 
 TOPOLOGIES = ("regular", "modified", "constrained")
 ACTIVATIONS = ("tanh", "relu", "leaky_relu", "gelu", "silu", "sigmoid", "identity")
 
-
-class Options(NamedTuple):
-    """Of any member of the family."""
-
-    blank: int
-    clamp: float
-    fused_log_softmax: bool
-    allow_blank_label: bool
-    zero_infinity: bool
-    validate: bool
-    fastemit_lambda: float
-    delay_penalty: float
-    topology: int
-    hat: bool
-    durations: list[int]
-    big_blank_durations: list[int]
-    sigma: float
-    ignore_durations: bool  # The plain loss, on logits that have TDT's columns.
-    best_path: bool  # The best path stands in for the sum of all.
+Check = Callable[[Any, str], Any]
 
 
-class Joiner(NamedTuple):
-    """Of the fused joiner."""
+@dataclass(frozen=True)
+class Option:
+    """What is known of an option beside its name and type."""
 
-    activation: int
-    negative_slope: float
-    dropout: float
-    tolerance: float
-    product_dtype: str  # Empty for the widest input's.
-    scratch_limit: int  # 0 for none.
-
-
-def check_options(
-    blank: int,
-    *,
-    clamp: float = -1,
-    fused_log_softmax: bool = True,
-    allow_blank_label: bool = False,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    fastemit_lambda: float = 0.0,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
-    hat: bool = False,
-    durations: Iterable[int] | None = None,
-    big_blank_durations: Iterable[int] | None = None,
-    sigma: float = 0.0,
-    ignore_durations: bool = False,
-    best_path: bool = False,
-) -> Options:
-    """Checks the types. Values, and how they combine, are checked by the plan."""
-    if durations is None and big_blank_durations is None and sigma != 0:
-        raise ValueError("sigma needs durations")
-    return Options(
-        integer(blank, "blank"),
-        real(clamp, "clamp"),
-        bool(fused_log_softmax),
-        bool(allow_blank_label),
-        bool(zero_infinity),
-        bool(validate),
-        real(fastemit_lambda, "fastemit_lambda"),
-        real(delay_penalty, "delay_penalty"),
-        choice(topology, "topology", TOPOLOGIES),
-        bool(hat),
-        [] if durations is None else integers(durations, "durations", least=1),
-        [] if big_blank_durations is None else integers(big_blank_durations, "big_blank_durations"),
-        real(sigma, "sigma"),
-        ignore_durations,
-        best_path,
-    )
+    default: Any
+    check: Check  # From a caller's value and the option's name to what the extension takes.
+    description: str
+    # PyTorch's operators take the options in this order, so a new option gets the next number.
+    added: int = 0
 
 
-def check_joiner(
-    activation: str,
-    negative_slope: float,
-    dropout: float,
-    tolerance: float,
-    scratch_limit: int | None,
-    *,
-    training: bool = True,
-    product_dtype: str = "",
-) -> Joiner:
-    """Like `check_options`."""
-    if not 0 <= real(dropout, "dropout") <= 1:
-        raise ValueError(f"dropout is {dropout}, but must be from 0 to 1")
-    if scratch_limit is not None and integer(scratch_limit, "scratch_limit") < 1:
-        raise ValueError(f"scratch_limit is {scratch_limit}, but must be positive or None")
-    return Joiner(
-        choice(activation, "activation", ACTIVATIONS),
-        real(negative_slope, "negative_slope"),
-        float(dropout) if training else 0.0,
-        real(tolerance, "tolerance"),
-        product_dtype,
-        0 if scratch_limit is None else int(scratch_limit),
-    )
+def _flag(value: Any, _name: str) -> bool:
+    return bool(value)
+
+
+def _text(value: Any, _name: str) -> str:
+    return str(value)
+
+
+def _one_of(names: Sequence[str]) -> Check:
+    return lambda value, name: choice(value, name, names)
+
+
+def _durations(least: int) -> Check:
+    return lambda value, name: [] if value is None else integers(value, name, least)
+
+
+def probability(value: Any, name: str) -> float:
+    """`value` as a float from 0 to 1."""
+    number = real(value, name)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name} is {value}, but must be from 0 to 1")
+    return number
+
+
+def _limit(value: Any, name: str) -> int:
+    """0 stands for None."""
+    if value is not None and integer(value, name) < 1:
+        raise ValueError(f"{name} is {value}, but must be positive or None")
+    return 0 if value is None else int(value)
+
+
+class ArcOptions(TypedDict, total=False):
+    """Taken by every loss, and by alignment."""
+
+    validate: Annotated[
+        bool,
+        Option(
+            True,
+            _flag,
+            "If false, a bad length or label makes its utterance NaN instead of raising, and "
+            "nothing waits for a GPU.",
+        ),
+    ]
+    allow_blank_label: Annotated[bool, Option(False, _flag, "Accepts labels equal to `blank`.")]
+    delay_penalty: Annotated[
+        float, Option(0.0, real, "Adds this times `(T_b - 1) / 2 - t` to every label arc.")
+    ]
+
+
+class LossOptions(ArcOptions, total=False):
+    """Taken by every loss."""
+
+    zero_infinity: Annotated[
+        bool, Option(False, _flag, "An utterance with no path costs 0 instead of infinity.")
+    ]
+    fastemit_lambda: Annotated[
+        float,
+        Option(
+            0.0, real, "The label arcs' gradient is multiplied by 1 + this. The loss is unchanged."
+        ),
+    ]
+
+
+class TopologyOptions(TypedDict, total=False):
+    """Taken where arcs have no durations."""
+
+    topology: Annotated[
+        str,
+        Option(
+            "regular",
+            _one_of(TOPOLOGIES),
+            "`regular`; `modified`, where a label also takes a frame and there is no final blank; "
+            "or `constrained`: modified, and a label also pays the blank of `(t, u+1)`.",
+        ),
+    ]
+    hat: Annotated[
+        bool,
+        Option(
+            False,
+            _flag,
+            "P(blank) is the sigmoid of its logit, and the labels share the rest by softmax.",
+        ),
+    ]
+
+
+class ClampOption(TypedDict, total=False):
+    """Taken by every loss, but by position in torchaudio's signature."""
+
+    clamp: Annotated[
+        float,
+        Option(
+            -1,
+            real,
+            "If positive, bounds each element of the gradient of an utterance's logits, before the "
+            "upstream gradient and the reduction scale it.",
+        ),
+    ]
+
+
+class SoftmaxOption(TypedDict, total=False):
+    """Taken where the caller makes the logits and they have no durations."""
+
+    fused_log_softmax: Annotated[
+        bool, Option(True, _flag, "If false, `logits` are log-probabilities.")
+    ]
+
+
+class DurationOptions(LossOptions, ClampOption, total=False):
+    """Taken by the losses whose arcs may have durations."""
+
+    sigma: Annotated[
+        float, Option(0.0, real, "With durations: is subtracted from every arc's score.")
+    ]
+
+
+class JoinerOptions(TypedDict, total=False):
+    """Taken by the fused loss alone."""
+
+    activation: Annotated[
+        str,
+        Option(
+            "tanh",
+            _one_of(ACTIVATIONS),
+            "`tanh`, `relu`, `leaky_relu`, `gelu` (the erf form), `silu`, `sigmoid` or `identity`.",
+        ),
+    ]
+    negative_slope: Annotated[float, Option(0.01, real, "The slope of `leaky_relu` below zero.")]
+    dropout: Annotated[float, Option(0.0, probability, "The chance that an activation is dropped.")]
+    tolerance: Annotated[
+        float,
+        Option(
+            1e-6,
+            real,
+            "Backward leaves out cells whose logits' gradients have L1 norms that sum to at most "
+            "this share of their utterance's. The loss is exact either way.",
+        ),
+    ]
+    scratch_limit: Annotated[
+        int | None,
+        Option(
+            None,
+            _limit,
+            "The most bytes of scratch, which is all our memory but the gradients and the "
+            "workspace. A low limit costs speed, and one too low for a batch is an error.",
+        ),
+    ]
+
+
+class TdtOption(TypedDict, total=False):
+    """Optional for the fused loss, and required by `tdt_loss`."""
+
+    durations: Annotated[
+        Iterable[int] | None,
+        Option(None, _durations(1), "Makes it the token-and-duration (TDT) loss: see `tdt_loss`."),
+    ]
+
+
+class PlainLossOptions(LossOptions, TopologyOptions, ClampOption, SoftmaxOption, total=False):
+    """All that `rnnt_loss` takes."""
+
+
+class FusedLossOptions(DurationOptions, TopologyOptions, TdtOption, JoinerOptions, total=False):
+    """All that `joint_rnnt_loss` takes."""
+
+
+class LatticeOptions(PlainLossOptions, DurationOptions, TdtOption, total=False):
+    """All of C++'s `RnntOptions`. Those declared here are set by the functions themselves."""
+
+    big_blank_durations: Annotated[
+        Iterable[int] | None, Option(None, _durations(0), "Makes it the multi-blank loss.")
+    ]
+    ignore_durations: Annotated[
+        bool, Option(False, _flag, "The plain loss, on logits that have TDT's columns.")
+    ]
+    best_path: Annotated[bool, Option(False, _flag, "The best path stands in for the sum of all.")]
+
+
+class AllOptions(LatticeOptions, JoinerOptions, total=False):
+    """All of C++'s `JointOptions`, but for `allow_tf32`, which the framework decides."""
+
+    product_dtype: Annotated[
+        str, Option("", _text, "The products' dtype. If empty, that of the widest input.")
+    ]

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from transduct._loss.options import TOPOLOGIES, check_options
+from transduct._loss.keywords import check_options
+from transduct._loss.options import TOPOLOGIES
 from transduct._runtime.arguments import choice, real
 from transduct.k2._checks import Boundary, between
+from transduct.torch._lattices import Lattices
 from transduct.torch._reduction import check_reduction, reduce
-from transduct.torch._rnnt_ops import Lattices
 
 Result = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
@@ -69,7 +70,7 @@ def lattice_loss(
             starts = _shifted(starts, 1, boundary.first_frame) - boundary.first_label[:, None]
     frames = boundary.end_frame - boundary.first_frame
     labels = boundary.end_label - boundary.first_label
-    lattices = Lattices(logits, (symbols, frames, labels), options, starts=starts)
+    lattices = Lattices(logits, symbols, frames, labels, options, starts=starts)
     costs = lattices.costs
     if boundary.is_shifted:  # k2 centres the penalty on end_frame / 2, wherever the frames begin.
         costs = costs + (boundary.first_frame * labels).to(costs.dtype) * (penalty / 2)

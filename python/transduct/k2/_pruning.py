@@ -8,7 +8,7 @@ from torch import Tensor
 from transduct._arrays.torch_tensors import Torch, dtype_name
 from transduct._runtime.arguments import integer
 from transduct.k2._checks import check_boundary, check_ranges, check_tensor
-from transduct.torch._library import are_plain
+from transduct.torch._tensors import are_plain
 
 
 class _TakeRows(torch.autograd.Function):

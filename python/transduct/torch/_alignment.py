@@ -1,10 +1,24 @@
 """Where a model puts the labels: its best path, and how likely each cell is."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
-from transduct._loss.options import check_options
-from transduct.torch._rnnt import lattices_of
+from transduct._loss.keywords import Keywords
+from transduct._loss.options import ArcOptions, SoftmaxOption, TopologyOptions
+from transduct.torch._lattices import Lattices
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _PathOptions(ArcOptions, TopologyOptions, SoftmaxOption, total=False):
+    """Those that change the paths or their scores."""
+
+
+_ALIGN = Keywords("rnnt_align", _PathOptions)
+_OCCUPANCY = Keywords("rnnt_occupancy", _PathOptions)
 
 
 def _frames_of(logits: Tensor, logit_lengths: Tensor) -> int:
@@ -15,6 +29,7 @@ def _frames_of(logits: Tensor, logit_lengths: Tensor) -> int:
 
 
 @torch.no_grad()
+@_ALIGN.documented
 def rnnt_align(
     logits: Tensor,
     targets: Tensor,
@@ -22,13 +37,8 @@ def rnnt_align(
     target_lengths: Tensor,
     *,
     blank: int,
-    fused_log_softmax: bool = True,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
     windows: Tensor | None = None,
-    hat: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
+    **options: "Unpack[_PathOptions]",
 ) -> tuple[Tensor, Tensor]:
     """Forced alignment: the likeliest path. The arguments are those of `rnnt_loss`.
 
@@ -37,24 +47,13 @@ def rnnt_align(
         the padding, and the path's `[B]` log-probability. An utterance with no path has -1 and
         -inf, and one whose loss would be NaN has -1 and NaN. Neither is differentiable.
     """
-    options = check_options(
-        blank,
-        fused_log_softmax=fused_log_softmax,
-        allow_blank_label=allow_blank_label,
-        validate=validate,
-        delay_penalty=delay_penalty,
-        topology=topology,
-        hat=hat,
-        best_path=True,
-    )
-    lattices = lattices_of(logits, (targets, logit_lengths, target_lengths), windows, options)
-    frames = _frames_of(logits, logit_lengths)
-    emitted = lattices.posteriors(frames, targets.shape[1])[..., 1] == 1
-    numbers = torch.arange(1, frames + 1, device=logits.device)[:, None]
-    return (emitted * numbers).sum(1) - 1, 0 - lattices.costs
+    checked = _ALIGN.check(options, blank, best_path=True)
+    lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, windows=windows)
+    return lattices.label_frames(), 0 - lattices.costs
 
 
 @torch.no_grad()
+@_OCCUPANCY.documented
 def rnnt_occupancy(
     logits: Tensor,
     targets: Tensor,
@@ -62,13 +61,8 @@ def rnnt_occupancy(
     target_lengths: Tensor,
     *,
     blank: int,
-    fused_log_softmax: bool = True,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
     windows: Tensor | None = None,
-    hat: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
+    **options: "Unpack[_PathOptions]",
 ) -> Tensor:
     """The probability that a path visits each cell. The arguments are those of `rnnt_loss`.
 
@@ -76,15 +70,7 @@ def rnnt_occupancy(
         `[B, T, U+1]`, in the loss's dtype and zero in the padding. For packed logits, T is the
         longest length and U the width of `targets`. It is not differentiable.
     """
-    options = check_options(
-        blank,
-        fused_log_softmax=fused_log_softmax,
-        allow_blank_label=allow_blank_label,
-        validate=validate,
-        delay_penalty=delay_penalty,
-        topology=topology,
-        hat=hat,
-    )
-    lattices = lattices_of(logits, (targets, logit_lengths, target_lengths), windows, options)
+    checked = _OCCUPANCY.check(options, blank)
+    lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, windows=windows)
     columns = logits.shape[2] if logits.ndim == 4 else targets.shape[1] + 1
     return lattices.posteriors(_frames_of(logits, logit_lengths), columns).sum(-1)

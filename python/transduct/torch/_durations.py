@@ -2,21 +2,29 @@
 
 import random
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from transduct._loss.options import check_options
-from transduct._runtime.arguments import real
-from transduct.torch._rnnt import loss_of_logits
+from transduct._loss.keywords import Keywords
+from transduct._loss.options import DurationOptions, probability
+from transduct.torch._lattices import Lattices
+from transduct.torch._reduction import check_reduction, reduce
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_TDT = Keywords("tdt_loss", DurationOptions)
+_MULTI_BLANK = Keywords("multiblank_loss", DurationOptions)
 
 
 def draws_plain_loss(omega: float) -> bool:
     """True with the chance `omega`. It takes a number from `random` only if that is in doubt."""
-    if not 0 <= real(omega, "omega") <= 1:
-        raise ValueError(f"omega is {omega}, but must be from 0 to 1")
+    omega = probability(omega, "omega")
     return bool(omega == 1 or (omega > 0 and random.random() < omega))
 
 
+@_TDT.documented
 def tdt_loss(
     logits: Tensor,
     targets: Tensor,
@@ -25,15 +33,10 @@ def tdt_loss(
     *,
     durations: Iterable[int],
     blank: int,
-    sigma: float = 0.0,
     omega: float = 0.0,
     reduction: str | None = "mean",
-    fastemit_lambda: float = 0.0,
-    clamp: float = -1,
     inplace: bool = False,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
+    **options: "Unpack[DurationOptions]",
 ) -> Tensor:
     """The token-and-duration transducer (TDT) loss.
 
@@ -44,7 +47,6 @@ def tdt_loss(
         logits: As for `rnnt_loss`. The last `len(durations)` columns have their own softmax.
         durations: Up to 32 different numbers of frames, such as `[0, 1, 2, 3, 4]`.
         blank: The blank token. A negative one counts from the last token.
-        sigma: Is subtracted from every arc's score.
         omega: The chance, by Python's `random`, that this call is the plain loss of the tokens,
             with no `sigma` and a zero gradient for the durations.
 
@@ -52,21 +54,15 @@ def tdt_loss(
     """
     if durations is None:
         raise TypeError("durations must be a sequence of integers, not None")
-    options = check_options(
-        blank,
-        clamp=clamp,
-        allow_blank_label=allow_blank_label,
-        zero_infinity=zero_infinity,
-        validate=validate,
-        fastemit_lambda=fastemit_lambda,
-        durations=durations,
-        sigma=sigma,
-        ignore_durations=draws_plain_loss(omega),
+    checked = _TDT.check(
+        options, blank, durations=durations, ignore_durations=draws_plain_loss(omega)
     )
-    integers = (targets, logit_lengths, target_lengths)
-    return loss_of_logits(logits, integers, None, options, reduction, inplace)
+    check_reduction(reduction)
+    lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, inplace=inplace)
+    return reduce(lattices.costs, target_lengths, reduction)
 
 
+@_MULTI_BLANK.documented
 def multiblank_loss(
     logits: Tensor,
     targets: Tensor,
@@ -75,14 +71,9 @@ def multiblank_loss(
     *,
     big_blank_durations: Iterable[int],
     blank: int,
-    sigma: float = 0.0,
     reduction: str | None = "mean",
-    fastemit_lambda: float = 0.0,
-    clamp: float = -1,
     inplace: bool = False,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
+    **options: "Unpack[DurationOptions]",
 ) -> Tensor:
     """The multi-blank transducer loss, in which big blanks take several frames.
 
@@ -92,21 +83,12 @@ def multiblank_loss(
         big_blank_durations: Up to 32 different numbers of frames, such as `[2, 4, 8]`. Big blank
             i is column `blank - 1 - i`.
         blank: The blank of one frame. A negative one counts from the end.
-        sigma: Is subtracted from every arc's score.
 
     The others are those of `rnnt_loss`.
     """
     if big_blank_durations is None:
         raise TypeError("big_blank_durations must be a sequence of integers, not None")
-    options = check_options(
-        blank,
-        clamp=clamp,
-        allow_blank_label=allow_blank_label,
-        zero_infinity=zero_infinity,
-        validate=validate,
-        fastemit_lambda=fastemit_lambda,
-        big_blank_durations=big_blank_durations,
-        sigma=sigma,
-    )
-    integers = (targets, logit_lengths, target_lengths)
-    return loss_of_logits(logits, integers, None, options, reduction, inplace)
+    checked = _MULTI_BLANK.check(options, blank, big_blank_durations=big_blank_durations)
+    check_reduction(reduction)
+    lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, inplace=inplace)
+    return reduce(lattices.costs, target_lengths, reduction)

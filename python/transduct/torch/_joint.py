@@ -1,21 +1,27 @@
 """The transducer loss fused with the joiner that makes its logits."""
 
-import inspect
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from transduct._arrays.torch_tensors import dtype_name
-from transduct._loss.options import ACTIVATIONS, TOPOLOGIES, check_joiner, check_options
-from transduct._runtime.arguments import choice, integers
+from transduct._loss.keywords import Keywords
+from transduct._loss.options import FusedLossOptions
 from transduct.torch._durations import draws_plain_loss
 from transduct.torch._joint_ops import joint_forward
-from transduct.torch._library import check_tensors
+from transduct.torch._module import LossModule, with_options_of
 from transduct.torch._reduction import check_reduction, reduce
+from transduct.torch._tensors import check_tensors
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_KEYWORDS = Keywords("joint_rnnt_loss", FusedLossOptions)
+_SEEDS = 2**62  # Dropout's seed is drawn below this, which every generator of PyTorch can do.
 
 
+@_KEYWORDS.documented
 def joint_rnnt_loss(
     encoder_out: Tensor,
     predictor_out: Tensor,
@@ -26,25 +32,11 @@ def joint_rnnt_loss(
     target_lengths: Tensor,
     *,
     blank: int,
-    activation: str = "tanh",
-    negative_slope: float = 0.01,
-    dropout: float = 0.0,
     training: bool = True,
     reduction: str | None = "mean",
-    tolerance: float = 1e-6,
-    clamp: float = -1,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
-    fastemit_lambda: float = 0.0,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
     windows: Tensor | None = None,
-    hat: bool = False,
-    durations: Iterable[int] | None = None,
-    sigma: float = 0.0,
     omega: float = 0.0,
-    scratch_limit: int | None = None,
+    **options: "Unpack[FusedLossOptions]",
 ) -> Tensor:
     """The loss of `linear(dropout(activation(encoder_out[b, t] + predictor_out[b, u])))`.
 
@@ -57,17 +49,9 @@ def joint_rnnt_loss(
         weight: `[V, H]`, of the output layer.
         bias: `[V]`, or None.
         blank: The blank symbol. A negative one counts from the end.
-        activation: `tanh`, `relu`, `leaky_relu`, `gelu` (the erf form), `silu`, `sigmoid` or
-            `identity`.
-        negative_slope: Of `leaky_relu`.
-        dropout: The chance that an activation is dropped when `training`. The mask's seed comes
-            from PyTorch's generator for the device.
-        tolerance: Backward leaves out cells whose logits' gradients have L1 norms that sum to at
-            most this share of their utterance's. The loss is exact either way.
-        clamp: If positive, bounds each element of the gradient of an utterance's logits.
-        durations: With `sigma` and `omega`, makes it `tdt_loss`.
-        scratch_limit: The most bytes of scratch, which is all our memory but the gradients and 20
-            bytes a cell. A low limit costs speed, and one too low for a batch is an error.
+        training: If false, nothing is dropped. If true, the seed of dropout's mask comes from
+            PyTorch's generator for the device.
+        omega: With `durations`, as for `tdt_loss`.
 
     The other arguments are those of `rnnt_loss`.
 
@@ -78,41 +62,30 @@ def joint_rnnt_loss(
         ValueError, TypeError: For bad input.
     """
     check_reduction(reduction)
-    floats = {"encoder_out": encoder_out, "predictor_out": predictor_out, "weight": weight}
-    whole = {
+    tensors = {
+        "encoder_out": encoder_out,
+        "predictor_out": predictor_out,
+        "weight": weight,
         "targets": targets,
         "logit_lengths": logit_lengths,
         "target_lengths": target_lengths,
     }
-    check_tensors({**floats, **whole}, {"bias": bias, "windows": windows})
-    if durations is None and omega != 0:
+    optional = {"bias": bias, "windows": windows}
+    check_tensors(tensors, optional)
+    if options.get("durations") is None and omega != 0:
         raise ValueError("omega needs durations")
-    options = check_options(
+    checked = _KEYWORDS.check(
+        options,
         blank,
-        clamp=clamp,
-        allow_blank_label=allow_blank_label,
-        zero_infinity=zero_infinity,
-        validate=validate,
-        fastemit_lambda=fastemit_lambda,
-        delay_penalty=delay_penalty,
-        topology=topology,
-        hat=hat,
-        durations=durations,
-        sigma=sigma,
         ignore_durations=draws_plain_loss(omega),
+        product_dtype=_autocast_dtype((encoder_out, predictor_out, weight, bias)),
     )
-    inputs = (*floats.values(), bias)
-    joiner = check_joiner(
-        activation,
-        negative_slope,
-        dropout,
-        tolerance,
-        scratch_limit,
-        training=training,
-        product_dtype=_autocast_dtype(inputs),
-    )
-    seed = torch.randint(2**62, (1,), device=encoder_out.device) if joiner.dropout > 0 else None
-    costs, _ = joint_forward(*inputs, *whole.values(), windows, seed, *joiner, *options)
+    if not training:
+        checked["dropout"] = 0.0
+    seed = None
+    if checked["dropout"] > 0:
+        seed = torch.randint(_SEEDS, (1,), device=encoder_out.device)
+    costs, _ = joint_forward(checked, **tensors, **optional, seed=seed)
     return reduce(costs, target_lengths, reduction)
 
 
@@ -142,7 +115,8 @@ def _check_layer(layer: Any) -> None:
         )
 
 
-class JointRNNTLoss(torch.nn.Module):
+@with_options_of(joint_rnnt_loss)
+class JointRNNTLoss(LossModule):
     """`joint_rnnt_loss` as a module, which drops activations only in training mode.
 
     It borrows the model's output layer without registering it, so the model's parameters,
@@ -152,23 +126,21 @@ class JointRNNTLoss(torch.nn.Module):
     Args:
         output_layer: A `torch.nn.Linear`, whose `weight` and `bias` are read at each call.
         blank: The blank symbol.
-        options: Any other keywords of `joint_rnnt_loss`, but for `training` and `windows`.
+        options: Any other keywords of `joint_rnnt_loss`, but for `training` and `windows`. Each
+            is an attribute, which is read at every call.
     """
 
     def __init__(self, output_layer: torch.nn.Module, *, blank: int, **options: Any) -> None:
         super().__init__()
         _check_layer(output_layer)
-        known = inspect.getfullargspec(joint_rnnt_loss).kwonlyargs
-        for name in options:
-            if name not in known or name in ("training", "windows"):
-                raise TypeError(f"JointRNNTLoss has no option {name}")
-        if options.get("durations") is not None:
-            options["durations"] = integers(options["durations"], "durations", least=1)
-        check_reduction(options.get("reduction"))
-        choice(options.get("activation", "tanh"), "activation", ACTIVATIONS)
-        choice(options.get("topology", "regular"), "topology", TOPOLOGIES)
         self._borrowed = (output_layer,)  # In a tuple, which a module does not register.
-        self._options = {"blank": blank, **options}
+        self._set_options({"blank": blank, **options})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release pickled the options in one dict.
+        attributes = {name: value for name, value in state.items() if name != "_options"}
+        attributes.update(state.get("_options", {}))
+        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
 
     def forward(
         self,
@@ -193,5 +165,5 @@ class JointRNNTLoss(torch.nn.Module):
             target_lengths,
             training=self.training,
             windows=windows,
-            **self._options,
+            **self._get_options(),
         )

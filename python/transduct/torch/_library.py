@@ -1,96 +1,115 @@
-"""What the operators share: their library, their schemas, and the way around the dispatcher."""
+"""The operators of `torch.ops.transduct`: how one is registered, called and differentiated."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from transduct import _core
-from transduct._arrays.frameworks import IntegerViews
+from transduct._loss.keywords import Options
+from transduct.torch._schema import Schema
+from transduct.torch._tensors import are_plain
 
 _library = torch.library.Library("transduct", "FRAGMENT")
-_SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", str: "str", list[int]: "int[]"}
 
 
-def schema_of(*records: type) -> str:
-    """The fields of some named tuples, as an operator's arguments."""
-    fields = (field for record in records for field in record.__annotations__.items())
-    return ", ".join(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in fields)
+@dataclass(frozen=True)
+class Derivative:
+    """Of an operator that returns the costs and a workspace. Arguments go by name.
+
+    `keep(**arguments)` chooses what backward needs of them. `apply(options, wanted, workspace=,
+    upstream=, **kept)` returns the gradients of the arguments that `wanted` names.
+    """
+
+    keep: Callable[..., Mapping[str, Any]]
+    apply: Callable[..., Mapping[str, Tensor]]
 
 
-def define(
-    schema: str,
-    run: Callable[..., Any],
-    trace: Callable[..., Any],
-    derivative: tuple[Callable[..., Any], Callable[..., Any]] | None = None,
-    *,
-    may_wait: bool = False,
-) -> None:
-    """Add an operator. `derivative` is the function that saves and the one that differentiates."""
-    name = schema.partition("(")[0]
-    unsafe = [torch.Tag.cudagraph_unsafe] if may_wait else []
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, *unsafe))
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"transduct::{name}", trace, lib=_library)
-    save, differentiate = derivative or (None, _refuse_second_derivative)
-    torch.library.register_autograd(
-        f"transduct::{name}", differentiate, setup_context=save, lib=_library
-    )
+class Operator:
+    """An operator whose `run`, and `trace` for shapes alone, take `(options, **arguments)`."""
 
-
-def _refuse_second_derivative(*_: Any) -> NoReturn:
-    raise RuntimeError("the transducer loss has no second derivative")
-
-
-def are_plain(*tensors: Tensor | None) -> bool:
-    """Whether they hold data, and nothing traces or intercepts their operators."""
-    return (
-        not torch.compiler.is_compiling()
-        and not torch._C._are_functorch_transforms_active()
-        and torch._C._len_torch_dispatch_stack() == 0
-        and all(
-            x is None or (type(x) is Tensor and torch._C._has_storage(x) and not x.is_meta)
-            for x in tensors
+    def __init__(
+        self,
+        name: str,
+        schema: Schema,
+        results: str,
+        run: Callable[..., Any],
+        trace: Callable[..., Any],
+        derivative: Derivative | None = None,
+        *,
+        may_wait: bool = False,
+    ) -> None:
+        self.schema, self.derivative = schema, derivative
+        self._run, self._trace = run, trace
+        unsafe = [torch.Tag.cudagraph_unsafe] if may_wait else []
+        _library.define(
+            f"{name}({schema.text}) -> {results}", tags=(torch.Tag.pt2_compliant_tag, *unsafe)
         )
-    )
+        self._registered = getattr(torch.ops.transduct, name).default
+        _library.impl(name, self.run, "CompositeExplicitAutograd")
+        torch.library.register_fake(self._registered, self.trace, lib=_library)
+        torch.library.register_autograd(
+            self._registered, self.differentiate, setup_context=self.save, lib=_library
+        )
+
+    def __call__(self, options: Options, **own: Any) -> Any:
+        """On plain tensors this skips the dispatcher, which costs more than a small batch does."""
+        arguments = self.schema.flatten(own, options)
+        if not are_plain(*(x for x in arguments if isinstance(x, Tensor))):
+            return self._registered(*arguments)
+        if not torch.is_grad_enabled():
+            return self.run(*arguments)
+        return _Direct.apply(self, *arguments)  # type: ignore[no-untyped-call]
+
+    def run(self, *arguments: Any) -> Any:
+        """The results, outside any autograd graph."""
+        own, options = self.schema.unflatten(arguments)
+        return self._run(options, **own)
+
+    def trace(self, *arguments: Any) -> Any:
+        """Empty tensors like the results."""
+        own, options = self.schema.unflatten(arguments)
+        return self._trace(options, **own)
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        """Keep what `differentiate` needs."""
+        if self.derivative is None:
+            return
+        own, ctx.options = self.schema.unflatten(inputs)
+        _costs, workspace = output
+        kept = {**self.derivative.keep(**own), "workspace": workspace}
+        tensors = {name: x for name, x in kept.items() if isinstance(x, Tensor)}
+        ctx.save_for_backward(*tensors.values())
+        ctx.tensor_names = list(tensors)
+        ctx.others = {name: x for name, x in kept.items() if name not in tensors}
+        ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
+
+    def differentiate(
+        self, ctx: Any, upstream: Tensor | None, *_: Any, skipped: int = 0
+    ) -> tuple[Tensor | None, ...]:
+        """A gradient or None for each of `ctx`'s inputs, of which `skipped` precede our own."""
+        if self.derivative is None:
+            raise RuntimeError("the transducer loss has no second derivative")
+        needs = dict(zip(self.schema.names, ctx.needs_input_grad[skipped:], strict=False))
+        gradients: Mapping[str, Tensor] = {}
+        if upstream is not None:
+            kept = {**dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), **ctx.others}
+            wanted = [name for name, needed in needs.items() if needed is True]
+            gradients = self.derivative.apply(ctx.options, wanted, upstream=upstream, **kept)
+        return *[None] * skipped, *map(gradients.get, needs)
 
 
-def check_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) -> None:
-    """Raise for what the operators can't take. The first tensor decides the device."""
-    first_name, first = next(iter(required.items()))
-    given = {**required, **{name: x for name, x in optional.items() if x is not None}}
-    for name, tensor in given.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if tensor.is_meta and not first.is_meta:
-            raise ValueError(f"{name} is on the meta device, but {first_name} is on {first.device}")
-        if (
-            not torch.compiler.is_compiling()
-            and tensor.is_floating_point()
-            and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-        ):
-            raise RuntimeError("the transducer loss has no forward-mode derivative")
+class _Direct(torch.autograd.Function):
+    """An operator in the autograd graph, without the dispatcher."""
 
+    @staticmethod
+    def forward(ctx: Any, operator: Operator, *arguments: Any) -> Any:
+        output = operator.run(*arguments)
+        ctx.operator = operator
+        operator.save(ctx, arguments, output)
+        return output
 
-def sizes_of(targets: Tensor, windows: Tensor | None) -> list[int]:
-    """All that backward needs of the integers, since the workspace has its own copy."""
-    return [*targets.shape, *([] if windows is None else [windows.shape[1]])]
-
-
-def stand_ins(sizes: Sequence[int]) -> IntegerViews:
-    """Integers with no data, from `sizes_of`."""
-
-    def view(*shape: int) -> _core.View:
-        return _core.View("integers", (), 0, "int32", shape, [], -1)
-
-    batch, label_slots, *window_slots = sizes
-    windows = view(batch, window_slots[0], 2) if window_slots else None
-    return view(batch, label_slots), view(batch), view(batch), windows
-
-
-def workspace_size(terms: tuple[int, int, int, int], targets: Tensor, cells: int) -> int:
-    """The plan's, for sizes that may be symbols."""
-    fixed, per_utterance, per_label_slot, per_cell = terms
-    size = fixed + targets.shape[0] * per_utterance + targets.numel() * per_label_slot
-    return size + cells * per_cell
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        return ctx.operator.differentiate(ctx, *upstream, skipped=1)

@@ -1,42 +1,27 @@
 """The replacement for torchaudio's `rnnt_loss` and `RNNTLoss`."""
 
-import torch
+from typing import TYPE_CHECKING
+
 from torch import Tensor
 
-from transduct._loss.options import TOPOLOGIES, Options, check_options
-from transduct._runtime.arguments import choice, integer, real
-from transduct.torch._library import check_tensors
+from transduct._loss.keywords import Keywords
+from transduct._loss.options import LossOptions, TopologyOptions
+from transduct.torch._lattices import Lattices
+from transduct.torch._module import LossModule, with_options_of
 from transduct.torch._reduction import check_reduction, reduce
-from transduct.torch._rnnt_ops import Lattices
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-def lattices_of(
-    logits: Tensor,
-    integers: tuple[Tensor, Tensor, Tensor],
-    windows: Tensor | None,
-    options: Options,
-    inplace: bool = False,
-) -> Lattices:
-    """Sum the lattices of a caller's tensors."""
-    names = ("logits", "targets", "logit_lengths", "target_lengths")
-    check_tensors(dict(zip(names, (logits, *integers), strict=True)), {"windows": windows})
-    return Lattices(logits, integers, options, windows=windows, inplace=inplace)
+class _RnntOptions(LossOptions, TopologyOptions, total=False):
+    """Those that torchaudio's signature lacks."""
 
 
-def loss_of_logits(
-    logits: Tensor,
-    integers: tuple[Tensor, Tensor, Tensor],
-    windows: Tensor | None,
-    options: Options,
-    reduction: str | None,
-    inplace: bool,
-) -> Tensor:
-    """The reduced loss of any member of the family."""
-    check_reduction(reduction)
-    costs = lattices_of(logits, integers, windows, options, inplace).costs
-    return reduce(costs, integers[2], reduction)
+_KEYWORDS = Keywords("rnnt_loss", _RnntOptions)
 
 
+@_KEYWORDS.documented
 def rnnt_loss(
     logits: Tensor,
     targets: Tensor,
@@ -48,14 +33,8 @@ def rnnt_loss(
     fused_log_softmax: bool = True,
     *,
     inplace: bool = False,
-    zero_infinity: bool = False,
-    validate: bool = True,
-    allow_blank_label: bool = False,
-    fastemit_lambda: float = 0.0,
-    delay_penalty: float = 0.0,
-    topology: str = "regular",
     windows: Tensor | None = None,
-    hat: bool = False,
+    **options: "Unpack[_RnntOptions]",
 ) -> Tensor:
     """The transducer (RNN-T) loss, differentiable with respect to `logits`.
 
@@ -78,17 +57,8 @@ def rnnt_loss(
         inplace: Backward writes the gradient over the logits, which saves a tensor of their size;
             a later use of them in the graph is an error. Ignored under `torch.compile` and
             saved-tensor hooks, such as those of checkpointing.
-        zero_infinity: An utterance with no path costs 0 instead of infinity.
-        validate: If false, a bad length or label makes its utterance NaN instead of raising,
-            and nothing waits for a GPU.
-        allow_blank_label: Accepts labels equal to `blank`.
-        fastemit_lambda: The label arcs' gradient is multiplied by 1 + this. The loss is unchanged.
-        delay_penalty: Adds this times `(T_b - 1) / 2 - t` to every label arc.
-        topology: `regular`; `modified`, where a label also takes a frame and there is no final
-            blank; or `constrained`: modified, and a label also pays the blank of `(t, u+1)`.
         windows: `[B, U, 2]` integers: the first and the last frame at which each label may be
             emitted. Cells that no allowed path visits count as padding.
-        hat: P(blank) is the sigmoid of its logit, and the labels share the rest by softmax.
 
     Returns:
         The loss, in float32, or float64 for float64 logits.
@@ -96,31 +66,22 @@ def rnnt_loss(
     Raises:
         ValueError, TypeError: For bad input.
     """
-    options = check_options(
-        blank,
-        clamp=clamp,
-        fused_log_softmax=fused_log_softmax,
-        allow_blank_label=allow_blank_label,
-        zero_infinity=zero_infinity,
-        validate=validate,
-        fastemit_lambda=fastemit_lambda,
-        delay_penalty=delay_penalty,
-        topology=topology,
-        hat=hat,
+    checked = _KEYWORDS.check(options, blank, clamp=clamp, fused_log_softmax=fused_log_softmax)
+    check_reduction(reduction)
+    lattices = Lattices(
+        logits, targets, logit_lengths, target_lengths, checked, windows=windows, inplace=inplace
     )
-    integers = (targets, logit_lengths, target_lengths)
-    return loss_of_logits(logits, integers, windows, options, reduction, inplace)
+    return reduce(lattices.costs, target_lengths, reduction)
 
 
-class RNNTLoss(torch.nn.Module):
-    """`rnnt_loss` as a module. The arguments are that function's; `windows` goes to `forward`."""
+@with_options_of(rnnt_loss)
+class RNNTLoss(LossModule):
+    """`rnnt_loss` as a module. The arguments are that function's; `windows` goes to `forward`.
 
-    # For a module that was pickled whole by a release without these.
-    fastemit_lambda = 0.0
-    delay_penalty = 0.0
-    topology = "regular"
-    hat = False
+    Each is an attribute, which is read at every call.
+    """
 
+    @_KEYWORDS.documented
     def __init__(
         self,
         blank: int = -1,
@@ -129,28 +90,19 @@ class RNNTLoss(torch.nn.Module):
         fused_log_softmax: bool = True,
         *,
         inplace: bool = False,
-        zero_infinity: bool = False,
-        validate: bool = True,
-        allow_blank_label: bool = False,
-        fastemit_lambda: float = 0.0,
-        delay_penalty: float = 0.0,
-        topology: str = "regular",
-        hat: bool = False,
+        **options: "Unpack[_RnntOptions]",
     ) -> None:
         super().__init__()
-        check_reduction(reduction)
-        self.blank = integer(blank, "blank")
-        self.clamp = real(clamp, "clamp")
-        self.reduction = reduction
-        self.fused_log_softmax = fused_log_softmax
-        self.inplace = inplace
-        self.zero_infinity = zero_infinity
-        self.validate = validate
-        self.allow_blank_label = allow_blank_label
-        self.fastemit_lambda = real(fastemit_lambda, "fastemit_lambda")
-        self.delay_penalty = real(delay_penalty, "delay_penalty")
-        self.topology = TOPOLOGIES[choice(topology, "topology", TOPOLOGIES)]
-        self.hat = hat
+        self._set_options(
+            {
+                "blank": blank,
+                "clamp": clamp,
+                "reduction": reduction,
+                "fused_log_softmax": fused_log_softmax,
+                "inplace": inplace,
+                **options,
+            }
+        )
 
     def forward(
         self,
@@ -162,21 +114,5 @@ class RNNTLoss(torch.nn.Module):
     ) -> Tensor:
         """The loss of a batch."""
         return rnnt_loss(
-            logits,
-            targets,
-            logit_lengths,
-            target_lengths,
-            self.blank,
-            self.clamp,
-            self.reduction,
-            self.fused_log_softmax,
-            inplace=self.inplace,
-            zero_infinity=self.zero_infinity,
-            validate=self.validate,
-            allow_blank_label=self.allow_blank_label,
-            fastemit_lambda=self.fastemit_lambda,
-            delay_penalty=self.delay_penalty,
-            topology=self.topology,
-            windows=windows,
-            hat=self.hat,
+            logits, targets, logit_lengths, target_lengths, windows=windows, **self._get_options()
         )

@@ -1,8 +1,10 @@
 """The operators behind every loss of logits, with their shapes for tracing and their derivative.
 
-`starts` is `[B, T]` for pruned logits: the column of each frame's first row.
+`starts` is `[B, T]` for pruned logits: the column of each frame's first row. `sizes` is `sizes_of`
+the integers.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,206 +14,169 @@ from torch import Tensor
 
 from transduct import _core
 from transduct._arrays.torch_tensors import Torch
-from transduct._loss.options import Options
+from transduct._loss.keywords import Options
 from transduct._loss.rnnt import real_dtype
-from transduct.torch._library import (
-    are_plain,
-    define,
-    schema_of,
-    sizes_of,
-    stand_ins,
-    workspace_size,
-)
+from transduct.torch._library import Derivative, Operator
+from transduct.torch._schema import Schema
+from transduct.torch._tensors import are_plain
+from transduct.torch._workspace import integers_without_data, sizes_of, workspace_size
 
 
-def _forward(
-    logits: Tensor,
-    targets: Tensor,
-    logit_lengths: Tensor,
-    target_lengths: Tensor,
-    windows: Tensor | None,
-    starts: Tensor | None,
-    inplace: bool,
-    *options: Any,
-) -> tuple[Tensor, Tensor]:
-    """The `[B]` costs, and the workspace that backward needs."""
-    arrays = Torch(logits)
-    scores = arrays.view(logits, "logits")
-    integers = arrays.integer_views(targets, logit_lengths, target_lengths, windows)
-    call = _core.RnntCall(scores, integers, arrays.optional_view(starts, "ranges"), None, options)
-    costs = arrays.empty(logit_lengths.shape, real_dtype(scores))
-    workspace = arrays.empty([call.workspace_size], "uint8")
-    views = arrays.view(workspace, "workspace"), arrays.view(costs, "loss")
-    call.run(*views, None, None, arrays.cuda_stream, arrays.torch_threads)
-    return costs, workspace
+class _Plan:
+    """The plan that made a workspace, made again without the integers."""
 
+    def __init__(
+        self,
+        options: Options,
+        logits: Tensor,
+        workspace: Tensor,
+        starts: Tensor | None,
+        sizes: Sequence[int],
+        gradient: Tensor | None = None,
+    ) -> None:
+        self._arrays = arrays = Torch(logits)
+        self._workspace = arrays.view(workspace, "workspace")
+        self._call = _core.RnntCall(
+            arrays.view(logits, "logits"),
+            integers_without_data(sizes),
+            options,
+            arrays.execution(),
+            range_starts=arrays.optional_view(starts, "ranges"),
+            gradient=arrays.optional_view(gradient, "gradient"),
+        )
 
-def _backward(
-    logits: Tensor,
-    workspace: Tensor,
-    upstream: Tensor,
-    starts: Tensor | None,
-    sizes: Sequence[int],
-    *options: Any,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The gradient, scaled by `upstream`, in the logits' dtype."""
-    arrays = Torch(logits)
-    scores = arrays.view(logits, "logits")
-    if out is None:
-        out = arrays.empty(logits.shape, scores.dtype)
-    ranges, gradient = arrays.optional_view(starts, "ranges"), arrays.view(out, "gradient")
-    _core.RnntCall(scores, stand_ins(sizes), ranges, gradient, options).run(
-        arrays.view(workspace, "workspace"),
-        None,
-        arrays.view(upstream.contiguous(), "upstream"),
-        None,
-        arrays.cuda_stream,
-        arrays.torch_threads,
-    )
-    return out
+    def backward(self, upstream: Tensor) -> None:
+        """Write the gradient, scaled by `upstream`."""
+        factors = self._arrays.view(upstream.contiguous(), "upstream")
+        self._call.backward(self._workspace, upstream=factors)
 
-
-def _posteriors(
-    logits: Tensor,
-    workspace: Tensor,
-    starts: Tensor | None,
-    sizes: Sequence[int],
-    frames: int,
-    columns: int,
-    *options: Any,
-) -> Tensor:
-    arrays = Torch(logits)
-    scores = arrays.view(logits, "logits")
-    out = arrays.empty([sizes[0], frames, columns, 2], real_dtype(scores))
-    ranges = arrays.optional_view(starts, "ranges")
-    _core.RnntCall(scores, stand_ins(sizes), ranges, None, options).run(
-        arrays.view(workspace, "workspace"),
-        None,
-        None,
-        arrays.view(out, "posteriors"),
-        arrays.cuda_stream,
-        arrays.torch_threads,
-    )
-    return out
+    def read(self, name: str, shape: Sequence[int], dtype: str) -> Tensor:
+        """One of C++'s `LatticeOutputs`."""
+        out = self._arrays.empty(shape, dtype)
+        self._call.read_lattices(self._workspace, **{name: self._arrays.view(out, name)})
+        return out
 
 
 def _real_like(logits: Tensor, shape: Sequence[int]) -> Tensor:
     return logits.new_empty(shape, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
-def _trace_forward(logits: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    _, _, _, starts, _, *options = rest
-    terms = _core.workspace_terms(options, logits.dtype == torch.float64)
-    cells = math.prod(
-        logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
-    )
-    size = workspace_size(terms, targets, cells)
+def _forward(
+    options: Options, logits: Tensor, starts: Tensor | None, inplace: bool, **integers: Any
+) -> tuple[Tensor, Tensor]:
+    """The `[B]` costs, and the workspace. `inplace` is for the derivative."""
+    arrays = Torch(logits)
+    scores, views = arrays.view(logits, "logits"), arrays.integer_views(**integers)
+    range_starts = arrays.optional_view(starts, "ranges")
+    call = _core.RnntCall(scores, views, options, arrays.execution(), range_starts)
+    costs = arrays.empty([views.batch], real_dtype(scores))
+    workspace = arrays.empty([call.workspace_size], "uint8")
+    call.forward(arrays.view(workspace, "workspace"), loss=arrays.view(costs, "loss"))
+    return costs, workspace
+
+
+def _trace_forward(
+    options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None, **_: Any
+) -> tuple[Tensor, Tensor]:
+    formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
+    cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
+    size = workspace_size(formula, targets, math.prod(cells))
     return _real_like(logits, targets.shape[:1]), logits.new_empty([size], dtype=torch.uint8)
 
 
-def _trace_backward(logits: Tensor, *_: Any) -> Tensor:
-    return logits.new_empty(logits.shape)
+def _backward(options: Options, logits: Tensor, upstream: Tensor, **saved: Any) -> Tensor:
+    """The gradient, in the logits' dtype."""
+    arrays = Torch(logits)
+    gradient = arrays.empty(logits.shape, arrays.view(logits, "logits").dtype)
+    _Plan(options, logits, gradient=gradient, **saved).backward(upstream)
+    return gradient
 
 
-def _trace_posteriors(logits: Tensor, *rest: Any) -> Tensor:
-    _, _, sizes, frames, columns, *_ = rest
-    return _real_like(logits, [sizes[0], frames, columns, 2])
+def _posteriors(
+    options: Options, logits: Tensor, frames: int, columns: int, **saved: Any
+) -> Tensor:
+    dtype = "float64" if logits.dtype == torch.float64 else "float32"
+    shape = [saved["sizes"][0], frames, columns, 2]
+    return _Plan(options, logits, **saved).read("posteriors", shape, dtype)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    logits, targets, _, _, windows, starts, inplace, *options = inputs
+def _label_frames(options: Options, **saved: Any) -> Tensor:
+    return _Plan(options, **saved).read("label_frames", saved["sizes"][:2], "int64")
+
+
+def _keep(
+    logits: Tensor,
+    targets: Tensor,
+    windows: Tensor | None,
+    starts: Tensor | None,
+    inplace: bool,
+    **_: Any,
+) -> dict[str, Any]:
     # Autograd does not notice writes to what is saved through hooks, as under checkpointing.
-    ctx.inplace = inplace and torch._C._autograd._top_saved_tensors_default_hooks(False) is None
-    ctx.save_for_backward(logits, output[1], starts)
-    ctx.rest = (sizes_of(targets, windows), *options)
-    ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
+    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return {
+        "logits": logits,
+        "starts": starts,
+        "sizes": sizes_of(targets, windows),
+        "inplace": inplace and not has_hooks,
+    }
 
 
-def _differentiate(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    logits, workspace, starts = ctx.saved_tensors
-    arguments: Any = (logits, workspace, upstream, starts, *ctx.rest)
-    if upstream is None:
-        gradient = None
-    elif ctx.inplace and _can_overwrite(logits):
-        torch.autograd.graph.increment_version(logits)
-        gradient = _backward(*arguments, out=logits.detach())
-    elif are_plain(logits, upstream) and not torch.is_grad_enabled():
-        gradient = _backward(*arguments)
-    else:
-        gradient = torch.ops.transduct.rnnt_backward(*arguments)
-    return gradient, *[None] * (6 + len(Options._fields))
+def _differentiate(
+    options: Options, _wanted: Any, logits: Tensor, upstream: Tensor, inplace: bool, **saved: Any
+) -> dict[str, Tensor]:
+    plan = None
+    # Not while a graph of the backward pass is being recorded, which needs the logits.
+    if inplace and not torch.is_grad_enabled() and are_plain(logits, upstream):
+        with contextlib.suppress(ValueError):  # Broadcast logits can't hold their gradient.
+            plan = _Plan(options, logits, gradient=logits, **saved)
+    if plan is None:
+        return {"logits": rnnt_backward(options, logits=logits, upstream=upstream, **saved)}
+    torch.autograd.graph.increment_version(logits)
+    plan.backward(upstream)
+    return {"logits": logits.detach()}
 
 
-def _can_overwrite(logits: Tensor) -> bool:
-    """Not broadcast logits, nor while a graph of the backward pass is being recorded."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.is_grad_enabled()
-        or _core.overlaps_itself(logits.shape, logits.stride())
-    )
-
-
-class _Direct(torch.autograd.Function):
-    """`rnnt_forward` without the dispatcher, which costs more than a small batch does."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        output = _forward(*inputs)
-        _save(ctx, inputs, output)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
-        return _differentiate(ctx, *upstream)
-
-
-class Lattices:
-    """The summed lattices of a batch, and their differentiable `[B]` costs."""
-
-    def __init__(
-        self,
-        logits: Tensor,
-        integers: tuple[Tensor, Tensor, Tensor],
-        options: Options,
-        *,
-        windows: Tensor | None = None,
-        starts: Tensor | None = None,
-        inplace: bool = False,
-    ) -> None:
-        tensors = (logits, *integers, windows, starts)
-        forward: Any = _Direct.apply if are_plain(*tensors) else torch.ops.transduct.rnnt_forward
-        inplace = bool(inplace) and not torch.compiler.is_compiling()
-        self.costs: Tensor
-        self.costs, workspace = forward(*tensors, inplace, *options)
-        self._state = (logits, workspace, starts, sizes_of(integers[0], windows))
-        self._options = options
-
-    def posteriors(self, frames: int, columns: int) -> Tensor:
-        """`[B, frames, columns, 2]`: of each cell's blank arcs, and of its label arcs."""
-        logits, *rest = self._state
-        run: Any = _posteriors if are_plain(logits) else torch.ops.transduct.rnnt_posteriors
-        result: Tensor = run(logits.detach(), *rest, frames, columns, *self._options)
-        return result
-
-
-define(
-    "rnnt_forward(Tensor logits, Tensor targets, Tensor logit_lengths, Tensor target_lengths,"
-    f" Tensor? windows, Tensor? starts, bool inplace, {schema_of(Options)}) -> (Tensor, Tensor)",
+rnnt_forward = Operator(
+    "rnnt_forward",
+    Schema(
+        "Tensor logits, Tensor targets, Tensor logit_lengths, Tensor target_lengths,"
+        " Tensor? windows, Tensor? starts, bool inplace",
+        fused=False,
+    ),
+    "(Tensor, Tensor)",
     _forward,
     _trace_forward,
-    (_save, _differentiate),
+    Derivative(_keep, _differentiate),
     may_wait=True,
 )
-define(
-    "rnnt_backward(Tensor logits, Tensor workspace, Tensor upstream, Tensor? starts,"
-    f" SymInt[] sizes, {schema_of(Options)}) -> Tensor",
+rnnt_backward = Operator(
+    "rnnt_backward",
+    Schema(
+        "Tensor logits, Tensor workspace, Tensor upstream, Tensor? starts, SymInt[] sizes",
+        fused=False,
+    ),
+    "Tensor",
     _backward,
-    _trace_backward,
+    lambda _options, logits, **_: logits.new_empty(logits.shape),
 )
-define(
-    "rnnt_posteriors(Tensor logits, Tensor workspace, Tensor? starts, SymInt[] sizes,"
-    f" SymInt frames, SymInt columns, {schema_of(Options)}) -> Tensor",
+rnnt_posteriors = Operator(
+    "rnnt_posteriors",
+    Schema(
+        "Tensor logits, Tensor workspace, Tensor? starts, SymInt[] sizes, SymInt frames,"
+        " SymInt columns",
+        fused=False,
+    ),
+    "Tensor",
     _posteriors,
-    _trace_posteriors,
+    lambda _options, logits, sizes, frames, columns, **_: _real_like(
+        logits, [sizes[0], frames, columns, 2]
+    ),
+)
+rnnt_label_frames = Operator(
+    "rnnt_label_frames",
+    Schema("Tensor logits, Tensor workspace, Tensor? starts, SymInt[] sizes", fused=False),
+    "Tensor",
+    _label_frames,
+    lambda _options, logits, sizes, **_: logits.new_empty(sizes[:2], dtype=torch.int64),
 )

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "joint/activation.hpp"
-#include "kernels/cpu/packing.hpp"
 #include "kernels/cpu/math.hpp"
+#include "kernels/cpu/packing.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
 struct ActivationMath : Math {
+  /// With m = expm1(-2 |x|), tanh |x| = m / (-2 - m). The sign bit is taken off and put back.
   template <class V>
   TRANSDUCT_INLINE static V tanh(V x) {
     using Bits = decltype(x < x);
@@ -57,15 +58,17 @@ template <Activation kind, bool slopes, class Real>
   if (h < hidden) step(h, static_cast<int>(hidden - h));
 }
 
+/// Applies dropout to one cell's row.
 template <class Real>
 void drop(const JointProblem& p, Draws draws, Real* row) {
   using Counters = Vector<std::uint32_t, lanes<Real>>;
   const auto scale = static_cast<Real>(-p.keep_scale);  // A true comparison is -1.
   const std::uint32_t drop_below = p.drop_below;
   auto counters = __builtin_convertvector(lane_numbers<Real>(), Counters);
-  for (int64_t h = 0, end = p.hidden; h < end; h += lanes<Real>, counters += lanes<Real>) {
+  for (int64_t h = 0, end = p.hidden; h < end; h += lanes<Real>) {
     const auto kept = __builtin_convertvector(draws.at(counters) >= drop_below, Vector<Real>);
     store(row + h, load(row + h) * (kept * scale));
+    counters += lanes<Real>;
   }
 }
 

@@ -22,14 +22,16 @@ class Backward {
     predictor_.start();
     job_.for_each_block([&](SymbolBlock block) {
       pass_.pack_block(block, job_.gradients.of_inputs());
-      const auto start = static_cast<Real>(job_.workspace.header->lost ? not_a_number : 0);
+      const auto start =
+          static_cast<Real>(job_.workspace.header->nan_utterances ? not_a_number : 0);
       for (int64_t i = 0; i < p_.tiling.block * weight_sums_.stride; ++i)
         weight_sums_.data[i] = start;
       for (int64_t v = 0; v < p_.tiling.block; ++v) bias_sums_[v] = start;
       for (int64_t first = 0; first < listed; first += p_.tiling.group) {
         const int64_t end = listed - first < p_.tiling.group ? listed : first + p_.tiling.group;
-        pass_.for_each_tile(first, end,
-                            [&](int64_t i, const Tile<Real>& tile) { make(i, tile, block); });
+        pass_.for_each_tile(first, end, [&](int64_t i, const Tile<Real>& tile) {
+          differentiate_tile(i, tile, block);
+        });
         add_group(first, end, block);
       }
       write_block(block);
@@ -41,8 +43,9 @@ class Backward {
  private:
   static constexpr int count = lanes<Real>;
 
-  /// The group's tile `index`.
-  void make(int64_t index, const Tile<Real>& tile, SymbolBlock block) const {
+  /// For tile `index` of the group: finds its logits' gradient, packs that and the activations for
+  /// `add_group`, and takes it back through the weight and the activation.
+  void differentiate_tile(int64_t index, const Tile<Real>& tile, SymbolBlock block) const {
     const int64_t first = index * p_.tiling.tile, columns = pass_.columns_of(block);
     const bool paired = pass_.paired;
     if (job_.gradients.weight != nullptr) {
@@ -82,33 +85,41 @@ class Backward {
   TRANSDUCT_INLINE void differentiate(int32_t listed, Real* row, SymbolBlock block) const {
     const JointCell cell = job_.cell_of(listed);
     const Real upstream = job_.upstream_of<Real>(cell.b);
-    const Real others = static_cast<const Real*>(job_.workspace.others)[listed];
-    const Real weight = job_.reduced_row<Real>(listed)[reduced_others];
+    const Real largest = static_cast<const Real*>(job_.workspace.others_largest)[listed];
+    const Real weight = job_.others_weight<Real>(listed);
     const auto clamp = splat(static_cast<Real>(p_.clamp));
     for (int64_t v = 0; v < block.count; v += count) {
-      store(row + v, min(clamp, exp(load(row + v) - others) * weight) * upstream);
+      store(row + v, min(clamp, exp(load(row + v) - largest) * weight) * upstream);
     }
-    pass_.for_own_symbols(block, job_.label_of(cell), [&](int32_t v, int32_t column) {
+    job_.for_own_symbols(block, job_.label_of(cell), 0, 1, [&](int32_t v, int32_t column) {
       row[v] = job_.own_gradient<Real>(listed, column) * upstream;
     });
   }
 
-  /// Adds the list's entries [first, end) to the sums.
+  /// Adds the group, which is the list's entries [first, end), to the sums of the four gradients.
   void add_group(int64_t first, int64_t end, SymbolBlock block) const {
-    // Parts of the weight's gradient are as large as still gives each worker a few.
-    int64_t height = 128, width = 4 * joint_unit;
-    const auto across = [&] { return (pass_.hidden + width - 1) / width; };
-    const auto parts = [&] { return (block.count + height - 1) / height * across(); };
-    while (parts() < 4 * p_.tiling.workers && height > 16) {
-      width > joint_unit&& width > height ? width /= 2 : height /= 2;
+    // The weight's gradient is cut into parts of `height` symbols and `width` hidden units. They
+    // start at a size that suits L2, and the longer side is halved until each worker has several.
+    constexpr int64_t parts_per_worker = 4, least_height = 16;
+    int64_t height = 8 * least_height, width = 4 * joint_unit;
+    const auto across = [&] { return divide_up(pass_.hidden, width); };
+    const auto parts = [&] { return divide_up(block.count, height) * across(); };
+    while (parts() < parts_per_worker * p_.tiling.workers && height > least_height) {
+      if (width > joint_unit && width > height) {
+        width /= 2;
+      } else {
+        height /= 2;
+      }
     }
-    const int64_t slice = p_.tiling.workers > 4 ? 64 : 128;
+    // The inputs' gradients are cut into slices of hidden units, narrower for many workers.
+    constexpr int64_t wide_slice = 128, many_workers = 5;
+    const int64_t slice = p_.tiling.workers >= many_workers ? wide_slice / 2 : wide_slice;
     const int64_t products = job_.gradients.weight ? parts() : 0;
-    const int64_t slices = job_.gradients.of_inputs() ? (p_.hidden + slice - 1) / slice : 0;
+    const int64_t slices = job_.gradients.of_inputs() ? divide_up(p_.hidden, slice) : 0;
     run_tasks(products + slices + 1, [&](int64_t i) {
       if (i < products) {
         const int64_t v = i / across() * height, h = i % across() * width;
-        add_to_weight(end - first, v, least(height, padded(block.count - v, kernel_rows)), h,
+        add_to_weight(end - first, v, least(height, round_up(block.count - v, kernel_rows)), h,
                       least(width, pass_.hidden - h));
       } else if (i < products + slices) {
         const int64_t h = (i - products) * slice;
@@ -132,8 +143,9 @@ class Backward {
   void add_to_inputs(int64_t first, int64_t end, int64_t from, int64_t to) const {
     for (int64_t i = first; i < end; ++i) {
       const Real* values = input_gradients_.row(i - first);
-      for (int64_t h = from; h < to; h += 64 / sizeof(Real)) {
-        prefetch(values + h, 4 * input_gradients_.stride * int64_t{sizeof(Real)});
+      constexpr int64_t rows_ahead = 4;
+      for (int64_t h = from; h < to; h += cache_line / sizeof(Real)) {
+        prefetch(values + h, rows_ahead * input_gradients_.stride * int64_t{sizeof(Real)});
       }
       const JointCell cell = job_.cell_of(job_.workspace.list[i]);
       encoder_.add(cell, values, from, to);
@@ -152,7 +164,7 @@ class Backward {
   void write_block(SymbolBlock block) const {
     constexpr int64_t rows = 32;
     const JointGradients& out = job_.gradients;
-    run_tasks(padded(block.count, rows) / rows, [&](int64_t i) {
+    run_tasks(divide_up(block.count, rows), [&](int64_t i) {
       const int64_t first = i * rows, end = least(first + rows, block.count);
       for (int64_t v = first; v < end && out.weight != nullptr; ++v) {
         write_as(p_.weight.dtype, out.weight, (block.first + v) * p_.hidden, weight_sums_.row(v),
@@ -181,7 +193,8 @@ class Backward {
 };
 
 inline void joint_backward(const JointJob& job) {
-  job.problem.is_float64() ? Backward<double>(job).run() : Backward<float>(job).run();
+  if (job.problem.is_float64()) return Backward<double>(job).run();
+  Backward<float>(job).run();
 }
 
 }  // namespace transduct::detail::cpu::TRANSDUCT_ISA

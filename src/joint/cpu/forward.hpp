@@ -6,12 +6,15 @@
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
-/// Until the last block, `others` and the reduced row's entry for them hold their normaliser.
+/// Moves a tile's own symbols to its cells' reduced rows, and adds the rest of the block to their
+/// sums over the others.
 template <class Real>
 void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock block) {
   constexpr int count = lanes<Real>;
+  constexpr auto masked = static_cast<Real>(-infinity);
   const JointJob& job = pass.job;
-  auto* others = static_cast<Real*>(job.workspace.others);
+  auto* others_largest = static_cast<Real*>(job.workspace.others_largest);
+  auto* others_rest = static_cast<Real*>(job.workspace.others_rest);
   RowNormaliser<Real, true> normalise(pass.columns_of(block), tile.logits.stride, 1);
   for (int first = 0; first < tile.count; first += count) {
     const int rows = tile.count - first < count ? tile.count - first : count;
@@ -21,31 +24,22 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
       Real* logits = tile.logits.row(first + i);
       Real* reduced = job.reduced_row<Real>(cells[i]);
       if (block.first == 0) {
-        reduced[reduced_label] = static_cast<Real>(-infinity);
+        reduced[reduced_label] = masked;
       } else {
-        largest[i] = others[cells[i]];
-        rest[i] = reduced[reduced_others];
+        largest[i] = others_largest[cells[i]];
+        rest[i] = others_rest[cells[i]];
       }
-      pass.for_own_symbols(
-          block, job.label_of(job.cell_of(cells[i])), [&](int32_t v, int32_t column) {
-            reduced[column] = std::exchange(logits[v], static_cast<Real>(-infinity));
-          });
+      const int32_t label = job.label_of(job.cell_of(cells[i]));
+      job.for_own_symbols(block, label, 0, 1, [&](int32_t v, int32_t column) {
+        reduced[column] = logits[v];
+        logits[v] = masked;
+      });
     }
     Normalisers<Real> sum = normalise(tile.logits.row(first), rows);
     if (block.first > 0) sum.add({load(largest), load(rest)});
-    store(largest, sum.largest);
-    store(rest, sum.rest);
-    if (block.first + block.count == pass.p.symbols) {
-      TRANSDUCT_UNROLL for (int lane = 0; lane < count; lane += lanes<double>) {
-        const Doubles terms = to_doubles(sum.rest, lane);  // Its NaN must reach the result.
-        const Doubles logit = to_doubles(sum.largest, lane) + log1p(terms) + terms * 0;
-        store(largest + lane, logit);
-        store(rest + lane, logit);
-      }
-    }
     for (int i = 0; i < rows; ++i) {
-      others[cells[i]] = largest[i];
-      job.reduced_row<Real>(cells[i])[reduced_others] = rest[i];
+      others_largest[cells[i]] = sum.largest[i];
+      others_rest[cells[i]] = sum.rest[i];
     }
   }
 }
@@ -63,7 +57,8 @@ void forward_as(const JointJob& job) {
 }
 
 inline void joint_forward(const JointJob& job) {
-  job.problem.is_float64() ? forward_as<double>(job) : forward_as<float>(job);
+  if (job.problem.is_float64()) return forward_as<double>(job);
+  forward_as<float>(job);
 }
 
 }  // namespace transduct::detail::cpu::TRANSDUCT_ISA

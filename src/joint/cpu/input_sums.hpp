@@ -1,8 +1,8 @@
 // The gradient of `encoder_out` or `predictor_out`, as sums over cells.
 #pragma once
 
-#include "kernels/cpu/packing.hpp"
 #include "joint/job.hpp"
+#include "kernels/cpu/packing.hpp"
 #include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
@@ -10,19 +10,22 @@ namespace transduct::detail::cpu::TRANSDUCT_ISA {
 template <class Real>
 class InputSums {
  public:
-  /// `spare` is where it is summed unless its dtype is the real one.
+  /// A gradient of the real type is summed in the caller's memory. Any other is summed in `spare`,
+  /// and rounded by `finish`.
   InputSums(const JointJob& job, bool of_encoder, void* spare)
       : job_(job),
         of_encoder_(of_encoder),
         dtype_((of_encoder ? job.problem.encoder : job.problem.predictor).dtype),
-        rows_(of_encoder ? job.problem.reduced.frames : job.problem.reduced.columns),
+        rows_(of_encoder ? job.problem.frames : job.problem.columns),
         gradient_(of_encoder ? job.gradients.encoder : job.gradients.predictor),
-        sums_{static_cast<Real*>(dtype_ == job.problem.reduced.logits_dtype ? gradient_ : spare),
+        sums_{static_cast<Real*>(dtype_ == job.problem.real_dtype ? gradient_ : spare),
               job.problem.hidden} {}
 
+  /// Sets the sums to zero, or to NaN for an utterance whose loss is NaN.
   void start() const {
     for_each_row([&](int64_t b, int64_t row) {
-      const auto value = static_cast<Real>(job_.is_lost(of_encoder_, b, row) ? not_a_number : 0);
+      const auto value =
+          static_cast<Real>(job_.gradient_is_nan(of_encoder_, b, row) ? not_a_number : 0);
       Real* sums = sums_.row(b * rows_ + row);
       for (int64_t h = 0; h < sums_.stride; ++h) sums[h] = value;
     });
@@ -51,7 +54,7 @@ class InputSums {
   template <class Visit>
   void for_each_row(const Visit& visit) const {
     if (gradient_ == nullptr) return;
-    run_tasks(job_.problem.reduced.batch, [&](int64_t b) {
+    run_tasks(job_.problem.batch, [&](int64_t b) {
       for (int64_t row = 0; row < rows_; ++row) visit(b, row);
     });
   }

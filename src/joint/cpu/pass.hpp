@@ -18,20 +18,21 @@ struct Tile {
   Matrix<Real> activations, logits, buffers;
 };
 
+/// One pass over the listed cells, forward or backward.
 template <class Real>
 struct Pass {
   const JointJob& job;
   const JointProblem& p = job.problem;
   const Scratch scratch{p, job.scratch};
-  const bool paired = p.product_dtype == DType::bfloat16 && pairs_pay();
-  const int64_t hidden = padded(p.hidden, lanes<Real>);
+  const bool paired = p.product_dtype == DType::bfloat16 && pairs_are_faster();
+  const int64_t hidden = round_up(p.hidden, lanes<Real>);
 
   static Real* reals(void* address) { return static_cast<Real*>(address); }
-  static int64_t columns_of(SymbolBlock block) { return padded(block.count, lanes<Real>); }
+  static int64_t columns_of(SymbolBlock block) { return round_up(block.count, lanes<Real>); }
   int64_t depth_of(int64_t count) const { return paired ? (count + 1) / 2 : count; }
 
   Strips<Real> for_logits() const {
-    return {reals(scratch.for_logits), padded(p.hidden, joint_unit), strip_width<Real>};
+    return {reals(scratch.for_logits), round_up(p.hidden, joint_unit), strip_width<Real>};
   }
   Strips<Real> for_inputs() const {
     return {reals(scratch.for_inputs), p.tiling.block, strip_width<Real>};
@@ -56,11 +57,11 @@ struct Pass {
   template <class Task>
   void for_each_tile(int64_t first, int64_t end, const Task& task) const {
     const int64_t size = p.tiling.tile;
-    on_workers((end - first + size - 1) / size, [&](int64_t i, Tile<Real> tile) {
+    on_workers(divide_up(end - first, size), [&](int64_t i, Tile<Real> tile) {
       const int64_t start = first + i * size;
       tile.cells = job.workspace.list + start;
       tile.count = static_cast<int>(end - start < size ? end - start : size);
-      tile.rows = static_cast<int>(padded(tile.count, kernel_rows));
+      tile.rows = static_cast<int>(round_up(tile.count, kernel_rows));
       activate_tile<false>(job, tile.cells, tile.count, tile.activations, tile.buffers);
       clear_rows(tile.activations, tile.count, tile.rows);
       task(i, tile);
@@ -74,7 +75,7 @@ struct Pass {
   /// Packs a block's weights and bias. `both` also packs them for the inputs' gradient.
   void pack_block(SymbolBlock block, bool both) const {
     constexpr int rows = 16;
-    on_workers(padded(block.count, rows) / rows, [&](int64_t i, Tile<Real> tile) {
+    on_workers(divide_up(block.count, rows), [&](int64_t i, Tile<Real> tile) {
       const Matrix<Real> weights = tile.activations;
       const int64_t first = i * rows,
                     count = block.count - first < rows ? block.count - first : rows;
@@ -98,7 +99,7 @@ struct Pass {
     for (int64_t v = block.count; v < p.tiling.block; ++v) bias[v] = static_cast<Real>(-infinity);
   }
 
-  /// Uses up the tile's activations.
+  /// Writes the tile's logits for a block. Its activations may be overwritten.
   void make_logits(const Tile<Real>& tile, SymbolBlock block) const {
     if (paired) pair_columns(tile.activations, tile.rows, hidden);
     multiply(tile.activations,
@@ -109,17 +110,6 @@ struct Pass {
                            columns_of(block),
                            depth_of(p.hidden)},
              paired);
-  }
-
-  /// Calls `visit(symbol - block.first, column)` for the block's symbols that have a column of the
-  /// reduced row to themselves.
-  template <class Visit>
-  TRANSDUCT_INLINE void for_own_symbols(SymbolBlock block, int32_t label,
-                                        const Visit& visit) const {
-    for (int32_t column = 0; column < p.reduced.symbols; ++column) {
-      const int32_t symbol = p.symbol_of(column, label);
-      if (block.holds(symbol)) visit(symbol - block.first, column);
-    }
   }
 };
 

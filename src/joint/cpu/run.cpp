@@ -1,29 +1,32 @@
+// The order of the fused joiner's stages on the CPU.
 #include "joint/cpu/stages.hpp"
-#include "kernels/cpu/dispatch.hpp"
-#include "lattice/cpu/stages.hpp"
 #include "kernels/cpu/tasks.hpp"
+#include "lattice/bind.hpp"
+#include "lattice/cpu/stages.hpp"
 
 namespace transduct::detail::cpu {
 namespace {
 
+void over_reduced_rows(const JointJob& job, void (*kernel)(const JointJob&, int64_t, int64_t)) {
+  run_in_parts(job.problem.rows, cell_work,
+               [&](int64_t first, int64_t end) { kernel(job, first, end); });
+}
+
 void run_forward(const JointJob& job, const JointKernels& kernels) {
+  const Job lattices = job.lattice_job();
   JointHeader& header = *job.workspace.header;
-  header = {.listed = 0,
-            .seed = job.seed + (job.seed_offset ? *job.seed_offset : 0),
-            .seal = 0,
-            .lost = 0};
-  prepare(job.checking_job());
-  for (int64_t b = 0; b < job.problem.reduced.batch; ++b) {
-    for (int32_t u = 0; u < job.lattices.utterances[b].lattice.width(); ++u) job.reduce_label(b, u);
-  }
+  header = {};
+  header.seed = job.seed + (job.seed_offset ? *job.seed_offset : 0);
+  prepare(lattices);
   list_cells(job, false);
   kernels.forward(job);
-  const Job reduced = job.reduced_job();
-  sum_paths(reduced);
+  remove_arcs(lattices);
+  over_reduced_rows(job, kernels.score_rows);
+  sum_paths(lattices);
   if (!job.phases.posteriors) return;
-  write_gradient(reduced);
+  over_reduced_rows(job, kernels.differentiate_rows);
   list_cells(job, true);
-  header.seal = job.problem.seal;
+  header.layout_checksum = job.problem.layout_checksum;
 }
 
 }  // namespace
@@ -33,7 +36,7 @@ void submit(const JointJob& job, const Stream& stream) {
     const JointKernels& kernels = TRANSDUCT_CHOSEN_BUILD(joint_kernels);
     if (job.phases.forward) run_forward(job, kernels);
     if (!job.phases.backward) return;
-    check_seal(job.workspace.header->seal, job.problem.seal);
+    check_workspace(job.problem, job.workspace.header->layout_checksum);
     kernels.backward(job);
   });
 }

@@ -2,31 +2,25 @@
 #pragma once
 
 #include "joint/job.hpp"
+#include "kernels/cpu/dispatch.hpp"
 
 namespace transduct::detail::cpu {
 
 /// Lists the cells that forward computes or, once their gradient is known, those that are `kept`.
 void list_cells(const JointJob& job, bool kept);
 
-/// The two passes over the listed cells, as built for one instruction set.
+/// The kernels, as built for one instruction set.
 struct JointKernels {
-  /// Writes their reduced rows.
+  /// Writes the reduced rows of the listed cells.
   void (*forward)(const JointJob& job);
-  /// Writes the gradients.
+  /// One thread's task: scores the arcs of the rows [first, end).
+  void (*score_rows)(const JointJob& job, int64_t first, int64_t end);
+  /// One thread's task: replaces the reduced rows [first, end) by their gradient.
+  void (*differentiate_rows)(const JointJob& job, int64_t first, int64_t end);
+  /// Writes the four gradients, from the listed cells.
   void (*backward)(const JointJob& job);
 };
 
-namespace baseline {
-const JointKernels& joint_kernels();
-}
-namespace avx2 {
-const JointKernels& joint_kernels();
-}
-namespace avx512 {
-const JointKernels& joint_kernels();
-}
-namespace neon {
-const JointKernels& joint_kernels();
-}
+TRANSDUCT_DECLARE_BUILDS(const JointKernels& joint_kernels())
 
 }  // namespace transduct::detail::cpu

@@ -23,10 +23,10 @@ __device__ __forceinline__ void for_activations(const JointJob& job, const Scrat
                                                 const WarpRow& row, const Visit& visit) {
   const JointProblem& p = job.problem;
   const JointCell cell = job.cell_of(row.listed_row);
-  const Real* encoded = static_cast<const Real*>(scratch.encoded) +
-                        (cell.b * p.reduced.frames + cell.t) * scratch.hidden;
-  const Real* predicted = static_cast<const Real*>(scratch.predicted) +
-                          (cell.b * p.reduced.columns + cell.u) * scratch.hidden;
+  const Real* encoded =
+      static_cast<const Real*>(scratch.encoded) + (cell.b * p.frames + cell.t) * scratch.hidden;
+  const Real* predicted =
+      static_cast<const Real*>(scratch.predicted) + (cell.b * p.columns + cell.u) * scratch.hidden;
   Draws draws;
   if (p.drop_below > 0) draws = Draws(job.workspace.header->seed, cell);
   for (int32_t h = row.lane * quad; h < scratch.hidden; h += warp_span) {

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(joint_threads) convert(const __grid_constant__
 }  // namespace
 
 void launch_convert(const Conversion& what, cudaStream_t stream) {
-  launch("converting a tensor", convert, blocks_for(what.target_rows, joint_warps), joint_threads,
+  launch("converting a tensor", convert, divide_up(what.target_rows, joint_warps), joint_threads,
          stream, what);
 }
 

@@ -14,7 +14,7 @@ template <class Visit>
 __device__ __forceinline__ void for_own_rows(const JointJob& job, int32_t b, const Visit& visit) {
   const Utterance& utterance = job.lattices.utterances[b];
   if (utterance.state != State::ordinary) return;
-  const int64_t rows = int64_t{utterance.lattice.frames} * job.problem.reduced.columns;
+  const int64_t rows = int64_t{utterance.lattice.frames} * job.problem.columns;
   const int64_t share = (rows + list_threads - 1) / list_threads, first = threadIdx.x * share;
   for (int64_t i = first; i < first + share && i < rows; ++i) {
     const auto row = static_cast<int32_t>(utterance.first_row + i);
@@ -22,15 +22,17 @@ __device__ __forceinline__ void for_own_rows(const JointJob& job, int32_t b, con
   }
 }
 
-__device__ __forceinline__ int32_t threshold_of(const JointJob& job, int32_t b) {
+__device__ __forceinline__ int32_t threshold_of(const JointJob& job, const Job& lattices,
+                                                int32_t b) {
   __shared__ int32_t counts[norm_bins];
   __shared__ int32_t threshold;
   for (int32_t bin = static_cast<int32_t>(threadIdx.x); bin < norm_bins; bin += list_threads)
     counts[bin] = 0;
   __syncthreads();
   double own = 0, total = 0;
-  for_own_rows(job, b, [&](JointCell, int32_t row) {
-    const Norm norm = norm_of(job, row);  // Padding's gradient is zero.
+  for_own_rows(job, b, [&](JointCell cell, int32_t row) {
+    if (!lattices.is_cell(b, cell.t, cell.u)) return;
+    const Norm norm = norm_of(job, row);
     own += norm.clamped;
     if (norm.unclamped > 0) atomicAdd(counts + norm.bin(), 1);
   });
@@ -40,26 +42,22 @@ __device__ __forceinline__ int32_t threshold_of(const JointJob& job, int32_t b) 
   return threshold;
 }
 
-__device__ __forceinline__ int64_t count_own(const JointJob& job, const Job& reduced, int32_t b,
+__device__ __forceinline__ int64_t count_own(const JointJob& job, const Job& lattices, int32_t b,
                                              int32_t threshold) {
   int64_t count = 0;
   for_own_rows(job, b, [&](JointCell cell, int32_t row) {
-    count += is_listed(job, reduced, cell, row, threshold) ? 1 : 0;
+    count += is_listed(job, lattices, cell, row, threshold) ? 1 : 0;
   });
   return count;
 }
 
 __global__ void __launch_bounds__(list_threads, 1)
-    count_cells(const __grid_constant__ JointJob job, const __grid_constant__ Job reduced,
+    count_cells(const __grid_constant__ JointJob job, const __grid_constant__ Job lattices,
                 bool kept) {
   const auto b = static_cast<int32_t>(blockIdx.x), thread = static_cast<int32_t>(threadIdx.x);
-  for (int32_t u = thread; !kept && u < job.lattices.utterances[b].lattice.width();
-       u += list_threads) {
-    job.reduce_label(b, u);
-  }
-  const int32_t threshold = kept ? threshold_of(job, b) : all_cells;
+  const int32_t threshold = kept ? threshold_of(job, lattices, b) : all_cells;
   int64_t count = 0;
-  exclusive_sum<list_threads>(count_own(job, reduced, b, threshold), count);
+  exclusive_sum<list_threads>(count_own(job, lattices, b, threshold), count);
   if (thread > 0) return;
   job.workspace.thresholds[b] = threshold;
   job.workspace.counts[b] = static_cast<int32_t>(count);
@@ -67,23 +65,23 @@ __global__ void __launch_bounds__(list_threads, 1)
 
 /// The block past the last utterance writes the header.
 __global__ void __launch_bounds__(list_threads, 1)
-    list_cells(const __grid_constant__ JointJob job, const __grid_constant__ Job reduced,
+    list_cells(const __grid_constant__ JointJob job, const __grid_constant__ Job lattices,
                bool kept) {
   const JointWorkspace& w = job.workspace;
   const auto b = static_cast<int32_t>(blockIdx.x), thread = static_cast<int32_t>(threadIdx.x);
-  int64_t own = 0, own_lost = 0, before = 0;
+  int64_t own = 0, own_nan = 0, before = 0;
   for (int32_t other = thread; other < b; other += list_threads) {
     own += w.counts[other];
-    own_lost += job.lattices.utterances[other].is_lost(true) ? 1 : 0;
+    own_nan += job.lattices.utterances[other].gradient_is_nan(true) ? 1 : 0;
   }
   exclusive_sum<list_threads>(own, before);
-  if (b == reduced.problem.batch) {
-    int64_t lost = 0;
-    exclusive_sum<list_threads>(own_lost, lost);
+  if (b == lattices.problem.batch) {
+    int64_t nan_utterances = 0;
+    exclusive_sum<list_threads>(own_nan, nan_utterances);
     if (thread > 0) return;
     const std::uint64_t seed =
         kept ? w.header->seed : job.seed + (job.seed_offset ? *job.seed_offset : 0);
-    *w.header = {before, seed, kept ? job.problem.seal : 0, lost};
+    *w.header = {before, seed, kept ? job.problem.layout_checksum : 0, nan_utterances};
     return;
   }
 
@@ -92,21 +90,22 @@ __global__ void __launch_bounds__(list_threads, 1)
     w.positions[int64_t{b} * rows + i] = -1;
   int64_t count = 0;  // The sum's barriers put the writes above before those below.
   int64_t position =
-      before + exclusive_sum<list_threads>(count_own(job, reduced, b, threshold), count);
+      before + exclusive_sum<list_threads>(count_own(job, lattices, b, threshold), count);
   for_own_rows(job, b, [&](JointCell cell, int32_t row) {
-    if (!is_listed(job, reduced, cell, row, threshold)) return;
+    if (!is_listed(job, lattices, cell, row, threshold)) return;
     if (kept) w.positions[row] = static_cast<int32_t>(position);
-    w.list[position++] = row;
+    w.list[position] = row;
+    ++position;
   });
 }
 
 }  // namespace
 
 void launch_list(const JointJob& job, bool kept, cudaStream_t stream) {
-  const Job reduced = job.reduced_job();
-  const int64_t batch = reduced.problem.batch;
-  launch("counting cells", count_cells, batch, list_threads, stream, job, reduced, kept);
-  launch("listing cells", list_cells, batch + 1, list_threads, stream, job, reduced, kept);
+  const Job lattices = job.lattice_job();
+  const int64_t batch = lattices.problem.batch;
+  launch("counting cells", count_cells, batch, list_threads, stream, job, lattices, kept);
+  launch("listing cells", list_cells, batch + 1, list_threads, stream, job, lattices, kept);
 }
 
 }  // namespace transduct::detail::cuda

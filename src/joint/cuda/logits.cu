@@ -6,18 +6,8 @@
 namespace transduct::detail::cuda {
 namespace {
 
-/// Calls `visit(symbol - block.first, column)` for this lane's part of the block's symbols that
-/// have a column of the reduced row to themselves.
-template <class Visit>
-__device__ __forceinline__ void for_own_symbols(const JointProblem& p, SymbolBlock block,
-                                                int32_t label, int32_t lane, const Visit& visit) {
-  for (int32_t column = lane; column < p.reduced.symbols; column += warp_size) {
-    const int32_t symbol = p.symbol_of(column, label);
-    if (block.holds(symbol)) visit(symbol - block.first, column);
-  }
-}
-
-/// Until the last block, `others` and the reduced row's entry for them hold their normaliser.
+/// Moves a tile's own symbols to its cells' reduced rows, and adds the rest of the block to their
+/// sums over the others.
 template <class Real>
 __global__ void __launch_bounds__(joint_threads, 2)
     reduce_tile(const __grid_constant__ JointJob job, const __grid_constant__ Tile tile) {
@@ -30,7 +20,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
   Real* logits = static_cast<Real*>(tile.scratch.logits) + row.index * job.problem.tiling.block;
   const auto* bias = static_cast<const Real*>(tile.scratch.bias);
   constexpr auto none = static_cast<Real>(-infinity);
-  for_own_symbols(job.problem, block, label, row.lane, [&](int32_t v, int32_t column) {
+  job.for_own_symbols(block, label, row.lane, warp_size, [&](int32_t v, int32_t column) {
     reduced[column] = logits[v] + bias[v];
     logits[v] = none;
   });
@@ -53,15 +43,12 @@ __global__ void __launch_bounds__(joint_threads, 2)
   sum.add_lanes(warp_size);
   if (row.lane > 0) return;
 
-  Real& others = static_cast<Real*>(job.workspace.others)[row.listed_row];
+  Real& largest = static_cast<Real*>(job.workspace.others_largest)[row.listed_row];
+  Real& rest = static_cast<Real*>(job.workspace.others_rest)[row.listed_row];
   if (label == job.problem.blank) reduced[reduced_label] = none;
-  if (block.first > 0) sum.add({others, reduced[reduced_others]});
-  if (block.first + block.count == job.problem.symbols) {
-    // With no terms it is the lowest finite number, which backward can subtract from -inf.
-    sum.largest = sum.rest = sum.largest + (sum.rest < 0 ? 0 : log1p(sum.rest));
-  }
-  others = sum.largest;
-  reduced[reduced_others] = sum.rest;
+  if (block.first > 0) sum.add({largest, rest});
+  largest = sum.largest;
+  rest = sum.rest;
 }
 
 template <class Element>
@@ -70,7 +57,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
   using Real = RealOf<Element>;
   const WarpRow row(job, tile);
   const int64_t start = row.index * job.problem.tiling.block;
-  const auto width = static_cast<int32_t>(padded(tile.block.count, joint_unit));
+  const auto width = static_cast<int32_t>(round_up(tile.block.count, joint_unit));
   Element* out = static_cast<Element*>(tile.scratch.gradients) + start;
   if (row.listed_row < 0) {
     for (int32_t v = row.lane * quad; v < width; v += warp_span) Quad<Real>{}.store(out + v);
@@ -79,22 +66,22 @@ __global__ void __launch_bounds__(joint_threads, 2)
   const Real* logits = static_cast<const Real*>(tile.scratch.logits) + start;
   const auto* bias = static_cast<const Real*>(tile.scratch.bias);
   const JointCell cell = job.cell_of(row.listed_row);
-  const Real others = static_cast<const Real*>(job.workspace.others)[row.listed_row];
-  const Real weight = job.reduced_row<Real>(row.listed_row)[reduced_others];
+  const Real largest = static_cast<const Real*>(job.workspace.others_largest)[row.listed_row];
+  const Real weight = job.others_weight<Real>(row.listed_row);
   const Real scale = job.upstream_of<Real>(cell.b) * *tile.scratch.gain;
   const auto clamp = static_cast<Real>(job.problem.clamp);
   for (int32_t v = row.lane * quad; v < width; v += warp_span) {
     Quad<Real> x = Quad<Real>::load(logits + v) + Quad<Real>::load(bias + v);
 #pragma unroll
     for (int i = 0; i < quad; ++i) {
-      // The product may round differently than it did in forward.
-      x.at[i] = smaller(exp_of(smaller(x.at[i] - others, Real{1})) * weight, clamp) * scale;
+      // The product may round differently than in forward, so a logit may exceed the largest.
+      x.at[i] = smaller(exp_of(smaller(x.at[i] - largest, Real{1})) * weight, clamp) * scale;
     }
     x.store(out + v);
   }
   __syncwarp();  // The row has been written as if all were others.
-  for_own_symbols(
-      job.problem, tile.block, job.label_of(cell), row.lane, [&](int32_t v, int32_t column) {
+  job.for_own_symbols(
+      tile.block, job.label_of(cell), row.lane, warp_size, [&](int32_t v, int32_t column) {
         out[v] = from_real<Element>(job.own_gradient<Real>(row.listed_row, column) * scale);
       });
 }

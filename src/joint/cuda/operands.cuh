@@ -49,13 +49,13 @@ struct Quad {
 };
 
 /// Whether the workspace holds what forward leaves. If not, the gradients are NaN.
-__device__ __forceinline__ bool is_sealed(const JointJob& job) {
-  return job.workspace.header->seal == job.problem.seal;
+__device__ __forceinline__ bool has_forward(const JointJob& job) {
+  return job.workspace.header->layout_checksum == job.problem.layout_checksum;
 }
 
-/// The list's length. A backward pass on its own does not trust a workspace that is not sealed.
+/// The list's length. It is 0 for a backward pass whose workspace forward did not leave.
 __device__ __forceinline__ int64_t listed(const JointJob& job) {
-  return job.phases.forward || is_sealed(job) ? job.workspace.header->listed : 0;
+  return job.phases.forward || has_forward(job) ? job.workspace.header->listed : 0;
 }
 
 /// For kernels that give a warp to each of a tile's rows.

@@ -45,7 +45,7 @@ Cublas::Compute compute_type(const JointProblem& p, int64_t rows) {
 
 Products::Products(const JointProblem& problem, const Scratch& scratch, cudaStream_t stream)
     : problem_(problem) {
-  SharedHandle& shared = handle_of(problem.reduced.device.index);
+  SharedHandle& shared = handle_of(problem.device.index);
   lock_ = std::unique_lock(shared.mutex);
   if (shared.handle == nullptr) {
     require(!is_capturing(stream),
@@ -77,7 +77,7 @@ void Products::multiply(Factor left, Factor right, void* out, int64_t stride, in
                              static_cast<int>(rows), static_cast<int>(depth), scalar(1), right.data,
                              factors, static_cast<int>(right.stride), left.data, factors,
                              static_cast<int>(left.stride), scalar(add ? 1 : 0), out,
-                             data_type(problem_.reduced.logits_dtype), static_cast<int>(stride),
+                             data_type(problem_.real_dtype), static_cast<int>(stride),
                              compute_type(problem_, rows), Cublas::any),
                "cublasGemmEx");
 }

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "kernels/cuda/cublas.hpp"
 #include "joint/cuda/scratch.hpp"
+#include "kernels/cuda/cublas.hpp"
 
 namespace transduct::detail::cuda {
 

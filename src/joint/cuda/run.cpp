@@ -2,6 +2,7 @@
 #include "joint/cuda/products.hpp"
 #include "joint/cuda/stages.hpp"
 #include "lattice/cuda/stages.hpp"
+#include "lattice/utterances.hpp"
 
 namespace transduct::detail::cuda {
 namespace {
@@ -12,12 +13,13 @@ class JointRun {
       : job_(job), p_(job.problem), stream_(stream), scratch_(job.problem, job.scratch) {}
 
   void forward() const {
-    // If the checks throw, an earlier run's seal must not stand.
+    // If the checks throw, an earlier run's checksum must not stay in the workspace.
     check(cudaMemsetAsync(job_.workspace.header, 0, sizeof(JointHeader), stream_),
           "cudaMemsetAsync");
-    prepare(job_.checking_job(), stream_);
+    const Job lattices = job_.lattice_job();
+    prepare(lattices, stream_);
     launch_list(job_, false, stream_);
-    const bool host_knows = lengths_on_host() && !p_.reduced.variant.windowed;
+    const bool host_knows = lengths_on_host() && !p_.variant.windowed;
     const int64_t cells =
         may_wait() && !host_knows ? read_back(job_.workspace.header, stream_).listed : most_cells();
     read_inputs();
@@ -28,21 +30,22 @@ class JointRun {
                       [&](const Tile& tile) { launch_reduce(job_, tile, stream_); });
       });
     }
-    const Job reduced = job_.reduced_job();
-    sum_paths(reduced, stream_);
+    remove_arcs(lattices, stream_);
+    launch_score_rows(job_, stream_);
+    sum_paths(lattices, stream_);
     if (!job_.phases.posteriors) return;
-    launch_gradient(reduced, stream_);
+    launch_differentiate_rows(job_, stream_);
     launch_list(job_, true, stream_);
   }
 
   void backward() const {
-    int64_t cells = job_.phases.forward ? most_cells() : p_.reduced.rows;
+    int64_t cells = job_.phases.forward ? most_cells() : p_.rows;
     if (may_wait()) {
       const JointHeader header = read_back(job_.workspace.header, stream_);
-      cells = header.seal == p_.seal ? header.listed : 0;
+      cells = header.layout_checksum == p_.layout_checksum ? header.listed : 0;
     }
     const JointGradients& out = job_.gradients;
-    const int64_t batch = p_.reduced.batch;
+    const int64_t batch = p_.batch;
     read_inputs();
     launch_start_inputs(job_, scratch_, stream_);
     launch_convert({.dtype = p_.product_dtype,
@@ -59,21 +62,18 @@ class JointRun {
             int64_t{block.first} * p_.hidden);
       write(scratch_.bias_sums, 1, block.count, p_.bias.dtype, out.bias, block.first);
     });
-    write(scratch_.encoder_sums, batch * p_.reduced.frames, p_.hidden, p_.encoder.dtype,
-          out.encoder, 0);
-    write(scratch_.predictor_sums, batch * p_.reduced.columns, p_.hidden, p_.predictor.dtype,
-          out.predictor, 0);
+    write(scratch_.encoder_sums, batch * p_.frames, p_.hidden, p_.encoder.dtype, out.encoder, 0);
+    write(scratch_.predictor_sums, batch * p_.columns, p_.hidden, p_.predictor.dtype, out.predictor,
+          0);
   }
 
  private:
-  bool lengths_on_host() const {
-    return p_.reduced.logit_lengths.on_host && p_.reduced.target_lengths.on_host;
-  }
-  bool may_wait() const { return p_.reduced.validate && !is_capturing(stream_); }
+  bool lengths_on_host() const { return p_.logit_lengths.on_host && p_.target_lengths.on_host; }
+  bool may_wait() const { return p_.validate && !is_capturing(stream_); }
 
   /// What the host can tell of the list's length without waiting.
   int64_t most_cells() const {
-    const Problem& p = p_.reduced;
+    const Problem& p = p_;
     if (!lengths_on_host()) return p.rows;
     int64_t cells = 0;
     for (int32_t b = 0; b < p.batch; ++b) cells += measure_utterance(p, b).lattice.cells();
@@ -82,7 +82,7 @@ class JointRun {
 
   void read_inputs() const {
     const auto read = [&](const Operand& input, int64_t rows, void* target) {
-      const int64_t count = p_.reduced.rows > 0 ? p_.reduced.batch * rows : 0;
+      const int64_t count = p_.rows > 0 ? p_.batch * rows : 0;
       launch_convert({.source = input,
                       .rows = count,
                       .columns = p_.hidden,
@@ -92,8 +92,8 @@ class JointRun {
                       .target_columns = scratch_.hidden},
                      stream_);
     };
-    read(p_.encoder, p_.reduced.frames, scratch_.encoded);
-    read(p_.predictor, p_.reduced.columns, scratch_.predicted);
+    read(p_.encoder, p_.frames, scratch_.encoded);
+    read(p_.predictor, p_.columns, scratch_.predicted);
   }
 
   void read_block(SymbolBlock block) const {
@@ -136,19 +136,19 @@ class JointRun {
                      const Visit& visit) const {
     read_block(block);
     for (int64_t first = 0; first < cells; first += p_.tiling.tile) {
-      const int64_t rows = std::min<int64_t>(p_.tiling.tile, padded(cells - first, joint_unit));
+      const int64_t rows = std::min<int64_t>(p_.tiling.tile, round_up(cells - first, joint_unit));
       const Tile tile{scratch_, block, first, static_cast<int32_t>(rows)};
       launch_activate(job_, tile, stream_);
       products.multiply({scratch_.activations, scratch_.hidden},
                         {scratch_.weight, scratch_.hidden, true}, scratch_.logits, p_.tiling.block,
-                        rows, padded(block.count, joint_unit), scratch_.hidden, false);
+                        rows, round_up(block.count, joint_unit), scratch_.hidden, false);
       visit(tile);
     }
   }
 
   void add(const Products& products, const Tile& tile) const {
     const int64_t hidden = scratch_.hidden, stride = p_.tiling.block;
-    const int64_t symbols = padded(tile.block.count, joint_unit);
+    const int64_t symbols = round_up(tile.block.count, joint_unit);
     launch_differentiate(job_, tile, stream_);
     if (job_.gradients.weight != nullptr) {
       products.multiply({scratch_.gradients, stride, true}, {scratch_.activations, hidden},
@@ -170,13 +170,19 @@ class JointRun {
   const JointProblem& p_;
   cudaStream_t stream_;
   Scratch scratch_;
-  DType real_ = p_.reduced.logits_dtype;
+  DType real_ = p_.real_dtype;
 };
 
 }  // namespace
 
+JointHeader read_header(const JointProblem& problem, const JointHeader* header,
+                        const Stream& stream) {
+  const DeviceGuard guard(problem.device.index);
+  return read_back(header, static_cast<cudaStream_t>(stream.cuda_handle()));
+}
+
 void submit(const JointJob& job, const Stream& stream) {
-  const DeviceGuard guard(job.problem.reduced.device.index);
+  const DeviceGuard guard(job.problem.device.index);
   auto* handle = static_cast<cudaStream_t>(stream.cuda_handle());
   const JointRun run(job, handle);
   if (job.phases.forward) run.forward();

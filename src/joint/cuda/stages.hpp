@@ -37,6 +37,10 @@ void launch_convert(const Conversion& what, cudaStream_t stream);
 void launch_activate(const JointJob& job, const Tile& tile, cudaStream_t stream);
 /// From the tile's logits to its cells' reduced rows.
 void launch_reduce(const JointJob& job, const Tile& tile, cudaStream_t stream);
+/// From the reduced rows to the arcs' scores.
+void launch_score_rows(const JointJob& job, cudaStream_t stream);
+/// Replaces the reduced rows by their gradient.
+void launch_differentiate_rows(const JointJob& job, cudaStream_t stream);
 
 /// Sets the scratch's gain, and starts the sums for the two inputs.
 void launch_start_inputs(const JointJob& job, const Scratch& scratch, cudaStream_t stream);

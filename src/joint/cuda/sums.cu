@@ -15,25 +15,27 @@ struct InputSums {
 
   InputSums(const JointJob& job, const Scratch& scratch, bool encoder)
       : of_encoder(encoder),
-        rows(encoder ? job.problem.reduced.frames : job.problem.reduced.columns),
-        count((encoder ? job.gradients.encoder : job.gradients.predictor)
-                  ? job.problem.reduced.batch * rows
-                  : 0),
+        rows(encoder ? job.problem.frames : job.problem.columns),
+        count((encoder ? job.gradients.encoder : job.gradients.predictor) ? job.problem.batch * rows
+                                                                          : 0),
         width(scratch.hidden),
         sums(encoder ? scratch.encoder_sums : scratch.predictor_sums) {}
 };
 
-/// float16 would lose most of the logits' gradient to underflow, so that is scaled to near its top.
+/// float16 would lose most of the logits' gradient to underflow. So that is multiplied by a power
+/// of two, the gain, which brings its largest possible element to just below float16's largest.
 __global__ void __launch_bounds__(warp_size)
     choose_gain(const __grid_constant__ JointJob job, float* gain) {
   const JointProblem& p = job.problem;
   if (threadIdx.x > 0) return;
   float most = 0;
-  for (int64_t b = 0; p.product_dtype == DType::float16 && b < p.reduced.batch; ++b) {
+  for (int64_t b = 0; p.product_dtype == DType::float16 && b < p.batch; ++b) {
     most = larger(most, fabsf(job.upstream_of<float>(b)));
   }
-  most *= static_cast<float>(2 * p.reduced.variant.label_weight);
-  *gain = most > 0x1p-100F && most < 0x1p100F ? ldexpf(1, 14 - ilogbf(most)) : 1;
+  most *= static_cast<float>(2 * p.variant.label_weight);
+  constexpr int target_exponent = 14;  // One below float16's highest.
+  constexpr float extreme = 0x1p100F;  // Past this, or its inverse, the gain might not fit a float.
+  *gain = most > 1 / extreme && most < extreme ? ldexpf(1, target_exponent - ilogbf(most)) : 1;
 }
 
 /// A warp has a row.
@@ -42,11 +44,11 @@ __global__ void __launch_bounds__(joint_threads)
     start_input(const __grid_constant__ JointJob job, const InputSums input) {
   const int64_t row = thread_in_grid() / warp_size;
   if (row >= input.count) return;
-  const bool lost =
-      !is_sealed(job) || job.is_lost(input.of_encoder, row / input.rows, row % input.rows);
+  const bool is_nan = !has_forward(job) ||
+                      job.gradient_is_nan(input.of_encoder, row / input.rows, row % input.rows);
   for (int64_t h = threadIdx.x % warp_size; h < input.width; h += warp_size) {
     static_cast<Real*>(input.sums)[row * input.width + h] =
-        static_cast<Real>(lost ? not_a_number : 0);
+        static_cast<Real>(is_nan ? not_a_number : 0);
   }
 }
 
@@ -54,8 +56,8 @@ template <class Real>
 __global__ void __launch_bounds__(joint_threads)
     start_block(const __grid_constant__ JointJob job, const __grid_constant__ Scratch scratch) {
   const int64_t i = thread_in_grid(), block = job.problem.tiling.block;
-  const auto start =
-      static_cast<Real>(!is_sealed(job) || job.workspace.header->lost != 0 ? not_a_number : 0);
+  const auto start = static_cast<Real>(
+      !has_forward(job) || job.workspace.header->nan_utterances != 0 ? not_a_number : 0);
   if (i < block * scratch.hidden) static_cast<Real*>(scratch.weight_sums)[i] = start;
   if (i < block) static_cast<Real*>(scratch.bias_sums)[i] = start;
 }
@@ -86,10 +88,11 @@ __device__ __forceinline__ Quad<Real> sum_line(const JointJob& job, const Tile& 
       bool real[batch];
       const int any = __ffs(left) - 1;
 #pragma unroll
-      for (int k = 0; k < batch; ++k, left &= left - 1) {
+      for (int k = 0; k < batch; ++k) {
         real[k] = left != 0;
         const int32_t own = __shfl_sync(whole_warp, index, real[k] ? __ffs(left) - 1 : any);
         loaded[k] = Quad<Real>::load(gradients + own * tile.scratch.hidden);
+        left &= left - 1;  // Clears the lowest bit.
       }
 #pragma unroll
       for (int k = 0; k < batch; ++k) sum = real[k] ? sum + loaded[k] : sum;
@@ -109,8 +112,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
   if (end <= tile.first) return;
   const JointCell low = job.cell_of(job.workspace.list[tile.first]);
   const JointCell high = job.cell_of(job.workspace.list[end - 1]);
-  const int64_t spans = padded(input.width, warp_span) / warp_span,
-                columns = job.problem.reduced.columns;
+  const int64_t spans = divide_up(input.width, warp_span), columns = job.problem.columns;
   const int64_t first_row = low.b * input.rows + (input.of_encoder ? low.t : 0);
   const int64_t end_row = high.b * input.rows + (input.of_encoder ? high.t + 1 : input.rows);
   for (int64_t i = first_row * spans + thread_in_grid() / warp_size; i < end_row * spans;
@@ -120,7 +122,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
     const Lattice lattice = job.lattices.utterances[b].lattice;
     if (index >= (input.of_encoder ? lattice.frames : lattice.width())) continue;
     const int32_t t = input.of_encoder ? index : (b == low.b ? low.t : 0);
-    const int64_t frame = (int64_t{b} * job.problem.reduced.frames + t) * columns;
+    const int64_t frame = (int64_t{b} * job.problem.frames + t) * columns;
     const Line line = input.of_encoder ? Line{frame, 1, lattice.width()}
                                        : Line{frame + index, columns,
                                               (b == high.b ? high.t + 1 : lattice.frames) - t};
@@ -138,7 +140,7 @@ void launch_start_inputs(const JointJob& job, const Scratch& scratch, cudaStream
   const auto kernel = job.problem.is_float64() ? start_input<double> : start_input<float>;
   for (const bool of_encoder : {true, false}) {
     const InputSums input(job, scratch, of_encoder);
-    launch("starting the sums", kernel, blocks_for(input.count, joint_warps), joint_threads, stream,
+    launch("starting the sums", kernel, divide_up(input.count, joint_warps), joint_threads, stream,
            job, input);
   }
 }
@@ -146,16 +148,17 @@ void launch_start_inputs(const JointJob& job, const Scratch& scratch, cudaStream
 void launch_start_block(const JointJob& job, const Scratch& scratch, cudaStream_t stream) {
   const auto kernel = job.problem.is_float64() ? start_block<double> : start_block<float>;
   launch("starting the sums", kernel,
-         blocks_for(job.problem.tiling.block * scratch.hidden, joint_threads), joint_threads,
-         stream, job, scratch);
+         divide_up(job.problem.tiling.block * scratch.hidden, joint_threads), joint_threads, stream,
+         job, scratch);
 }
 
 void launch_add_to_inputs(const JointJob& job, const Tile& tile, cudaStream_t stream) {
   const auto kernel = job.problem.is_float64() ? add_to_input<double> : add_to_input<float>;
   for (const bool of_encoder : {true, false}) {
     const InputSums input(job, tile.scratch, of_encoder);
-    const int64_t warps = input.count * blocks_for(input.width, warp_span);
-    const int64_t blocks = std::min<int64_t>(blocks_for(warps, joint_warps), 1024);
+    const int64_t warps = input.count * divide_up(input.width, warp_span);
+    constexpr int64_t enough_blocks = 1024;  // Several for each multiprocessor of a large card.
+    const int64_t blocks = std::min(divide_up(warps, joint_warps), enough_blocks);
     launch("the inputs' gradient kernel", kernel, blocks, joint_threads, stream, job, tile, input,
            blocks * joint_warps);
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/vector.hpp"
-#include "lattice/problem.hpp"
+#include "kernels/elements.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 

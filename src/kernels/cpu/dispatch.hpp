@@ -1,6 +1,22 @@
+// Each part compiles its CPU kernels once for each instruction set, in a namespace named after the
+// set. These macros declare a function in all of those builds, and call the right one.
 #pragma once
 
 #include "runtime/instruction_set.hpp"
+
+#define TRANSDUCT_DECLARE_BUILDS(declaration) \
+  namespace baseline {                        \
+  declaration;                                \
+  }                                           \
+  namespace avx2 {                            \
+  declaration;                                \
+  }                                           \
+  namespace avx512 {                          \
+  declaration;                                \
+  }                                           \
+  namespace neon {                            \
+  declaration;                                \
+  }
 
 /// The result of `function()` in the namespace of the chosen instruction set.
 #if defined(TRANSDUCT_BASELINE_ONLY)

@@ -1,9 +1,9 @@
 // The softmax normalisers of a group of rows, one row to a lane.
 #pragma once
 
-#include "loss/cpu/rows.hpp"
 #include "kernels/cpu/math.hpp"
 #include "kernels/cpu/reduce.hpp"
+#include "kernels/cpu/rows.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
@@ -11,7 +11,7 @@ namespace transduct::detail::cpu::TRANSDUCT_ISA {
 template <class Real>
 struct Normalisers {
   Vector<Real> largest;  // The lowest finite number for a row that is all -inf.
-  Vector<Real> rest;     // NaN for a row that holds NaN or +inf.
+  Vector<Real> rest;     // -1 for such a row, and NaN for one that holds NaN or +inf.
 
   /// Takes in other columns of the same rows.
   void add(const Normalisers& other) {
@@ -22,6 +22,7 @@ struct Normalisers {
   }
 };
 
+/// Finds the normalisers of rows of one length. For `dense`, see `Row`.
 template <class Element, bool dense>
 class RowNormaliser {
  public:
@@ -45,7 +46,7 @@ class RowNormaliser {
   [[gnu::noinline]] Normalisers<Real> operator()(const Element* first, int rows) {
     if (!dense && last_ < 0) return by_columns(first, rows);
     Real largest[count];
-    if (last_ < 7 * count) {
+    if (last_ + count < short_row) {
       // Short rows share one reduction across lanes, and stay in L1 between their two passes.
       for_rows_abreast<dense, Real>(
           rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { find_maxima(first, i, n); });
@@ -62,7 +63,7 @@ class RowNormaliser {
         sum_terms(first, i, n, largest);
       });
     }
-    const V other_ties = max(V{}, reduce_each(ties_, add_vectors) - 1);
+    const V other_ties = reduce_each(ties_, add_vectors) - 1;
     return {load(largest), other_ties + reduce_each(below_, add_vectors)};
   }
 
@@ -79,6 +80,8 @@ class RowNormaliser {
   }
 
  private:
+  /// Rows shorter than this are so small that a whole group of them fits L1.
+  static constexpr int64_t short_row = 8 * count;
   /// Elements summed before the sum is set aside, which bounds the rounding error of long rows.
   static constexpr int64_t chunk = 64 * count;
 
@@ -97,7 +100,7 @@ class RowNormaliser {
       below += difference < 0 ? term : V{};
       ties += difference < 0 ? V{} : term;
     }
-    return {largest, max(V{}, ties - 1) + below};
+    return {largest, (ties - 1) + below};
   }
 
   /// Leaves the lanes' maxima of rows [i, i + n) in `below_`. It fetches ahead for one of the
@@ -145,7 +148,8 @@ class RowNormaliser {
         const V ties = round_small(all[r] - below[r]);
         below_[i + r] = end == chunk ? below[r] : below_[i + r] + below[r];
         ties_[i + r] = end == chunk ? ties : ties_[i + r] + ties;
-        all[r] = below[r] = V{};
+        all[r] = V{};
+        below[r] = V{};
       }
       if (v >= last_) return;
     }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/cpu/product.hpp"
-#include "joint/problem.hpp"
-#include "loss/cpu/rows.hpp"
+#include "kernels/cpu/rows.hpp"
+#include "kernels/tensors.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
@@ -15,7 +15,7 @@ template <class Real>
     constexpr int step = lanes<RealOf<Element>>;
     const Element* row = static_cast<const Element*>(source.data) + offset;
     const int64_t stride = source.column_stride;
-    for (int64_t i = 0; i < padded(count, lanes<Real>); i += step) {
+    for (int64_t i = 0; i < round_up(count, lanes<Real>); i += step) {
       const auto rest = static_cast<int>(count - i < step ? count - i : step);
       const auto values = stride == 1 && rest == step
                               ? load(row + i)

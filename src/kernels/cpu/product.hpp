@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cpu/convert.hpp"
+#include "runtime/instruction_set.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
@@ -22,10 +23,9 @@ inline constexpr int strip_width = kernel_vectors * lanes<Real>;
 
 #if defined(TRANSDUCT_ISA_avx512)
 inline constexpr bool can_pair = true;
+/// Whether pairs are faster than float32 on this CPU.
 /// Intel's cores that have AMX run the dot product more slowly than two multiply-adds.
-inline bool pairs_pay() {
-  return __builtin_cpu_supports("avx512bf16") && !__builtin_cpu_supports("amx-bf16");
-}
+inline bool pairs_are_faster() { return has_avx512_bf16() && !has_amx_bf16(); }
 TRANSDUCT_INLINE Floats add_pairs(Floats sum, Words a, Words b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));  // So no build needs the extension.
   return sum;
@@ -37,7 +37,7 @@ inline constexpr bool can_pair = true;
 #else
 inline constexpr bool can_pair = false;
 #endif
-inline bool pairs_pay() { return can_pair; }
+inline bool pairs_are_faster() { return can_pair; }
 TRANSDUCT_INLINE Floats add_pairs(Floats sum, Words a, Words b) {
   sum += reinterpret<Floats>(a & 0xFFFF0000U) * reinterpret<Floats>(b & 0xFFFF0000U);
   return sum + reinterpret<Floats>(a << 16) * reinterpret<Floats>(b << 16);
@@ -56,7 +56,7 @@ struct Matrix {
 template <class Real>
 struct Strips {
   Real* data;
-  int64_t depth;  // That a strip has room for.
+  int64_t depth;  // The rows that a strip has room for.
   int width;
 
   /// Row k of the strip that starts at `column`.
@@ -106,9 +106,10 @@ template <int vectors, bool packed, bool paired, class Real>
       }
     }
   };
-  for (int64_t k = 0; k < depth; ++k, ahead.address += ahead.step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+  for (int64_t k = 0; k < depth; ++k) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), /*write=*/0, /*to L2=*/2);
     step(k);
+    ahead.address += ahead.step;
   }
   TRANSDUCT_UNROLL for (int i = 0; i < kernel_rows; ++i) {
     TRANSDUCT_UNROLL for (int j = 0; j < vectors; ++j) {
@@ -121,14 +122,17 @@ template <int vectors, bool packed, bool paired, class Real>
 template <bool paired, class Left, class Real>
 void multiply_as(const Left& left, const Product<Real>& product) {
   constexpr bool packed = std::is_same_v<Left, Strips<Real>>;
-  constexpr int64_t deepest = 256, width = strip_width<Real>;
+  constexpr int64_t width = strip_width<Real>;
+  constexpr int64_t deepest =
+      256;  // The depth goes in parts, so that a strip is reused from cache.
   constexpr decltype(&multiply_block<1, packed, paired, Real>) kernels[] = {
       multiply_block<1, packed, paired, Real>, multiply_block<2, packed, paired, Real>,
       multiply_block<kernel_vectors, packed, paired, Real>};
   const auto& [right, first_start, out, rows, columns, whole_depth] = product;
-  const int64_t parts = (whole_depth + deepest - 1) / deepest;
-  const int64_t part = (whole_depth + parts - 1) / parts;
-  const int64_t step = (width * int64_t{sizeof(Real)} * kernel_rows + rows - 1) / rows;
+  const int64_t parts = divide_up(whole_depth, deepest);
+  const int64_t part = divide_up(whole_depth, parts);
+  // The calls on one strip fetch the whole of the next between them.
+  const int64_t step = divide_up(width * int64_t{sizeof(Real)} * kernel_rows, rows);
   for (int64_t k = 0; k < whole_depth; k += part) {
     const int64_t depth = whole_depth - k < part ? whole_depth - k : part;
     const Matrix<Real> start = k == 0 ? first_start : out;

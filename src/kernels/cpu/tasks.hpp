@@ -1,6 +1,10 @@
+// Running the CPU kernels on threads and streams.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/cpu/float_mode.hpp"
+#include "runtime/arithmetic.hpp"
 #include "runtime/instruction_set.hpp"
 #include "runtime/parallel.hpp"
 #include "transduct/stream.hpp"
@@ -14,6 +18,20 @@ void run_tasks(std::int64_t count, const Task& task) {
     const FloatMode mode;
     task(i);
   });
+}
+
+/// Work is counted in elements read. Less than this does not repay waking a thread.
+inline constexpr int64_t smallest_task = 1 << 16;
+
+/// Runs `task(first, end)` over parts of [0, count), where each item is `work` elements' worth.
+template <class Task>
+void run_in_parts(int64_t count, int64_t work, const Task& task) {
+  // Parts are long, for the prefetcher, but many enough to even out items that are skipped.
+  constexpr int64_t parts_per_thread = 32;
+  const int64_t step =
+      std::max(smallest_task / work, count / (current_team().size * parts_per_thread)) + 1;
+  run_tasks(divide_up(count, step),
+            [&](int64_t i) { task(i * step, std::min(count, (i + 1) * step)); });
 }
 
 /// Queues `work`, or does it now if there is no stream.

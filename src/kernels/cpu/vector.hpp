@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "runtime/cache_line.hpp"
+
 #if defined(__x86_64__)
 // GCC 12 warns of the undefined vectors that its own AVX-512 intrinsics start from.
 #pragma GCC diagnostic push

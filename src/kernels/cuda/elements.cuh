@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "lattice/problem.hpp"
+#include "kernels/elements.hpp"
 
 namespace transduct::detail::cuda {
 

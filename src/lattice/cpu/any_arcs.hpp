@@ -1,6 +1,7 @@
-// Stage 2 for any arcs: labels that take a frame, durations, big blanks, or the best path alone.
+// From scores to posteriors for any arcs: labels that take a frame, durations and big blanks. With
+// the maximum in place of the sum, it finds the best path.
 //
-// An arc may jump several levels, so no one level is crossed by every path, and the two ends can't
+// An arc may skip several levels, so no one level is crossed by every path, and the two ends can't
 // meet. One sweep sums the paths from the end and replaces each arc's score by its share of its
 // cell's sum. The occupancy then spreads from the start along the shares, by multiplication alone.
 #pragma once
@@ -10,11 +11,11 @@
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
 /// One arc of all the cells of a level. Its pointers are indexed by the column that it leaves.
-struct Jump {
+struct LevelArc {
   double* arcs;
   double* sums;    // At the cells that it enters.
-  double first;    // From columns before this one it overshoots the last frame,
-  int32_t end;     // and from this one on, the last label.
+  double first;    // From columns before this one, the arc would land past the last frame.
+  int32_t end;     // From this column on, it would land past the last label.
   double closing;  // The column from which it ends a path, or -1.
 
   /// How many of `count` columns from `u` are before `end`.
@@ -23,13 +24,13 @@ struct Jump {
   }
 };
 
-/// The arcs of one level, but for any that does not exist.
-struct Jumps {
-  Jump all[2 * max_durations];
+/// All the arcs that leave one level.
+struct LevelArcs {
+  LevelArc all[2 * max_durations];
   int count = 0;
   double* sums;  // At the level's own cells.
 
-  TRANSDUCT_INLINE Jumps(const Job& job, const Utterance& utterance, int32_t level) {
+  TRANSDUCT_INLINE LevelArcs(const Job& job, const Utterance& utterance, int32_t level) {
     const Variant& variant = job.problem.variant;
     const Lattice lattice = utterance.lattice;
     const int64_t start = utterance.first_cell + lattice.level_start(level);
@@ -39,11 +40,12 @@ struct Jumps {
       if (!arc.exists()) continue;
       const int32_t target = level + arc.frames + arc.labels;
       const bool closes = target == lattice.levels() && variant.may_end(arc);
-      all[count++] = {
+      all[count] = {
           job.workspace.arcs(k) + start,
           job.workspace.sums + utterance.first_cell + lattice.level_start(target) + arc.labels,
           static_cast<double>(level + arc.frames - lattice.frames + 1),
           lattice.width() - arc.labels, closes ? lattice.labels - arc.labels : -1.0};
+      ++count;
     }
   }
 };
@@ -60,48 +62,50 @@ inline void pay_blanks(const Job& job, const Utterance& utterance) {
 }
 
 /// Sums the paths from `count` cells, and replaces their arcs by their shares.
-TRANSDUCT_INLINE void merge_jumps(const Jumps& jumps, int32_t u, int count, bool best_path) {
+TRANSDUCT_INLINE void merge_arcs(const LevelArcs& leaving, int32_t u, int count, bool best_path) {
   const Doubles columns = lane_numbers<double>() + static_cast<double>(u), none = splat(-infinity);
   Doubles terms[2 * max_durations], top = none, winner = splat(-1.0);
-  for (int k = 0; k < jumps.count; ++k) {
-    const Jump& jump = jumps.all[k];
-    const Doubles score = load_first(jump.arcs + u, count);
-    const Doubles onward = score + load_first(jump.sums + u, jump.inside(u, count));
-    const auto lands = (columns >= jump.first) & (columns < static_cast<double>(jump.end));
-    terms[k] = lands ? onward : (columns == jump.closing ? score : none);
+  for (int k = 0; k < leaving.count; ++k) {
+    const LevelArc& arc = leaving.all[k];
+    const Doubles score = load_first(arc.arcs + u, count);
+    const Doubles onward = score + load_first(arc.sums + u, arc.inside(u, count));
+    const auto lands = (columns >= arc.first) & (columns < static_cast<double>(arc.end));
+    terms[k] = lands ? onward : (columns == arc.closing ? score : none);
     winner = terms[k] > top ? splat(static_cast<double>(k)) : winner;
     top = terms[k] > top ? terms[k] : top;
   }
   const Doubles base = winner < 0 ? Doubles{} : top;
   Doubles rest{};
-  for (int k = 0; k < jumps.count; ++k) {
+  for (int k = 0; k < leaving.count; ++k) {
     const auto wins = winner == static_cast<double>(k);
     const Doubles ratio = best_path ? Doubles{} : exp(terms[k] - base);
     rest += wins ? Doubles{} : ratio;
     terms[k] = wins ? splat(1.0) : ratio;
   }
   const Doubles inverse = 1 / (1 + rest);
-  for (int k = 0; k < jumps.count; ++k)
-    store_first(jumps.all[k].arcs + u, terms[k] * inverse, count);
-  store_first(jumps.sums + u, top + log1p(rest), count);
+  for (int k = 0; k < leaving.count; ++k)
+    store_first(leaving.all[k].arcs + u, terms[k] * inverse, count);
+  store_first(leaving.sums + u, top + log1p(rest), count);
 }
 
-inline double sum_jumps(const Job& job, int64_t b) {
+/// Returns the log-probability of all paths, and leaves each arc its share.
+inline double sum_any_arcs(const Job& job, int64_t b) {
   const Variant& variant = job.problem.variant;
   const Utterance& utterance = job.workspace.utterances[b];
   const Lattice lattice = utterance.lattice;
   if (variant.label_pays_blank) pay_blanks(job, utterance);
   for (int32_t level = lattice.levels() - 1; level >= 0; --level) {
-    const Jumps jumps(job, utterance, level);
+    const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(lattice.first_column(level), lattice.last_column(level) + 1,
                        [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
-                         merge_jumps(jumps, u, count, variant.best_path);
+                         merge_arcs(leaving, u, count, variant.best_path);
                        });
   }
   return job.workspace.sums[utterance.first_cell];
 }
 
-inline void spread_jumps(const Job& job, int64_t b) {
+/// Replaces each arc's share by its posterior.
+inline void spread_any_arcs(const Job& job, int64_t b) {
   const Variant& variant = job.problem.variant;
   const Utterance& utterance = job.workspace.utterances[b];
   const Lattice lattice = utterance.lattice;
@@ -114,18 +118,18 @@ inline void spread_jumps(const Job& job, int64_t b) {
   clear(job.workspace.sums);  // It now holds the occupancy.
   job.workspace.sums[utterance.first_cell] = 1;
   for (int32_t level = 0; level < lattice.levels(); ++level) {
-    const Jumps jumps(job, utterance, level);
+    const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(
         lattice.first_column(level), lattice.last_column(level) + 1, [&](int32_t u, int count) {
-          const Doubles occupancy = load_first(jumps.sums + u, count);
+          const Doubles occupancy = load_first(leaving.sums + u, count);
           const Doubles columns = lane_numbers<double>() + static_cast<double>(u);
-          for (int k = 0; k < jumps.count; ++k) {
-            const Jump& jump = jumps.all[k];
-            const Doubles posteriors = load_first(jump.arcs + u, count) * occupancy;
-            store_first(jump.arcs + u, posteriors, count);
-            const int inside = jump.inside(u, count);
-            const Doubles entering = columns >= jump.first ? posteriors : Doubles{};
-            store_first(jump.sums + u, load_first(jump.sums + u, inside) + entering, inside);
+          for (int k = 0; k < leaving.count; ++k) {
+            const LevelArc& arc = leaving.all[k];
+            const Doubles posteriors = load_first(arc.arcs + u, count) * occupancy;
+            store_first(arc.arcs + u, posteriors, count);
+            const int inside = arc.inside(u, count);
+            const Doubles entering = columns >= arc.first ? posteriors : Doubles{};
+            store_first(arc.sums + u, load_first(arc.sums + u, inside) + entering, inside);
           }
         });
   }

@@ -26,7 +26,10 @@ inline double meet(const Job& job, int64_t b) {
     early[u] = std::exp(late[u] - largest);
     if (late + u != best) rest += early[u];
   }
-  for (int32_t u = first; u < end; ++u) late[u] = early[u] /= 1 + rest;
+  for (int32_t u = first; u < end; ++u) {
+    early[u] /= 1 + rest;
+    late[u] = early[u];
+  }
   return largest + std::log1p(rest);
 }
 

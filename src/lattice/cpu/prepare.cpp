@@ -1,16 +1,19 @@
 #include "lattice/cpu/stages.hpp"
+#include "lattice/utterances.hpp"
 
 namespace transduct::detail::cpu {
 
 void prepare(const Job& job) {
   const Problem& p = job.problem;
   const Workspace& w = job.workspace;
+  w.header->layout_checksum = 0;  // If this run fails, an earlier one must not count.
   if (p.validate) check_integers(p);
 
   int64_t cells = 0;
   bool lengths_good = true;
   for (int32_t b = 0; b < p.batch; ++b) {
-    Utterance& utterance = w.utterances[b] = measure_utterance(p, b);
+    Utterance& utterance = w.utterances[b];
+    utterance = measure_utterance(p, b);
     lengths_good &= utterance.state != State::invalid;
     cells = place_utterance(p, b, cells, utterance);
     int32_t* labels = w.labels_of(b);

@@ -1,17 +1,20 @@
-// The steps of one run, in order. Each returns when it is done.
+// The lattice's steps on the CPU, in order. Each returns when it is done. Between `prepare` and
+// `sum_paths` the caller scores the arcs.
 #pragma once
 
 #include "lattice/job.hpp"
 
 namespace transduct::detail::cpu {
 
+/// A cell's bookkeeping takes about as long as reading this many logits.
+inline constexpr int64_t cell_work = 32;
+
 /// Checks the integers if asked to, and fills the workspace's utterances, labels and windows.
 void prepare(const Job& job);
-/// The scores and the lattices. Writes the loss.
+/// In a banded lattice, takes all arcs away. The cells in the band then get theirs when scored.
+void remove_arcs(const Job& job);
+/// Writes the costs and, if the phases ask for them, turns the arcs' scores into posteriors.
 void sum_paths(const Job& job);
-void write_gradient(const Job& job);
-
-/// Throws unless a workspace holds what forward leaves.
-void check_seal(std::uint64_t found, std::uint64_t expected);
+void write_outputs(const Job& job, const LatticeOutputs& outputs);
 
 }  // namespace transduct::detail::cpu

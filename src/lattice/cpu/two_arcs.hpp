@@ -1,4 +1,4 @@
-// Stage 2: from the arcs' scores to their posteriors.
+// From the arcs' scores to their posteriors, for the usual lattice of a blank and a label arc.
 //
 // Two sweeps sum the paths in the log domain, from the start and from the end, as far as the
 // middle level. Each sum has two terms, and each term's share of it replaces that arc's score.
@@ -27,7 +27,8 @@ TRANSDUCT_INLINE void for_each_level(const Job& job, int64_t b, int32_t level, i
   const int64_t base = job.workspace.utterances[b].first_cell;
   double* blank = job.workspace.arcs(0) + base;
   double* label = job.workspace.arcs(1) + base;
-  for (int64_t start = lattice.level_start(level); count > 0; --count, level += step) {
+  int64_t start = lattice.level_start(level);
+  for (const int32_t end = level + step * count; level != end; level += step) {
     visit(Level{blank + start, label + start, lattice.first_column(level),
                 lattice.last_column(level)});
     start = step > 0 ? lattice.next_start(start) : lattice.previous_start(start);
@@ -38,8 +39,14 @@ TRANSDUCT_INLINE void for_each_level(const Job& job, int64_t b, int32_t level, i
 template <int step, class Visit>
 TRANSDUCT_INLINE void for_each_vector(int32_t first, int32_t end, const Visit& visit) {
   constexpr int count = lanes<double>;
-  for (; end - first >= count; step > 0 ? first += count : end -= count) {
-    visit(step > 0 ? first : end - count, count);
+  while (end - first >= count) {
+    if constexpr (step > 0) {
+      visit(first, count);
+      first += count;
+    } else {
+      end -= count;
+      visit(end, count);
+    }
   }
   if (first < end) visit(first, end - first);
 }
@@ -52,8 +59,10 @@ TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* la
   const Doubles y = load_first(label, count) + load_first(after_label, count);
   const auto blank_wins = x > y;
   const Doubles larger = blank_wins ? x : y, smaller = blank_wins ? y : x;
-  // Two terms of -inf differ by NaN, which this turns into a ratio of 0.
-  const Doubles ratio = exp(smaller - larger > -1000 ? smaller - larger : splat(-1000.0));
+  // Two terms of -inf differ by NaN, which the comparison turns into a ratio of 0.
+  constexpr double underflow = -1000;  // Any number whose exp is 0 in a double.
+  const Doubles ratio = exp(smaller - larger > underflow ? smaller - larger : splat(underflow));
+  // One division serves both 1 / (1 + ratio) and log1p's ratio / (2 + ratio).
   const Doubles inverse = 1 / ((1 + ratio) * (2 + ratio));
   const Doubles major = (2 + ratio) * inverse, minor = ratio * major;
   store_first(total, larger + twice_atanh(ratio * (1 + ratio) * inverse), count);
@@ -61,6 +70,7 @@ TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* la
   store_first(label, blank_wins ? minor : major, count);
 }
 
+/// Sums the paths from (0, 0) to each cell of the middle level.
 inline void sweep_early(const Job& job, int64_t b) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
   double* alpha = job.workspace.wavefront(b, Half::early);
@@ -68,7 +78,8 @@ inline void sweep_early(const Job& job, int64_t b) {
   int32_t next = 0;
   for_each_level<1>(job, b, 0, lattice.middle(), [&](Level at) {
     ++next;
-    // The outermost arcs have a cell to themselves, or leave the lattice.
+    // A level's last label arc and its first blank arc either leave the lattice, with the share 0,
+    // or are the only way into their cell, with the share 1.
     const bool label_stays = lattice.last_column(next) > at.last;
     const bool blank_stays = lattice.first_column(next) == at.first;
     if (label_stays) alpha[at.last + 1] = alpha[at.last] + at.label[at.last];
@@ -81,6 +92,7 @@ inline void sweep_early(const Job& job, int64_t b) {
   });
 }
 
+/// Sums the paths from each cell of the middle level to the end.
 inline void sweep_late(const Job& job, int64_t b) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
   double* beta = job.workspace.wavefront(b, Half::late);
@@ -95,7 +107,8 @@ inline void sweep_late(const Job& job, int64_t b) {
 }
 
 inline void sweep(const Job& job, int64_t b, Half half) {
-  half == Half::early ? sweep_early(job, b) : sweep_late(job, b);
+  if (half == Half::early) return sweep_early(job, b);
+  sweep_late(job, b);
 }
 
 /// Multiplies `count` shares by their occupancy, and returns the posteriors.
@@ -105,6 +118,7 @@ TRANSDUCT_INLINE Doubles weigh(double* shares, const double* occupancy, int coun
   return posteriors;
 }
 
+/// Carries the occupancy from the middle level outward, and leaves each arc its posterior.
 inline void spread(const Job& job, int64_t b, Half half) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
   double* occupancy = job.workspace.wavefront(b, half);
@@ -118,13 +132,15 @@ inline void spread(const Job& job, int64_t b, Half half) {
     });
   } else {  // Shares are of the cell that an arc leaves.
     for_each_level<1>(job, b, middle, lattice.levels() - middle, [&](Level at) {
-      occupancy[at.last + 1] = at.label[at.last] *= occupancy[at.last];
+      at.label[at.last] *= occupancy[at.last];
+      occupancy[at.last + 1] = at.label[at.last];
       for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) {
         const Doubles blank = weigh(at.blank + u, occupancy + u, count);
         store_first(occupancy + u, blank + weigh(at.label + u - 1, occupancy + u - 1, count),
                     count);
       });
-      occupancy[at.first] = at.blank[at.first] *= occupancy[at.first];
+      at.blank[at.first] *= occupancy[at.first];
+      occupancy[at.first] = at.blank[at.first];
     });
   }
 }

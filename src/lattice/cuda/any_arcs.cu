@@ -1,4 +1,4 @@
-// Stage 2 for any arcs, by the method of cpu/jumps.hpp.
+// From scores to posteriors for any arcs, by the method of cpu/any_arcs.hpp.
 //
 // One block has one utterance. A cell has a group of lanes, and each of those has two of its arcs,
 // so that a level costs one trip to memory however many arcs there are. Sums and shares stay in the
@@ -6,16 +6,17 @@
 #include <algorithm>
 
 #include "kernels/cuda/elements.cuh"
+#include "lattice/cuda/precision.hpp"
 #include "lattice/cuda/stages.hpp"
 #include "runtime/cuda/launch.cuh"
 
 namespace transduct::detail::cuda {
 namespace {
 
-constexpr int most_jump_threads = 1024;
+constexpr int most_level_threads = 1024;
 
 /// A lane's part in a level: arcs `first_arc` and the next of cell (t, u), if there is such a cell.
-struct Share {
+struct LaneArcs {
   const Job& job;
   const Utterance& utterance;
   int32_t t, u, first_arc;
@@ -63,10 +64,10 @@ __device__ __forceinline__ double sum_group(double value, int size) {
 
 /// Sums the paths from a cell, and replaces its arcs by their shares. The whole warp calls.
 template <class Real>
-__device__ __forceinline__ void merge(const Share& share, int size) {
-  const int64_t slot = share.is_cell ? share.utterance.slot(share.t, share.u) : 0;
-  const int32_t k = share.first_arc;
-  const double x = share.onward(k, slot), y = share.onward(k + 1, slot);
+__device__ __forceinline__ void merge(const LaneArcs& lane, int size) {
+  const int64_t slot = lane.is_cell ? lane.utterance.slot(lane.t, lane.u) : 0;
+  const int32_t k = lane.first_arc;
+  const double x = lane.onward(k, slot), y = lane.onward(k + 1, slot);
   double top = y > x ? y : x;
   int32_t winner = y > x ? k + 1 : k;
   for (int distance = size / 2; distance > 0; distance /= 2) {
@@ -77,46 +78,47 @@ __device__ __forceinline__ void merge(const Share& share, int size) {
       winner = rival;
     }
   }
-  // Float is enough, but for sums so likely that its rounding could show in a cost near zero.
-  const bool precise = std::is_same_v<Real, double> || top > -12;
+  const bool precise = std::is_same_v<Real, double> || top > least_log_probability_in_double;
   const auto ratio = [&](double term, int32_t arc) -> double {
-    if (arc == winner || term == -infinity || share.job.problem.variant.best_path) return 0;
+    if (arc == winner || term == -infinity || lane.job.problem.variant.best_path) return 0;
     return precise ? exp(term - top) : exp_of(static_cast<float>(term - top));
   };
   const double first = ratio(x, k), second = ratio(y, k + 1),
                rest = sum_group(first + second, size);
   const double major = top > -infinity ? 1 / (1 + rest) : 0;
-  share.put(slot, winner == k ? major : first * major, winner == k + 1 ? major : second * major);
-  if (share.is_cell && k == 0) {
-    share.job.workspace.sums[slot] =
+  lane.put(slot, winner == k ? major : first * major, winner == k + 1 ? major : second * major);
+  if (lane.is_cell && k == 0) {
+    lane.job.workspace.sums[slot] =
         top + (precise ? log1p(rest) : log1pf(static_cast<float>(rest)));
   }
 }
 
 /// Gathers a cell's occupancy from the arcs that enter it, and weighs its own arcs by that. The
 /// whole warp calls.
-__device__ __forceinline__ void weigh(const Share& share, int size) {
-  const int64_t slot = share.is_cell ? share.utterance.slot(share.t, share.u) : 0;
-  const int32_t k = share.first_arc;
-  const double first = share.has(k) ? share.job.workspace.arcs(k)[slot] : 0;
-  const double second = share.has(k + 1) ? share.job.workspace.arcs(k + 1)[slot] : 0;
-  const double entered = sum_group(share.entering(k) + share.entering(k + 1), size);
-  const double occupancy = share.t == 0 && share.u == 0 ? 1 : entered;
-  share.put(slot, first * occupancy, second * occupancy);
+__device__ __forceinline__ void weigh(const LaneArcs& lane, int size) {
+  const int64_t slot = lane.is_cell ? lane.utterance.slot(lane.t, lane.u) : 0;
+  const int32_t k = lane.first_arc;
+  const double first = lane.has(k) ? lane.job.workspace.arcs(k)[slot] : 0;
+  const double second = lane.has(k + 1) ? lane.job.workspace.arcs(k + 1)[slot] : 0;
+  const double entered = sum_group(lane.entering(k) + lane.entering(k + 1), size);
+  const double occupancy = lane.t == 0 && lane.u == 0 ? 1 : entered;
+  lane.put(slot, first * occupancy, second * occupancy);
 }
 
 /// `size` is the lanes to a cell: a power of two.
 template <class Real>
-__global__ void __launch_bounds__(most_jump_threads, 1)
-    sum_jumps(const __grid_constant__ Job job, int size) {
+__global__ void __launch_bounds__(most_level_threads, 1)
+    sum_any_arcs(const __grid_constant__ Job job, int size) {
   const Workspace& w = job.workspace;
   const int64_t b = blockIdx.x;
   const Utterance utterance = w.utterances[b];
   const auto thread = static_cast<int32_t>(threadIdx.x), threads = static_cast<int32_t>(blockDim.x);
-  if (thread == 0 && b == 0 && job.phases.posteriors) w.header->seal = seal_of(job.problem);
+  if (thread == 0 && b == 0 && job.phases.posteriors) {
+    w.header->layout_checksum = job.problem.layout_checksum;
+  }
   __syncthreads();  // All have read the state, which the first thread rewrites.
   if (!has_paths(utterance)) {
-    if (thread == 0) job.write_loss(b, w.utterances[b].state = state_after_scores(utterance), 0);
+    if (thread == 0) job.finish(b, state_after_scores(utterance), 0);
     return;
   }
 
@@ -135,32 +137,32 @@ __global__ void __launch_bounds__(most_jump_threads, 1)
     const int32_t last = lattice.last_column(level);
     for (int32_t first = lattice.first_column(level); first <= last; first += step) {
       const int32_t u = first + own_column;
-      visit(Share{job, utterance, level - u, u, first_arc, u <= last});
+      visit(LaneArcs{job, utterance, level - u, u, first_arc, u <= last});
     }
     __syncthreads();
   };
   for (int32_t level = lattice.levels() - 1; level >= 0; --level) {
-    take_level(level, [&](const Share& share) { merge<Real>(share, size); });
+    take_level(level, [&](const LaneArcs& lane) { merge<Real>(lane, size); });
   }
 
   const double total = w.sums[utterance.first_cell];
   const State state = job.state_after_sums(total);
-  if (thread == 0) job.write_loss(b, w.utterances[b].state = state, 0 - total);
+  if (thread == 0) job.finish(b, state, total);
   if (!job.phases.posteriors || state != State::ordinary) return;
   for (int32_t level = 0; level < lattice.levels(); ++level) {
-    take_level(level, [&](const Share& share) { weigh(share, size); });
+    take_level(level, [&](const LaneArcs& lane) { weigh(lane, size); });
   }
 }
 
 }  // namespace
 
-void launch_jumps(const Job& job, cudaStream_t stream) {
+void launch_any_arcs(const Job& job, cudaStream_t stream) {
   const Problem& p = job.problem;
   int size = 1;
   while (2 * size < p.variant.arc_count()) size *= 2;
-  const int64_t warps = blocks_for(int64_t{p.max_labels + 1} * size, warp_size);
-  const auto threads = static_cast<int>(std::min<int64_t>(warps * warp_size, most_jump_threads));
-  const auto kernel = p.logits_dtype == DType::float64 ? sum_jumps<double> : sum_jumps<float>;
+  const int64_t warps = divide_up(int64_t{p.max_labels + 1} * size, warp_size);
+  const auto threads = static_cast<int>(std::min<int64_t>(warps * warp_size, most_level_threads));
+  const auto kernel = p.is_float64() ? sum_any_arcs<double> : sum_any_arcs<float>;
   launch("the lattice kernel", kernel, p.batch, threads, stream, job, size);
 }
 

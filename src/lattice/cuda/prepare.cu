@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/scan.cuh"
 #include "lattice/cuda/stages.hpp"
+#include "lattice/utterances.hpp"
 
 namespace transduct::detail::cuda {
 namespace {
@@ -45,7 +46,8 @@ void stage_host_integers(Job& job, cudaStream_t stream) {
   const auto of_label = [&](const Integers& source, int64_t i) {
     return i % w.stride < p.max_labels ? source.at(i / w.stride, i % w.stride) : 0;
   };
-  // Labels and lengths are adjacent there, so they share parcels. So are the windows' two ends.
+  // The workspace has `lengths` right after `labels`, and `latest` right after `earliest`, so each
+  // pair is sent as one array.
   const bool any_lengths = p.logit_lengths.on_host || p.target_lengths.on_host;
   send(w.labels, p.targets.on_host ? 0 : labels, labels + (any_lengths ? 2 * p.batch : 0), stream,
        [&](int64_t i) {

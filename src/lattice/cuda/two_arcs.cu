@@ -1,4 +1,4 @@
-// Stage 2: from the arcs' scores to their posteriors, by the method of cpu/lattice.hpp.
+// From the arcs' scores to their posteriors, by the method of cpu/two_arcs.hpp.
 //
 // One block has one utterance, and each half of the block has one half of its lattice. A thread
 // has a column, whose next arcs wait in its registers; the wavefront is in shared memory. Lattices
@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/normaliser.cuh"
+#include "lattice/cuda/precision.hpp"
 #include "lattice/cuda/stages.hpp"
 #include "lattice/cuda/walk.cuh"
 
@@ -15,7 +16,8 @@ namespace {
 
 constexpr int most_threads = 512;
 constexpr int shared_columns = 1024;
-/// The levels of arcs that are fetched together, while those before them are used. Even.
+/// The levels of arcs that are fetched together, while those before them are used. It is even,
+/// so that each batch of levels starts from the same one of the two wavefronts.
 constexpr int depth = 4;
 
 struct Arcs {
@@ -31,8 +33,9 @@ struct Merge {
     const double x = arcs.blank + known.blank, y = arcs.label + known.label;
     const double top = larger(x, y), gap = -fabs(x - y);  // NaN if both are -inf.
     double minor = 0, correction = 0;
-    // Float is enough, but for sums so likely that its rounding could show in a cost near zero.
-    if (std::is_same_v<Real, double> ? gap > -infinity : top > -12 && gap > -12) {
+    const bool both_count =
+        top > least_log_probability_in_double && gap > least_log_probability_in_double;
+    if (std::is_same_v<Real, double> ? gap > -infinity : both_count) {
       const double ratio = exp(gap);
       minor = ratio / (1 + ratio);
       correction = log1p(ratio);
@@ -98,8 +101,9 @@ struct Walker {
     Arcs now[depth], later[depth];
     const auto fetch_later = [&](int32_t round) {
 #pragma unroll
-      for (int k = 0; k < depth; ++k, row_ahead = walk.next_row(row_ahead)) {
+      for (int k = 0; k < depth; ++k) {
         later[k] = fetch(own, round + k, row_ahead);
+        row_ahead = walk.next_row(row_ahead);
       }
     };
     fetch_later(0);
@@ -108,7 +112,7 @@ struct Walker {
       for (int k = 0; k < depth; ++k) now[k] = later[k];
       fetch_later(round + depth);
 #pragma unroll
-      for (int k = 0; k < depth; ++k, row = walk.next_row(row)) {
+      for (int k = 0; k < depth; ++k) {
         const double* known = k % 2 == 0 ? even : odd;
         double* next = k % 2 == 0 ? odd : even;
         visit(own, round + k, row, now[k], known, next);
@@ -118,6 +122,7 @@ struct Walker {
           visit(other, round + k, row, fetch(other, round + k, row), known, next);
         }
         __syncthreads();  // The level is complete.
+        row = walk.next_row(row);
       }
     }
   }
@@ -134,7 +139,8 @@ __device__ __forceinline__ double meet(Lattice lattice, double* early, double* l
   sum.add_lanes(warp_size);
   sum = sum.from_lane(0);
   for (int32_t u = first; u <= last; u += warp_size) {
-    early[u] = late[u] = exp(early[u] + late[u] - sum.largest) / (1 + sum.rest);
+    early[u] = exp(early[u] + late[u] - sum.largest) / (1 + sum.rest);
+    late[u] = early[u];
   }
   return sum.largest + log1p(sum.rest);
 }
@@ -147,10 +153,12 @@ __global__ void __launch_bounds__(most_threads, 1) meet_in_middle(const __grid_c
   const int64_t b = blockIdx.x;
   const Utterance utterance = w.utterances[b];
   const bool leader = threadIdx.x == 0;
-  if (leader && b == 0 && job.phases.posteriors) w.header->seal = seal_of(job.problem);
+  if (leader && b == 0 && job.phases.posteriors) {
+    w.header->layout_checksum = job.problem.layout_checksum;
+  }
   __syncthreads();  // All have read the state, which the leader rewrites.
   if (!has_paths(utterance)) {
-    if (leader) job.write_loss(b, w.utterances[b].state = state_after_scores(utterance), 0);
+    if (leader) job.finish(b, state_after_scores(utterance), 0);
     return;
   }
 
@@ -179,7 +187,7 @@ __global__ void __launch_bounds__(most_threads, 1) meet_in_middle(const __grid_c
     const double total = meet(lattice, middle, wavefronts + (2 + late_steps % 2) * stride);
     if (leader) {
       log_probability = total;
-      job.write_loss(b, w.utterances[b].state = job.state_after_sums(total), 0 - total);
+      job.finish(b, job.state_after_sums(total), total);
     }
   }
   __syncthreads();
@@ -192,8 +200,7 @@ __global__ void __launch_bounds__(most_threads, 1) meet_in_middle(const __grid_c
 template <class Real>
 void launch_as(const Job& job, cudaStream_t stream) {
   const int32_t columns = job.problem.max_labels + 1;
-  const int threads =
-      std::min(2 * ((columns + warp_size - 1) / warp_size * warp_size), most_threads);
+  const int threads = std::min(2 * static_cast<int>(round_up(columns, warp_size)), most_threads);
   const auto kernel =
       2 * columns > threads ? meet_in_middle<Real, true> : meet_in_middle<Real, false>;
   launch("the lattice kernel", kernel, job.problem.batch, threads, stream, job);
@@ -201,9 +208,9 @@ void launch_as(const Job& job, cudaStream_t stream) {
 
 }  // namespace
 
-void launch_lattice(const Job& job, cudaStream_t stream) {
-  const bool float64 = job.problem.logits_dtype == DType::float64;
-  float64 ? launch_as<double>(job, stream) : launch_as<float>(job, stream);
+void launch_two_arcs(const Job& job, cudaStream_t stream) {
+  if (job.problem.is_float64()) return launch_as<double>(job, stream);
+  launch_as<float>(job, stream);
 }
 
 }  // namespace transduct::detail::cuda

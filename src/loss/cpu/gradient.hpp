@@ -1,12 +1,16 @@
-// Stage 3: one read of the logits and one write of the gradient, which may be the same memory.
+// One read of the logits and one write of the gradient, which may be the same memory.
 #pragma once
 
-#include "loss/cpu/rows.hpp"
 #include "kernels/cpu/math.hpp"
+#include "kernels/cpu/rows.hpp"
+#include "lattice/cpu/runs.hpp"
 #include "lattice/flows.hpp"
+#include "loss/job.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
+/// Writes the gradient of runs of rows: first every symbol as if no arc used it, then blank, the
+/// label and the durations over that. For `dense`, see `Row`.
 template <class In, class Out, bool dense>
 class GradientWriter {
  public:
@@ -16,10 +20,10 @@ class GradientWriter {
   using Gradient = Row<Out, Real, dense>;
   static constexpr int count = lanes<Real>;
 
-  explicit GradientWriter(const Job& job)
+  explicit GradientWriter(const LossJob& job)
       : job_(job),
-        in_(job.problem.logits_strides),
-        out_(job.problem.gradient_strides),
+        in_(job.in.strides),
+        out_(job.out.strides),
         last_(job.problem.symbols - count),
         in_ahead_(prefetch_distance(in_.label, job.problem.symbols, sizeof(In))),
         out_ahead_(prefetch_distance(out_.label, job.problem.symbols, sizeof(Out))),
@@ -30,7 +34,8 @@ class GradientWriter {
     Out* out =
         static_cast<Out*>(job_.gradient) + job_.offset_of(out_, run.row, run.b, run.t, run.place);
     const auto fill_rows = [&](int32_t first, int32_t end, bool are_cells) {
-      const V value = utterance.is_lost(are_cells) ? splat(static_cast<Real>(not_a_number)) : V{};
+      const V value =
+          utterance.gradient_is_nan(are_cells) ? splat(static_cast<Real>(not_a_number)) : V{};
       for (int32_t u = first; u < end; ++u) {
         fill({out + (u - run.u) * out_.label, out_.symbol}, value);
       }
@@ -53,8 +58,8 @@ class GradientWriter {
     const int32_t* labels;
     Flows<V> flows;
     V largest, rest;
-    V scale;  // The upstream gradient, or 0 for a negligible row.
-    decltype(V{} < V{}) kept;
+    V scale;                   // The upstream gradient, or 0 for a negligible row.
+    decltype(V{} < V{}) kept;  // The rows that are not negligible.
   };
 
   /// A row's gradient is min(exp(logit - largest) * weight, clamp) * scale. A negligible row has
@@ -63,6 +68,7 @@ class GradientWriter {
     Real largest[count], weight[count], scale[count];
   };
 
+  /// A NaN becomes the standard one, whose low bits are clear, as rounding to 16 bits needs.
   TRANSDUCT_INLINE V upstream(int64_t b) const {
     const Real factor = job_.upstream ? static_cast<const Real*>(job_.upstream)[b] : 1;
     return splat(__builtin_isnan(factor) ? static_cast<Real>(not_a_number) : factor);
@@ -75,17 +81,18 @@ class GradientWriter {
     const auto* in =
         static_cast<const In*>(job_.logits) + job_.offset_of(in_, run.row, run.b, run.t, run.place);
     const V scale = upstream(run.b);
-    const bool has_jumps = p.variant.has_jumps();
-    const auto negligible = static_cast<Real>(p.fused_log_softmax ? p.negligible : -1);
+    const bool has_general_arcs = p.variant.has_general_arcs();
+    const auto negligible =
+        static_cast<Real>(p.fused_log_softmax ? job_.negligible_occupancy() : -1);
     const double* const blank_arcs = w.arcs(0);
     const double* const label_arcs = w.arcs(1);
-    const auto label_weight = static_cast<Real>(has_jumps ? 1 : p.variant.label_weight);
+    const auto label_weight = static_cast<Real>(has_general_arcs ? 1 : p.variant.label_weight);
     prefetch_arcs(job_, utterance, run);
     SlotCursor cursor(utterance, run.t, run.cells_begin);
-    for (int32_t u = run.cells_begin; u < run.cells_end; u += count, cursor.advance(count)) {
+    for (int32_t u = run.cells_begin; u < run.cells_end; u += count) {
       const int rows = run.cells_end - u < count ? run.cells_end - u : count;
       Real blank[count] = {}, label[count] = {}, others[count] = {};
-      if (has_jumps) {
+      if (has_general_arcs) {
         cursor.for_next(rows, [&](int i, int64_t slot) {
           const Flows<double> flows = flows_at(job_, utterance, run.t, u + i, slot);
           blank[i] = static_cast<Real>(flows.blank);
@@ -106,13 +113,15 @@ class GradientWriter {
                         out + (u - run.u) * out_.label,
                         w.labels_of(run.b) + u,
                         flows,
-                        load_first(static_cast<const Real*>(w.largest) + cell, rows),
-                        load_first(static_cast<const Real*>(w.rest) + cell, rows),
+                        load_first(static_cast<const Real*>(job_.largest) + cell, rows),
+                        load_first(static_cast<const Real*>(job_.rest) + cell, rows),
                         kept ? scale : V{},
                         kept};
-      if (write_group(group) && p.variant.kind != Durations::none) {
+      const bool any_kept = write_group(group);
+      if (any_kept && p.variant.kind != Durations::none) {
         write_durations(group, cell, cursor);
       }
+      cursor.advance(count);
     }
   }
 
@@ -170,9 +179,9 @@ class GradientWriter {
 
   TRANSDUCT_INLINE void write_arcs(const Group& group, AtArcs<V> logits) const {
     const int32_t blank = job_.problem.blank;
-    const auto joined = load_as<Real>(group.labels, group.rows) == static_cast<Real>(blank);
+    const auto label_is_blank = load_as<Real>(group.labels, group.rows) == static_cast<Real>(blank);
     const AtArcs<V> values = gradient_at_arcs<Math>(job_.problem, group.flows, logits,
-                                                    group.largest, group.rest, joined);
+                                                    group.largest, group.rest, label_is_blank);
     Out at_blank[count], at_label[count];
     store(at_blank, group.kept ? max(-clamp_, min(clamp_, values.blank)) * group.scale : V{});
     store(at_label, group.kept ? max(-clamp_, min(clamp_, values.label)) * group.scale : V{});
@@ -203,7 +212,7 @@ class GradientWriter {
   template <int n>
   TRANSDUCT_INLINE void write_rows(const In* in, Out* out, int i, Count<n>,
                                    const Factors& factors) const {
-    // Copies, which the stores can't be taken to change.
+    // Local copies stay in registers across the stores.
     const V clamp = clamp_;
     const int64_t last = last_, in_ahead = in_ahead_, out_ahead = out_ahead_;
     Logits logits[n];
@@ -220,7 +229,8 @@ class GradientWriter {
       scale[r] = splat(factors.scale[i + r]);
       prefetch(&logits[r][last + count - 1], in_ahead);
       prefetch(&gradient[r][last + count - 1], out_ahead);
-      tail[r] = value(r, last);  // Read first: in place, the vector before it overwrites a part.
+      tail[r] =
+          value(r, last);  // Read first: it overlaps the vector before, which may be overwritten.
     }
     for (int64_t v = 0; v < last; v += count) {
       V values[n];
@@ -244,17 +254,17 @@ class GradientWriter {
     gradient.store_at(last, value);
   }
 
-  const Job& job_;
+  const LossJob& job_;
   Strides in_, out_;
   int64_t last_;  // Where a row's last vector starts.
   int64_t in_ahead_, out_ahead_;
   V clamp_;
 };
 
-inline void gradient(const Job& job, int64_t first, int64_t end) {
+inline void gradient(const LossJob& job, int64_t first, int64_t end) {
   const Problem& p = job.problem;
-  visit_elements(p.logits_dtype, p.gradient_dtype, [&]<class In, class Out>(In, Out) {
-    if (p.logits_strides.symbol == 1 && p.gradient_strides.symbol == 1 &&
+  visit_elements(job.in.dtype, job.out.dtype, [&]<class In, class Out>(In, Out) {
+    if (job.in.strides.symbol == 1 && job.out.strides.symbol == 1 &&
         p.symbols >= lanes<RealOf<In>>) {
       for_each_run(job, first, end, GradientWriter<In, Out, true>(job));
     } else {

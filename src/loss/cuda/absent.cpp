@@ -1,9 +1,9 @@
 // Stands in for the CUDA loss in a build without it.
-#include "lattice/job.hpp"
+#include "loss/job.hpp"
 #include "runtime/backend.hpp"
 
 namespace transduct::detail::cuda {
 
-void submit(const Job& job, const Stream&) { check_device(job.problem.device.index); }
+void submit(const LossJob& job, const Stream&) { check_device(job.problem.device.index); }
 
 }  // namespace transduct::detail::cuda

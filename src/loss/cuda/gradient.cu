@@ -1,8 +1,8 @@
-// Stage 3: one read of the logits and one write of the gradient, which may be the same memory.
+// One read of the logits and one write of the gradient, which may be the same memory.
 #include "kernels/cuda/elements.cuh"
-#include "lattice/cuda/stages.hpp"
-#include "loss/cuda/tiles.cuh"
 #include "lattice/flows.hpp"
+#include "loss/cuda/stages.hpp"
+#include "loss/cuda/tiles.cuh"
 
 namespace transduct::detail::cuda {
 namespace {
@@ -33,28 +33,29 @@ struct Patch {
 };
 
 template <class In, class Real>
-__device__ __forceinline__ void plan_row(const Job& job, int64_t row, Recipe<Real>& recipe,
+__device__ __forceinline__ void plan_row(const LossJob& job, int64_t row, Recipe<Real>& recipe,
                                          Patch<Real>& patch) {
   const Problem& p = job.problem;
   const Workspace& w = job.workspace;
-  // Nothing may wait to report a workspace that forward did not leave, so the gradient is NaN.
-  const bool sealed = w.header->seal == seal_of(p);
-  const Place place = sealed || !p.packed ? place_of(job, row) : Place{};
-  recipe.in = job.offset_of(p.logits_strides, row, place.b, place.t, place.u);
-  recipe.out = job.offset_of(p.gradient_strides, row, place.b, place.t, place.u);
-  const Utterance utterance = sealed ? w.utterances[place.b] : unplaced_utterance();
+  // To throw for a workspace that forward did not leave, the host would have to wait for the GPU.
+  // The gradient is NaN instead.
+  const bool has_forward = job.has_posteriors();
+  const Place place = has_forward || !p.packed ? place_of(job, row) : Place{};
+  recipe.in = job.offset_of(job.in.strides, row, place.b, place.t, place.u);
+  recipe.out = job.offset_of(job.out.strides, row, place.b, place.t, place.u);
+  const Utterance utterance = has_forward ? w.utterances[place.b] : unplaced_utterance();
   const int32_t u = job.first_column(place.b, place.t) + place.u;
-  const bool inside = sealed && job.is_cell(place.b, place.t, u);
-  if (utterance.is_lost(inside)) recipe.scale = static_cast<Real>(not_a_number);
+  const bool inside = has_forward && job.is_cell(place.b, place.t, u);
+  if (utterance.gradient_is_nan(inside)) recipe.scale = static_cast<Real>(not_a_number);
   if (utterance.state != State::ordinary || !inside) return;
 
   const int64_t slot = utterance.slot(place.t, u), cell = utterance.cell(place.t, u);
   const Flows<double> precise = flows_at(job, utterance, place.t, u, slot);
-  if (p.fused_log_softmax && precise.total() <= p.negligible) return;
+  if (p.fused_log_softmax && precise.total() <= job.negligible_occupancy()) return;
   const Flows<Real> flows{static_cast<Real>(precise.blank), static_cast<Real>(precise.label),
                           static_cast<Real>(precise.others)};
-  const Real largest = static_cast<const Real*>(w.largest)[cell];
-  const Real rest = static_cast<const Real*>(w.rest)[cell];
+  const Real largest = static_cast<const Real*>(job.largest)[cell];
+  const Real rest = static_cast<const Real*>(job.rest)[cell];
   const Real scale = job.upstream ? static_cast<const Real*>(job.upstream)[place.b] : 1;
   const int32_t label = w.labels_of(place.b)[u];
   AtArcs<Real> logits{};
@@ -62,8 +63,8 @@ __device__ __forceinline__ void plan_row(const Job& job, int64_t row, Recipe<Rea
     const Real weight = row_weight(p, flows, rest);
     recipe = {recipe.in, recipe.out, largest, weight, weight == 0 ? 0 : scale};
     const In* in = static_cast<const In*>(job.logits) + recipe.in;
-    logits = {to_real(in[p.blank * p.logits_strides.symbol]),
-              to_real(in[label * p.logits_strides.symbol])};
+    logits = {to_real(in[p.blank * job.in.strides.symbol]),
+              to_real(in[label * job.in.strides.symbol])};
   }
   const AtArcs<Real> values =
       gradient_at_arcs<Math>(p, flows, logits, largest, rest, label == p.blank);
@@ -75,13 +76,13 @@ __device__ __forceinline__ void plan_row(const Job& job, int64_t row, Recipe<Rea
 /// The part of a row that falls to lane `member` of a group of `size`. Each element is read and
 /// then written by one lane, so the two tensors may be one.
 template <class In, class Out, class Real>
-__device__ __forceinline__ void write_row(const Job& job, const Recipe<Real>& recipe, int member,
-                                          int size) {
+__device__ __forceinline__ void write_row(const LossJob& job, const Recipe<Real>& recipe,
+                                          int member, int size) {
   constexpr int pack_size = Split<In>::pack_size;
   const Problem& p = job.problem;
   const In* in = static_cast<const In*>(job.logits) + recipe.in;
   Out* out = static_cast<Out*>(job.gradient) + recipe.out;
-  const int64_t in_stride = p.logits_strides.symbol, out_stride = p.gradient_strides.symbol;
+  const int64_t in_stride = job.in.strides.symbol, out_stride = job.out.strides.symbol;
   const Split<In> split(in, p.symbols, in_stride == 1 && out_stride == 1);
   const bool reads = recipe.weight != 0,
              aligned = Pack<Out, pack_size>::is_aligned(out + split.head);
@@ -125,9 +126,10 @@ __device__ __forceinline__ void write_row(const Job& job, const Recipe<Real>& re
   }
 }
 
-/// It finds its cell again, so that the plain loss holds no registers for it.
+/// Writes a row's gradient at the durations. It looks up the row's cell anew, because carrying that
+/// from `plan_row` would cost registers in the losses that have no durations.
 template <class Real, class Out>
-__device__ __forceinline__ void write_durations(const Job& job, int64_t row, Out* out) {
+__device__ __forceinline__ void write_durations(const LossJob& job, int64_t row, Out* out) {
   const Problem& p = job.problem;
   const Place place = place_of(job, row);
   const Utterance& utterance = job.workspace.utterances[place.b];
@@ -138,13 +140,17 @@ __device__ __forceinline__ void write_durations(const Job& job, int64_t row, Out
 #pragma unroll 1
   for (int32_t j = 0; j < p.variant.duration_count; ++j) {
     const auto value = static_cast<Real>(gradient_at_duration(job, cell, slot, j, occupancy));
-    out[p.duration_column(j) * p.gradient_strides.symbol] = from_real<Out>(value * scale);
+    out[p.duration_column(j) * job.out.strides.symbol] = from_real<Out>(value * scale);
   }
 }
 
+/// The most blocks to a multiprocessor that leave the kernel enough registers not to spill.
+template <class In>
+constexpr int gradient_blocks = std::is_same_v<In, double> ? 4 : 7;
+
 template <class In, class Out>
-__global__ void __launch_bounds__(tile_threads, std::is_same_v<In, double> ? 4 : 7)
-    gradient(const __grid_constant__ Job job, const Tiling tiling) {
+__global__ void __launch_bounds__(tile_threads, gradient_blocks<In>)
+    gradient(const __grid_constant__ LossJob job, const Tiling tiling) {
   using Real = RealOf<In>;
   const Problem& p = job.problem;
   const int64_t row = owned_row(p, tiling);
@@ -163,18 +169,18 @@ __global__ void __launch_bounds__(tile_threads, std::is_same_v<In, double> ? 4 :
   __syncwarp();  // The rows have been written, and are still in the cache.
   if (patch.label >= 0) {
     Out* out = static_cast<Out*>(job.gradient) + own.out;
-    out[patch.label * p.gradient_strides.symbol] = from_real<Out>(patch.at_label);
-    out[p.blank * p.gradient_strides.symbol] = from_real<Out>(patch.at_blank);
+    out[patch.label * job.out.strides.symbol] = from_real<Out>(patch.at_label);
+    out[p.blank * job.out.strides.symbol] = from_real<Out>(patch.at_blank);
     if (p.variant.kind != Durations::none) write_durations<Real>(job, owned_row(p, tiling), out);
   }
 }
 
 }  // namespace
 
-void launch_gradient(const Job& job, cudaStream_t stream) {
+void launch_gradient(const LossJob& job, cudaStream_t stream) {
   const Problem& p = job.problem;
-  const Tiling tiling = Tiling::of(p);
-  visit_elements(p.logits_dtype, p.gradient_dtype, [&](auto in, auto out) {
+  const Tiling tiling = Tiling::of(job);
+  visit_elements(job.in.dtype, job.out.dtype, [&](auto in, auto out) {
     launch("the gradient kernel", gradient<decltype(in), decltype(out)>, tiling.blocks(p),
            tile_threads, stream, job, tiling);
   });

@@ -1,51 +1,20 @@
+// The order of the plain loss's stages on CUDA.
 #include "lattice/cuda/stages.hpp"
+#include "loss/cuda/stages.hpp"
 
 namespace transduct::detail::cuda {
-namespace {
 
-/// Waits for the device's check of the integers, and throws what it found.
-void throw_device_fault(const Job& job, cudaStream_t stream) {
-  Fault fault = read_back(&job.workspace.header->fault, stream);
-  if (fault.kind == Fault::none) return;
-  const Problem& p = job.problem;
-  const Integers& source = fault.kind == Fault::label          ? p.targets
-                           : fault.kind == Fault::window       ? p.first_frames
-                           : fault.kind == Fault::logit_length ? p.logit_lengths
-                                                               : p.target_lengths;
-  if (fault.kind != Fault::row_count && source.on_host) {
-    fault.value = source.at(fault.utterance, fault.position);  // The device saw it in 32 bits.
-    if (fault.kind == Fault::window) fault.last = p.last_frames.at(fault.utterance, fault.position);
-  }
-  throw_fault(p, fault);
-}
-
-}  // namespace
-
-void prepare(const Job& job, cudaStream_t stream) {
-  const Problem& p = job.problem;
-  const bool all_on_host = p.targets.on_host && p.logit_lengths.on_host &&
-                           p.target_lengths.on_host &&
-                           (!p.variant.windowed || p.first_frames.on_host);
-  if (p.validate && all_on_host) check_integers(p);
-  launch_prepare(job, stream);
-  if (p.validate && !all_on_host && !is_capturing(stream)) throw_device_fault(job, stream);
-}
-
-void sum_paths(const Job& job, cudaStream_t stream) {
-  if (job.problem.is_banded()) launch_remove_arcs(job, stream);
-  launch_scores(job, stream);
-  job.problem.variant.has_jumps() ? launch_jumps(job, stream) : launch_lattice(job, stream);
-}
-
-void submit(const Job& job, const Stream& stream) {
+void submit(const LossJob& job, const Stream& stream) {
   if (job.problem.batch == 0) return;
   const DeviceGuard guard(job.problem.device.index);
   auto* handle = static_cast<cudaStream_t>(stream.cuda_handle());
   if (job.phases.forward) {
     prepare(job, handle);
+    remove_arcs(job, handle);
+    launch_scores(job, handle);
     sum_paths(job, handle);
   }
-  if (job.posteriors.data != nullptr) launch_export(job, handle);
+  write_outputs(job, job.outputs, handle);
   if (job.phases.backward) launch_gradient(job, handle);
   if (!stream) check(cudaStreamSynchronize(handle), "cudaStreamSynchronize");
 }

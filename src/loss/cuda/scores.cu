@@ -1,18 +1,19 @@
-// Stage 1: one read of the logits gives each cell's normaliser and the scores of its arcs.
+// One read of the logits gives each cell's normaliser and the scores of its arcs.
 #include "kernels/cuda/normaliser.cuh"
-#include "lattice/cuda/stages.hpp"
-#include "loss/cuda/tiles.cuh"
+#include "lattice/cuda/arc_writer.cuh"
 #include "lattice/scoring.hpp"
+#include "loss/cuda/stages.hpp"
+#include "loss/cuda/tiles.cuh"
 
 namespace transduct::detail::cuda {
 namespace {
 
 /// Adds to `sum` the part of `count` logits that falls to lane `member` of a group of `size`.
 template <class Element, class Real = RealOf<Element>>
-__device__ __forceinline__ void read_row(const Problem& p, const Element* row, int32_t count,
+__device__ __forceinline__ void read_row(const LossJob& job, const Element* row, int32_t count,
                                          int member, int size, Normaliser<Real>& sum) {
   constexpr int pack_size = Split<Element>::pack_size;
-  const int64_t stride = p.logits_strides.symbol;
+  const int64_t stride = job.in.strides.symbol;
   const Split<Element> split(row, count, stride == 1);
   // Asked for now and used last, so that it does not cost a trip to memory of its own.
   Element first_loose{};
@@ -47,7 +48,7 @@ __device__ __forceinline__ void read_row(const Problem& p, const Element* row, i
 /// For each lane that `asks`, the sum of its row's terms but for its two arcs'. The whole warp
 /// calls.
 template <class Element>
-__device__ __forceinline__ float sum_other_terms(const Job& job, bool asks, int64_t offset,
+__device__ __forceinline__ float sum_other_terms(const LossJob& job, bool asks, int64_t offset,
                                                  int32_t label, float largest) {
   const Problem& p = job.problem;
   float own = 0;
@@ -60,7 +61,7 @@ __device__ __forceinline__ float sum_other_terms(const Job& job, bool asks, int6
     float sum = 0;
 #pragma unroll 4
     for (int32_t v = lane_index(); v < p.tokens; v += warp_size) {
-      const float term = exp_of(to_real(row[v * p.logits_strides.symbol]) - top);
+      const float term = exp_of(to_real(row[v * job.in.strides.symbol]) - top);
       sum += v == p.blank || v == skipped ? 0 : term;
     }
     for (int distance = warp_size / 2; distance > 0; distance /= 2) {
@@ -71,31 +72,13 @@ __device__ __forceinline__ float sum_other_terms(const Job& job, bool asks, int6
   return own;
 }
 
-/// As `score_arcs` reads and writes it.
+/// The most blocks to a multiprocessor that leave the kernel enough registers not to spill.
 template <class Element>
-struct Cell {
-  const Job& job;
-  const Element* row;
-  int64_t cell, slot;
-
-  __device__ __forceinline__ double logit(int32_t symbol) const {
-    return to_real(row[symbol * job.problem.logits_strides.symbol]);
-  }
-  __device__ __forceinline__ void put_arc(int32_t k, double score) const {
-    job.workspace.arcs(k)[slot] = score;
-  }
-  __device__ __forceinline__ void put_arcs(int32_t k, double blank, double label) const {
-    put_arc(k, blank);
-    put_arc(k + 1, label);
-  }
-  __device__ __forceinline__ void put_probability(int32_t j, double value) const {
-    job.workspace.probabilities(j)[cell] = value;
-  }
-};
+constexpr int scoring_blocks = std::is_same_v<Element, double> ? 3 : 6;
 
 template <class Element>
-__global__ void __launch_bounds__(tile_threads, std::is_same_v<Element, double> ? 3 : 6)
-    scores(const __grid_constant__ Job job, const Tiling tiling) {
+__global__ void __launch_bounds__(tile_threads, scoring_blocks<Element>)
+    scores(const __grid_constant__ LossJob job, const Tiling tiling) {
   using Real = RealOf<Element>;
   const Problem& p = job.problem;
   const Workspace& w = job.workspace;
@@ -116,10 +99,10 @@ __global__ void __launch_bounds__(tile_threads, std::is_same_v<Element, double> 
   int32_t label = p.blank;
   Element blank_logit{}, label_logit{};
   if (wanted) {
-    offset = job.offset_of(p.logits_strides, row, place.b, place.t, place.u);
-    blank_logit = logits[offset + p.blank * p.logits_strides.symbol];
+    offset = job.offset_of(job.in.strides, row, place.b, place.t, place.u);
+    blank_logit = logits[offset + p.blank * job.in.strides.symbol];
     label = w.labels_of(place.b)[u];
-    label_logit = logits[offset + label * p.logits_strides.symbol];
+    label_logit = logits[offset + label * job.in.strides.symbol];
   }
 
   const int lane = lane_index(), size = tiling.group_size, groups = tiling.groups();
@@ -131,9 +114,10 @@ __global__ void __launch_bounds__(tile_threads, std::is_same_v<Element, double> 
     if ((wanted_rows >> (first + group) & 1U) != 0) {
       // HAT's softmax leaves out blank, so it is made of the tokens before it and those after it.
 #pragma unroll 1
-      for (int32_t from = 0, end = p.variant.hat ? p.blank : p.tokens; from < p.tokens;
-           from = end + 1, end = p.tokens) {
-        read_row(p, logits + start + from * p.logits_strides.symbol, end - from, member, size, sum);
+      for (int32_t from = 0; from < p.tokens;) {
+        const int32_t end = p.variant.hat && from == 0 ? p.blank : p.tokens;
+        read_row(job, logits + start + from * job.in.strides.symbol, end - from, member, size, sum);
+        from = end + 1;
       }
     }
     sum.add_lanes(size);
@@ -153,23 +137,26 @@ __global__ void __launch_bounds__(tile_threads, std::is_same_v<Element, double> 
 
   Utterance& utterance = w.utterances[place.b];
   const int64_t cell = utterance.cell(place.t, u);
-  static_cast<Real*>(w.largest)[cell] = own.largest;
-  static_cast<Real*>(w.rest)[cell] = larger(own.rest, Real{0});
+  static_cast<Real*>(job.largest)[cell] = own.largest;
+  static_cast<Real*>(job.rest)[cell] = larger(own.rest, Real{0});
   // In doubles: rounding a score of -10 to float would cost more than all other steps together.
   const TokenLogits<double> tokens{to_real(blank_logit), to_real(label_logit),
                                    p.fused_log_softmax ? own.largest : 0,
                                    p.fused_log_softmax ? log1p(precise_rest) : 0};
-  const double poison =
-      score_arcs<Math>(p, tokens, (utterance.lattice.frames - 1) / 2.0 - place.t,
-                       Cell<Element>{job, logits + offset, cell, utterance.slot(place.t, u)});
-  if (isnan(poison + own.rest)) utterance.spoiled = 1;
+  const auto duration_logit = [&](int32_t j) -> double {
+    return to_real(logits[offset + p.duration_column(j) * job.in.strides.symbol]);
+  };
+  const double nan_if_bad =
+      score_arcs<Math>(p, tokens, job.earliness(place.b, place.t), duration_logit,
+                       ArcWriter{w, cell, utterance.slot(place.t, u)});
+  if (isnan(nan_if_bad + own.rest)) utterance.saw_not_finite = 1;
 }
 
 }  // namespace
 
-void launch_scores(const Job& job, cudaStream_t stream) {
-  const Tiling tiling = Tiling::of(job.problem);
-  visit_element(job.problem.logits_dtype, [&](auto element) {
+void launch_scores(const LossJob& job, cudaStream_t stream) {
+  const Tiling tiling = Tiling::of(job);
+  visit_element(job.in.dtype, [&](auto element) {
     launch("the scores kernel", scores<decltype(element)>, tiling.blocks(job.problem), tile_threads,
            stream, job, tiling);
   });

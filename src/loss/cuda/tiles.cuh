@@ -5,7 +5,7 @@
 // by groups of lanes, as wide as the rows are long.
 #pragma once
 
-#include "lattice/job.hpp"
+#include "loss/job.hpp"
 #include "runtime/cuda/launch.cuh"
 
 namespace transduct::detail::cuda {
@@ -19,9 +19,9 @@ struct Tiling {
   int group_size;  // Lanes to a row: a power of two.
   int rows;        // To a warp: a multiple of the number of groups, and at most one to a lane.
 
-  static Tiling of(const Problem& p) {
-    constexpr int64_t tile_bytes = 16384;
-    const int64_t row_bytes = p.symbols * static_cast<int64_t>(size_of(p.logits_dtype));
+  static Tiling of(const LossJob& job) {
+    constexpr int64_t tile_bytes = 16384;  // What a warp reads, at most, unless one row is more.
+    const int64_t row_bytes = job.problem.symbols * static_cast<int64_t>(size_of(job.in.dtype));
     Tiling tiling{2, warp_size};  // Two lanes cover a 32-byte sector.
     while (tiling.group_size < warp_size &&
            tiling.group_size * packs_in_flight * pack_bytes < row_bytes) {
@@ -34,8 +34,7 @@ struct Tiling {
   TRANSDUCT_ANYWHERE int groups() const { return warp_size / group_size; }
 
   int64_t blocks(const Problem& p) const {
-    const int64_t per_block = int64_t{rows} * (tile_threads / warp_size);
-    return (p.rows + per_block - 1) / per_block;
+    return divide_up(p.rows, int64_t{rows} * (tile_threads / warp_size));
   }
 };
 
@@ -54,7 +53,7 @@ struct Place {
 };
 
 /// Reads the workspace only for packed logits.
-__device__ __forceinline__ Place place_of(const Job& job, int64_t row) {
+__device__ __forceinline__ Place place_of(const LossJob& job, int64_t row) {
   const Problem& p = job.problem;
   int64_t b = 0;
   int32_t width = p.columns;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "runtime/arithmetic.hpp"
 #include "runtime/cuda/device.hpp"
 #include "runtime/errors/fail.hpp"
 
@@ -9,10 +10,6 @@ namespace transduct::detail::cuda {
 
 inline constexpr int warp_size = 32;
 inline constexpr unsigned whole_warp = 0xFFFFFFFFU;
-
-inline std::int64_t blocks_for(std::int64_t items, std::int64_t per_block) {
-  return (items + per_block - 1) / per_block;
-}
 
 /// A checked launch, unless it has no blocks. It is plain C++, so the tests' executor runs this
 /// very code.

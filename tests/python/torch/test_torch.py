@@ -9,9 +9,26 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from lattices import assert_close, expected, random_batch
-from transduct._loss.options import check_options
 from transduct.torch import RNNTLoss, rnnt_loss
 
+# Blank 0 and the defaults, as the first release's operators take them.
+OPERATOR_OPTIONS = (
+    0,
+    -1.0,
+    True,
+    False,
+    False,
+    True,
+    0.0,
+    0.0,
+    0,
+    False,
+    [],
+    [],
+    0.0,
+    False,
+    False,
+)
 SHAPES = [(6, 3), (4, 0), (2, 5)]
 
 
@@ -77,7 +94,7 @@ def test_opcheck(device):
         None,
         None,
         False,
-        *check_options(0),
+        *OPERATOR_OPTIONS,
     )
     torch.use_deterministic_algorithms(
         True
@@ -91,7 +108,7 @@ def test_opcheck(device):
             costs.detach(),
             None,
             list(batch.targets.shape),
-            *check_options(0),
+            *OPERATOR_OPTIONS,
         )
         torch.library.opcheck(torch.ops.transduct.rnnt_backward.default, backward)
     finally:
@@ -212,14 +229,14 @@ def test_other_threads_run_during_the_loss(monkeypatch):
     from transduct import _core
 
     batch = random_batch([(200, 100)], 2000)
-    inside, seen, run = [], [], _core.RnntCall.run
+    inside, seen, run = [], [], _core.RnntCall.forward
 
-    def watched(*arguments):
+    def watched(*arguments, **named):
         inside.append(True)
-        run(*arguments)
+        run(*arguments, **named)
         inside.clear()
 
-    monkeypatch.setattr(_core.RnntCall, "run", watched)
+    monkeypatch.setattr(_core.RnntCall, "forward", watched)
     worker = threading.Thread(
         target=lambda: [rnnt_loss(batch.logits, *batch.integers) for _ in range(5)]
     )

@@ -10,11 +10,13 @@ from torch.nn.functional import linear
 
 import transduct.k2
 import transduct.torch
+from transduct._arrays.torch_tensors import Torch
 from transduct._cli.bench.measure import Contender
 from transduct._cli.bench.reference import reference_loss
 from transduct._cli.bench.torch_contenders import import_peer
 from transduct._cli.bench.workloads import BLANK, Workload
-from transduct.torch._joint_ops import kept_cells
+from transduct._loss.joint import INPUT_NAMES, JointRun
+from transduct._loss.keywords import check_options
 
 PRUNED_RANGE = 5  # The label positions kept for each frame, as in icefall's recipes.
 _PATH_BOOST = 12  # Scales the output weights that are added to the encoder to favour one path.
@@ -69,8 +71,12 @@ class JointInputs:
 
     def share_kept(self) -> float:
         """The fraction of the cells that the fused backward pass computes."""
-        costs = self._fused_costs(*(x.detach().requires_grad_() for x in self.floats))
-        return kept_cells(costs) / max(self.workload.cells, 1)
+        arrays = Torch(self.floats[0])
+        targets, frames, labels = self.integers
+        integers = arrays.integer_views(targets, frames, labels, None)
+        inputs = dict(zip(INPUT_NAMES, self.floats, strict=True))
+        run = JointRun(arrays, inputs, integers, check_options(BLANK))
+        return run.statistics().backward_cells / max(self.workload.cells, 1)
 
     def unfused(self, name: str, loss: Callable[..., Tensor]) -> Contender:
         """PyTorch's joiner on the padded batch, and a loss with torchaudio's arguments."""

@@ -1,0 +1,68 @@
+"""Which framework a call answers in, and those that need no more than DLPack."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from transduct import _core
+from transduct._arrays.frameworks import Framework, is_instance, on_cuda
+
+
+class _Cupy(Framework):
+    def __init__(self, logits: Any) -> None:
+        self._cupy = sys.modules["cupy"]
+        self._device = logits.device
+        with self._device:
+            self.cuda_stream = self._cupy.cuda.get_current_stream().ptr
+
+    def view(self, array: Any, name: str) -> _core.View:
+        with self._device:
+            return super().view(array, name)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        with self._device:
+            return self._cupy.empty(shape, dtype)
+
+
+class _Jax(Framework):
+    def __init__(self, logits: Any, name: str) -> None:
+        self._jax = sys.modules["jax"]
+        if isinstance(logits, self._jax.core.Tracer):
+            raise TypeError(f"{name} is being traced by JAX; call the loss outside jit and grad")
+        self._gpu = logits.device if on_cuda(logits) else None
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        if self._gpu is None:
+            return super().empty(shape, dtype)
+        # JAX holds most of the card's memory, so ours comes from it: fresh, and not yet shared.
+        with self._jax.default_device(self._gpu):
+            return self._jax.numpy.zeros(shape, dtype, device=self._gpu)
+
+    def answer(self, *arrays: Any) -> tuple[Any, ...]:
+        if self._gpu is None:
+            return tuple(self._adopt(x) if isinstance(x, np.ndarray) else x for x in arrays)
+        # JAX has no current stream that could be ordered after ours.
+        _core.synchronize_default_stream(self._gpu.local_hardware_id)
+        return arrays
+
+    def _adopt(self, array: np.ndarray[Any, Any]) -> Any:
+        if array.dtype.name != "bfloat16":
+            return self._jax.dlpack.from_dlpack(array)
+        return self._adopt(array.view(np.uint16)).view(array.dtype)  # NumPy exports no bfloat16.
+
+
+def framework_of(logits: Any, name: str = "logits") -> Framework:
+    """The framework that the results of a call belong to, by its first argument."""
+    if is_instance(logits, "torch", "Tensor"):
+        from transduct._arrays.torch_tensors import Torch
+
+        return Torch(logits)
+    if is_instance(logits, "cupy", "ndarray"):
+        return _Cupy(logits)
+    if is_instance(logits, "jax", "Array"):
+        return _Jax(logits, name)
+    if not isinstance(logits, np.ndarray) and on_cuda(logits):
+        raise TypeError(f"{name} on a GPU must be a PyTorch, CuPy or JAX array")
+    return Framework()

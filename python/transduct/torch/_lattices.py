@@ -1,0 +1,60 @@
+"""A batch's summed lattices, from which every function of logits takes its result."""
+
+import torch
+from torch import Tensor
+
+from transduct._loss.keywords import Options
+from transduct.torch._rnnt_ops import rnnt_forward, rnnt_label_frames, rnnt_posteriors
+from transduct.torch._tensors import check_tensors
+from transduct.torch._workspace import sizes_of
+
+
+class Lattices:
+    """The lattices of `logits`, and their differentiable `[B]` costs.
+
+    `starts` is `[B, T]` for pruned logits: the column of each frame's first row.
+    """
+
+    def __init__(
+        self,
+        logits: Tensor,
+        targets: Tensor,
+        logit_lengths: Tensor,
+        target_lengths: Tensor,
+        options: Options,
+        *,
+        windows: Tensor | None = None,
+        starts: Tensor | None = None,
+        inplace: bool = False,
+    ) -> None:
+        tensors = {
+            "logits": logits,
+            "targets": targets,
+            "logit_lengths": logit_lengths,
+            "target_lengths": target_lengths,
+        }
+        check_tensors(tensors, {"windows": windows})
+        inplace = bool(inplace) and not torch.compiler.is_compiling()
+        self.costs: Tensor
+        self.costs, workspace = rnnt_forward(
+            options, **tensors, windows=windows, starts=starts, inplace=inplace
+        )
+        self._options = options
+        self._saved = {
+            "logits": logits.detach(),
+            "workspace": workspace,
+            "starts": starts,
+            "sizes": sizes_of(targets, windows),
+        }
+
+    def posteriors(self, frames: int, columns: int) -> Tensor:
+        """`[B, frames, columns, 2]`: the chance of leaving each cell by a blank, and by a label."""
+        found: Tensor = rnnt_posteriors(
+            self._options, **self._saved, frames=frames, columns=columns
+        )
+        return found
+
+    def label_frames(self) -> Tensor:
+        """Under `best_path`: the frame of each label, in the shape of `targets`, or -1."""
+        found: Tensor = rnnt_label_frames(self._options, **self._saved)
+        return found

@@ -1,0 +1,76 @@
+// From reduced rows to the arcs' scores, and from the arcs' posteriors to the rows' gradient. A
+// thread has a cell.
+#include "joint/cuda/operands.cuh"
+#include "joint/reduced_rows.hpp"
+#include "lattice/cuda/arc_writer.cuh"
+
+namespace transduct::detail::cuda {
+namespace {
+
+/// This thread's row, or -1 unless that is a cell of an ordinary utterance.
+__device__ __forceinline__ int32_t own_reduced_row(const JointJob& job, const Job& lattices) {
+  if (thread_in_grid() >= job.problem.rows) return -1;
+  const auto row = static_cast<int32_t>(thread_in_grid());
+  const JointCell cell = job.cell_of(row);
+  const bool ordinary = job.lattices.utterances[cell.b].state == State::ordinary;
+  return ordinary && lattices.is_cell(cell.b, cell.t, cell.u) ? row : -1;
+}
+
+template <class Real>
+__device__ __forceinline__ ReducedSoftmax<Math, double, bool> softmax_of(const JointJob& job,
+                                                                         int32_t row) {
+  const Real* reduced = job.reduced_row<Real>(row);
+  return {job.problem,
+          {reduced[reduced_blank], reduced[reduced_label],
+           static_cast<const Real*>(job.workspace.others_largest)[row],
+           static_cast<const Real*>(job.workspace.others_rest)[row]},
+          job.label_of(job.cell_of(row)) == job.problem.blank};
+}
+
+template <class Real>
+__global__ void __launch_bounds__(joint_threads, 2)
+    score_rows(const __grid_constant__ JointJob job, const __grid_constant__ Job lattices) {
+  const int32_t row = own_reduced_row(job, lattices);
+  if (row < 0) return;
+  const JointCell cell = job.cell_of(row);
+  Utterance& utterance = job.lattices.utterances[cell.b];
+  const double nan_if_bad = softmax_of<Real>(job, row).score(
+      lattices.earliness(cell.b, cell.t),
+      [&](int32_t j) -> double { return job.reduced_row<Real>(row)[reduced_durations + j]; },
+      ArcWriter{job.lattices, utterance.cell(cell.t, cell.u), utterance.slot(cell.t, cell.u)});
+  if (isnan(nan_if_bad)) utterance.saw_not_finite = 1;
+}
+
+template <class Real>
+__global__ void __launch_bounds__(joint_threads, 2)
+    differentiate_rows(const __grid_constant__ JointJob job, const __grid_constant__ Job lattices) {
+  const int32_t row = own_reduced_row(job, lattices);
+  if (row < 0) return;
+  const JointCell cell = job.cell_of(row);
+  const Utterance& utterance = job.lattices.utterances[cell.b];
+  const int64_t slot = utterance.slot(cell.t, cell.u);
+  const auto gradient =
+      softmax_of<Real>(job, row).gradient(flows_at(lattices, utterance, cell.t, cell.u, slot));
+  Real* reduced = job.reduced_row<Real>(row);
+  reduced[reduced_blank] = static_cast<Real>(gradient.blank);
+  reduced[reduced_label] = static_cast<Real>(gradient.label);
+  reduced[reduced_others] = static_cast<Real>(gradient.others);
+  write_duration_gradients(lattices, utterance.cell(cell.t, cell.u), slot, reduced);
+}
+
+}  // namespace
+
+void launch_score_rows(const JointJob& job, cudaStream_t stream) {
+  const auto kernel = job.problem.is_float64() ? score_rows<double> : score_rows<float>;
+  launch("scoring the reduced rows", kernel, divide_up(job.problem.rows, joint_threads),
+         joint_threads, stream, job, job.lattice_job());
+}
+
+void launch_differentiate_rows(const JointJob& job, cudaStream_t stream) {
+  const auto kernel =
+      job.problem.is_float64() ? differentiate_rows<double> : differentiate_rows<float>;
+  launch("the reduced rows' gradient", kernel, divide_up(job.problem.rows, joint_threads),
+         joint_threads, stream, job, job.lattice_job());
+}
+
+}  // namespace transduct::detail::cuda

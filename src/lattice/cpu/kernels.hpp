@@ -1,0 +1,21 @@
+#pragma once
+
+#include "kernels/cpu/dispatch.hpp"
+#include "lattice/job.hpp"
+
+namespace transduct::detail::cpu {
+
+/// The sums over one lattice, as built for one instruction set. Each call is one thread's task.
+struct LatticeKernels {
+  /// Sums the paths of one half of a lattice, from its end to the middle.
+  void (*sweep)(const Job& job, int64_t utterance, Half half);
+  /// Spreads the occupancy from the middle over one half, leaving the arcs' posteriors.
+  void (*spread)(const Job& job, int64_t utterance, Half half);
+  /// The same two for a whole lattice with any arcs. The first returns its paths' log-probability.
+  double (*sum_any_arcs)(const Job& job, int64_t utterance);
+  void (*spread_any_arcs)(const Job& job, int64_t utterance);
+};
+
+TRANSDUCT_DECLARE_BUILDS(const LatticeKernels& lattice_kernels())
+
+}  // namespace transduct::detail::cpu

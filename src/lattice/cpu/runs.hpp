@@ -1,0 +1,122 @@
+// Walks rows of logits in their own order, and finds the cell and the arcs of each.
+#pragma once
+
+#include "kernels/cpu/convert.hpp"
+#include "lattice/job.hpp"
+
+namespace transduct::detail::cpu::TRANSDUCT_ISA {
+
+/// Consecutive rows of one frame: columns [u, end) of frame t of utterance b.
+struct Run {
+  int64_t b;
+  int64_t row;
+  int32_t t, u, end;
+  int32_t place;                   // Of the first row among the frame's: u, unless pruned.
+  int32_t cells_begin, cells_end;  // The columns outside these are padding.
+};
+
+/// The first column of [first, end) for which `holds` is false. It must be false from there on.
+template <class Predicate>
+int32_t first_column_without(int32_t first, int32_t end, Predicate holds) {
+  while (first < end) {
+    const int32_t middle = (first + end) / 2;
+    if (holds(middle)) {
+      first = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return first;
+}
+
+/// The run of `rows` rows from `row` on, which is row `place` of frame t of utterance b.
+inline Run run_of(const Job& job, int64_t b, int64_t row, int32_t t, int32_t place, int32_t rows) {
+  const Lattice lattice = job.workspace.utterances[b].lattice;
+  if (t >= lattice.frames) return {b, row, t, place, place + rows, place, place, place};
+  const int32_t u = job.first_column(b, t) + place, end = u + rows;
+  const auto within = [&](int32_t column) {
+    return column < u ? u : (column < end ? column : end);
+  };
+  int32_t first = within(0), last = within(lattice.width());
+  if (job.problem.variant.windowed) {
+    first = first_column_without(first, last, [&](int32_t c) { return job.last_frame(b, c) < t; });
+    last = first_column_without(first, last, [&](int32_t c) { return job.first_frame(b, c) <= t; });
+  }
+  return {b, row, t, u, end, place, first, last};
+}
+
+/// Calls `visit(run)` for the logits' rows [first, end).
+template <class Visit>
+void for_each_run(const Job& job, int64_t first, int64_t end, Visit visit) {
+  int64_t row = first;
+  for (int64_t b = job.owner_of(first); row < end; ++b) {
+    const Utterance& utterance = job.workspace.utterances[b];
+    const int64_t next = job.workspace.utterances[b + 1].first_row;
+    const int64_t stop = next < end ? next : end;
+    const int32_t width = job.rows_per_frame(utterance);
+    int64_t t = (row - utterance.first_row) / width;
+    auto place = static_cast<int32_t>((row - utterance.first_row) % width);
+    for (; row < stop; ++t, place = 0) {
+      const auto rows =
+          static_cast<int32_t>(stop - row < width - place ? stop - row : width - place);
+      // With bad packed lengths one utterance owns all the rows, which may be more than 2^31.
+      visit(
+          run_of(job, b, row, static_cast<int32_t>(t < max_extent ? t : max_extent), place, rows));
+      row += rows;
+    }
+  }
+}
+
+/// Steps through the slots (see `Lattice`) of a frame's cells. They are evenly spaced, except that
+/// they wrap round to the first row wherever the level is a multiple of T.
+class SlotCursor {
+ public:
+  SlotCursor(const Utterance& utterance, int32_t t, int32_t u)
+      : lattice_(utterance.lattice), before_wrap_(lattice_.frames - (t + u) % lattice_.frames) {
+    slot_ = utterance.first_cell + int64_t{lattice_.frames - before_wrap_} * lattice_.width() + u;
+  }
+
+  /// Calls `visit(i, slot)` for the next `count` cells, and stays where it is.
+  template <class Visit>
+  TRANSDUCT_INLINE void for_next(int count, const Visit& visit) const {
+    const int64_t step = lattice_.width() + 1;
+    int64_t slot = slot_;
+    int i = 0;
+    for (int wrap = before_wrap_;; wrap += lattice_.frames) {
+      for (const int end = count < wrap ? count : wrap; i < end; ++i) {
+        visit(i, slot);
+        slot += step;
+      }
+      if (i == count) return;
+      slot -= lattice_.cells();
+    }
+  }
+
+  TRANSDUCT_INLINE void advance(int count) {
+    slot_ += int64_t{count} * (lattice_.width() + 1);
+    for (before_wrap_ -= count; before_wrap_ <= 0; before_wrap_ += lattice_.frames) {
+      slot_ -= lattice_.cells();
+    }
+  }
+
+ private:
+  Lattice lattice_;
+  int32_t before_wrap_;  // Cells until the slots wrap.
+  int64_t slot_;
+};
+
+/// A frame's arcs lie in as many levels as it has cells, which no prefetcher follows. But only one
+/// level is new to each frame, so that is fetched whole, a few frames ahead.
+TRANSDUCT_INLINE void prefetch_arcs(const Job& job, const Utterance& utterance, const Run& run) {
+  constexpr int32_t frames_ahead = 2, per_line = cache_line / sizeof(double);
+  const int32_t new_level = run.t + run.cells_end + frames_ahead;
+  const int64_t start = utterance.first_cell + utterance.lattice.level_start(new_level);
+  for (int32_t k = 0; k < job.problem.variant.arc_count(); ++k) {
+    const double* level = job.workspace.arcs(k) + start;
+    for (int32_t u = run.cells_begin; u < run.cells_end + per_line - 1; u += per_line) {
+      prefetch(level, u * int64_t{sizeof(double)});
+    }
+  }
+}
+
+}  // namespace transduct::detail::cpu::TRANSDUCT_ISA

@@ -1,0 +1,1 @@
+transduct_test(kernels_test math_test.cpp)
