@@ -11,8 +11,8 @@ IN_DEV := PATH="$(DEV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/python" PYTHONDONTWRITE
           CMAKE_GENERATOR=Ninja
 CXX_FILES = $(shell git ls-files '*.h' '*.hpp' '*.c' '*.cpp' '*.cu' '*.cuh')
 
-.PHONY: run test test-native test-python test-asan test-tsan test-neon test-package lint format \
-        tools release build-asan build-tsan build-neon gpu-check clean
+.PHONY: run test test-native test-python test-asan test-tsan test-neon test-clang test-package \
+        lint format tools release build-asan build-tsan build-neon build-clang gpu-check clean
 
 RUN_PACKAGES := g++ python3-venv python3-dev
 TEST_PACKAGES := $(RUN_PACKAGES) git libgtest-dev
@@ -46,11 +46,11 @@ test-native: release
 test-python: release
 	$(IN_DEV) pytest -q
 
-build-asan build-tsan build-neon: build-%: $(DEV)/installed
+build-asan build-tsan build-neon build-clang: build-%: $(DEV)/installed
 	$(IN_DEV) cmake --preset $* -DTRANSDUCT_UNITY=$(UNITY)
 	$(IN_DEV) cmake --build --preset $*
 
-test-asan test-tsan test-neon: test-%: build-%
+test-asan test-tsan test-neon test-clang: test-%: build-%
 	$(IN_DEV) ctest --preset $* --parallel $(JOBS)
 
 test-package:
