@@ -6,7 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/module.cpp
   bindings/hooks.cpp
+  bindings/gil.cpp
   bindings/joint.cpp
+  bindings/long_call.cpp
   bindings/memory.cpp
   bindings/rnnt.cpp
   bindings/runtime.cpp

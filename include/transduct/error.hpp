@@ -14,6 +14,7 @@ enum class ErrorCode {
   out_of_memory = 3,
   unsupported = 4,  ///< This build or this machine can't do it.
   runtime = 5,      ///< The system or the device failed.
+  cancelled = 6,    ///< An `Observer` asked for it.
 };
 
 /// The one exception that the library throws.

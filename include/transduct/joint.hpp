@@ -72,6 +72,7 @@ struct JointBuffers {
   /// Aligned to 16 bytes. It carries nothing from one call to the next.
   void* scratch = nullptr;
   std::size_t scratch_size = 0;
+  Observer observer{};
 };
 
 /// How much work a forward pass found.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "transduct/layout.hpp"
+#include "transduct/observer.hpp"
 #include "transduct/stream.hpp"
 
 namespace transduct {
@@ -100,6 +101,7 @@ struct RnntBuffers {
   std::size_t workspace_size = 0;
   const void* windows = nullptr;       ///< If the layouts have them.
   const void* range_starts = nullptr;  ///< The same. Backward reads them too.
+  Observer observer{};
 };
 
 /// What can be read from summed lattices. Each is row-major, on the logits' device, and is left out

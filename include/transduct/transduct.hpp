@@ -8,6 +8,7 @@
 #include "transduct/dtype.hpp"
 #include "transduct/error.hpp"
 #include "transduct/joint.hpp"
+#include "transduct/observer.hpp"
 #include "transduct/rnnt.hpp"
 #include "transduct/stream.hpp"
 #include "transduct/threads.hpp"

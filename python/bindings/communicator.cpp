@@ -5,6 +5,7 @@
 #include <list>
 
 #include "comm/engine.hpp"
+#include "gil.hpp"
 #include "message.hpp"
 #include "stream.hpp"
 
@@ -19,7 +20,7 @@ constexpr int close_patience_ms = 200;
 constexpr std::size_t short_list = 64;
 
 void check_signals() {
-  const nb::gil_scoped_acquire held;
+  const GilHeld held;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
@@ -31,7 +32,7 @@ class Blocking {
 
  private:
   void (*outer_)();
-  nb::gil_scoped_release released_;
+  GilReleased released_;
 };
 
 /// A checked send or receive, with the objects that it needs alive.
@@ -118,7 +119,7 @@ class PythonEngine {
     run({}, [&] { engine_->close(finish_queued); });
     // A thread that is still on its way out of a call would not survive the interpreter's end.
     for (int patience = close_patience_ms; patience > 0 && calls_ > 0; --patience) {
-      const nb::gil_scoped_release released;
+      const GilReleased released;
       poll(nullptr, 0, 1);
     }
   }

@@ -37,7 +37,7 @@ class JointCall {
   JointCall(JoinerViews inputs, IntegerViews integers, const nb::dict& options, Execution execution)
       : inputs_(std::move(inputs)),
         integers_(std::move(integers)),
-        execution_(execution),
+        execution_(std::move(execution)),
         plan_(plan_of(inputs_, integers_, options, execution_)) {}
 
   std::size_t workspace_size() const { return plan_.workspace_size(); }
@@ -66,14 +66,17 @@ class JointCall {
     buffers.seed_offset = static_cast<const std::uint64_t*>(address_of(seed_offset));
     buffers.scratch = scratch.address;
     buffers.scratch_size = scratch.layout.shape.at(0);
-    execution_.run(device(), [&](const Stream& stream) { (plan_.*phase)(buffers, stream); });
+    execution_.run(device(), buffers, [&](const auto& observed, const Stream& stream) {
+      (plan_.*phase)(observed, stream);
+    });
   }
 
   JointStatistics statistics(const View& workspace) const {
     const auto buffers = shared_buffers<JointBuffers>(integers_, workspace);
     JointStatistics found;
-    execution_.run(device(),
-                   [&](const Stream& stream) { found = plan_.statistics(buffers, stream); });
+    execution_.run(device(), buffers, [&](const auto& observed, const Stream& stream) {
+      found = plan_.statistics(observed, stream);
+    });
     return found;
   }
 

@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/optional.h>
 
+#include "long_call.hpp"
 #include "loss_options.hpp"
 #include "torch_threads.hpp"
 
@@ -25,7 +26,8 @@ struct IntegerViews {
 /// Where a call runs: on the caller's CUDA stream, or on the CPU's threads.
 struct Execution {
   std::uintptr_t cuda_stream;
-  int torch_threads;  // If not 0, so many of PyTorch's threads are used in place of ours.
+  int torch_threads;       // If not 0, so many of PyTorch's threads are used in place of ours.
+  nb::object stage_range;  // As for `run_long_call`.
 
   /// While the result lives, plans are made for the right threads, and run on them.
   std::optional<detail::ScopedTeam> use_threads() const {
@@ -33,13 +35,15 @@ struct Execution {
     return std::optional<detail::ScopedTeam>(std::in_place, torch_team(torch_threads));
   }
 
-  /// Calls `work(stream)` without the GIL.
-  template <class Work>
-  void run(Device device, const Work& work) const {
-    const nb::gil_scoped_release unlocked;
-    const auto threads = use_threads();
-    auto* handle = reinterpret_cast<void*>(cuda_stream);
-    work(device.is_cuda() ? Stream::wrap_cuda(handle, device.index) : Stream());
+  /// Calls `work(buffers, stream)` as a long call, with an observer in the buffers.
+  template <class Buffers, class Work>
+  void run(Device device, Buffers buffers, const Work& work) const {
+    run_long_call(stage_range, [&](const Observer& observer) {
+      const auto threads = use_threads();
+      auto* handle = reinterpret_cast<void*>(cuda_stream);
+      buffers.observer = observer;
+      work(buffers, device.is_cuda() ? Stream::wrap_cuda(handle, device.index) : Stream());
+    });
   }
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "gil.hpp"
 #include "memory/registry.hpp"
 #include "module.hpp"
 #include "runtime/backend.hpp"
@@ -20,7 +21,7 @@ using namespace nb::literals;
 
 template <class Call>
 auto without_gil(const Call& call) {
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return call();
 }
 
@@ -29,14 +30,14 @@ class Callback {
  public:
   explicit Callback(nb::object function)
       : function_(new nb::object(std::move(function)), [](const nb::object* owned) {
-          const nb::gil_scoped_acquire held;
+          const GilHeld held;
           delete owned;
         }) {}
 
   /// Calls the function, and returns its integer result as an address, or null for None.
   template <class... Arguments>
   void* call(Arguments... arguments) const {
-    const nb::gil_scoped_acquire held;
+    const GilHeld held;
     // A collection here could release a block, and so ask for the lock that this thread holds.
     struct NoCollection {
       const int was_enabled = PyGC_Disable();
@@ -51,7 +52,7 @@ class Callback {
   /// As `call`, where no caller could catch an exception: Python prints it as unraisable.
   template <class... Arguments>
   void notify(Arguments... arguments) const {
-    const nb::gil_scoped_acquire held;
+    const GilHeld held;
     const nb::error_scope pending_exception;
     try {
       call(arguments...);
@@ -153,7 +154,7 @@ nb::ndarray<nb::numpy, std::uint8_t> host_bytes(std::size_t count) {
 
 void bind_allocator(nb::module_& module) {
   using Self = const PythonAllocator&;
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+  using WithoutGil = nb::call_guard<GilReleased>;
   nb::class_<PythonAllocator>(module, "Allocator")
       .def_static("create", create, "cuda"_a, "index"_a, "limit"_a, "allocate"_a.none(),
                   "release"_a.none())
@@ -268,7 +269,7 @@ void bind_memory(nb::module_& module) {
       },
       "array"_a.noconvert());
   module.def("host_bytes", host_bytes);
-  module.def("trim", detail::trim_default_allocators, nb::call_guard<nb::gil_scoped_release>());
+  module.def("trim", detail::trim_default_allocators, nb::call_guard<GilReleased>());
 }
 
 }  // namespace transduct::python

@@ -14,7 +14,7 @@ class RnntCall {
         integers_(std::move(integers)),
         range_starts_(std::move(range_starts)),
         gradient_(std::move(gradient)),
-        execution_(execution),
+        execution_(std::move(execution)),
         plan_({.logits = logits_.layout,
                .targets = integers_.targets.layout,
                .logit_lengths = integers_.logit_lengths.layout,
@@ -35,8 +35,9 @@ class RnntCall {
     buffers.gradient = address_of(gradient_);
     buffers.loss = address_of(loss);
     buffers.upstream = address_of(upstream);
-    execution_.run(logits_.layout.device,
-                   [&](const Stream& stream) { (plan_.*phase)(buffers, stream); });
+    execution_.run(logits_.layout.device, buffers, [&](const auto& observed, const Stream& stream) {
+      (plan_.*phase)(observed, stream);
+    });
   }
 
   /// Both are row-major.
@@ -48,8 +49,9 @@ class RnntCall {
         .posteriors = address_of(posteriors),
         .label_frames = static_cast<std::int64_t*>(address_of(label_frames))};
     const auto buffers = shared_buffers<RnntBuffers>(integers_, workspace);
-    execution_.run(logits_.layout.device,
-                   [&](const Stream& stream) { plan_.read_lattices(buffers, outputs, stream); });
+    execution_.run(logits_.layout.device, buffers, [&](const auto& observed, const Stream& stream) {
+      plan_.read_lattices(observed, outputs, stream);
+    });
   }
 
  private:
@@ -67,7 +69,8 @@ void bind_shared_arguments(nb::module_& module) {
       .def_prop_ro("batch",
                    [](const IntegerViews& self) { return self.logit_lengths.layout.shape.at(0); });
   nb::class_<Execution>(module, "Execution")
-      .def(nb::init<std::uintptr_t, int>(), "cuda_stream"_a, "torch_threads"_a);
+      .def(nb::init<std::uintptr_t, int, nb::object>(), "cuda_stream"_a, "torch_threads"_a,
+           "stage_range"_a.none());
   nb::class_<WorkspaceFormula>(module, "WorkspaceFormula")
       .def_ro("fixed", &WorkspaceFormula::fixed)
       .def_ro("per_utterance", &WorkspaceFormula::per_utterance)

@@ -1,3 +1,4 @@
+#include "gil.hpp"
 #include "module.hpp"
 #include "transduct/transduct.hpp"
 
@@ -11,7 +12,7 @@ void bind_runtime(nb::module_& module) {
   module.def(
       "synchronize_default_stream",
       [](int index) { Stream::wrap_cuda(nullptr, index).synchronize(); },
-      nb::call_guard<nb::gil_scoped_release>());
+      nb::call_guard<GilReleased>());
   module.def("num_threads", num_threads);
   module.def("set_num_threads", set_num_threads);
 }

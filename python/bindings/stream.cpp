@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "gil.hpp"
 #include "module.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/errors/fail.hpp"
@@ -14,7 +15,7 @@
 namespace transduct::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilReleased>;
 
 // A thread that asks for the GIL once the interpreter is finalising never returns, so exit waits
 // for the queued Python functions and refuses new ones.
@@ -41,12 +42,12 @@ void launch(const PythonStream& self, const nb::callable& function) {
   PyObject* const reference = function.inc_ref().ptr();
   ++unfinished_calls;
   try {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     self.stream.launch([reference, on_cuda = self.stream.device().is_cuda()] {
       struct Counted {
         ~Counted() { --unfinished_calls; }
       } const counted;
-      const nb::gil_scoped_acquire held;
+      const GilHeld held;
       const std::unique_ptr<PyObject, void (*)(PyObject*)> called(
           reference, on_cuda ? drop_on_main_thread : Py_DecRef);
       nb::handle(called.get())();
@@ -61,7 +62,7 @@ void launch(const PythonStream& self, const nb::callable& function) {
 void finish_queued_calls() {
   while (unfinished_calls > 0) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   exiting = true;
@@ -73,7 +74,7 @@ PythonStream::~PythonStream() {
   if (!stream || stream.device().is_cuda()) return;
   const nb::error_scope pending_exception;
   try {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     const Stream last = std::move(stream);
     // A worker must not wait: the stream may be waiting for that worker.
     if (!detail::host::on_worker_thread() && !exiting) last.synchronize();

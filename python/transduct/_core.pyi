@@ -32,7 +32,9 @@ class IntegerViews:
     def batch(self) -> int: ...
 
 class Execution:
-    def __init__(self, cuda_stream: int, torch_threads: int) -> None: ...
+    def __init__(
+        self, cuda_stream: int, torch_threads: int, stage_range: Callable[[str], object] | None
+    ) -> None: ...
 
 class WorkspaceFormula:
     fixed: int

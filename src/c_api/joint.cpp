@@ -35,7 +35,7 @@ JointOptions joint_options_of(const transduct_joint_options* options) {
 }
 
 JointBuffers joint_buffers_of(const transduct_joint_buffers* buffers) {
-  const auto given = read_sized(buffers, "buffers");
+  const auto given = read_sized(buffers, "buffers", offsetof(transduct_joint_buffers, observer));
   return {.encoder_out = given.encoder_out,
           .predictor_out = given.predictor_out,
           .weight = given.weight,
@@ -55,7 +55,8 @@ JointBuffers joint_buffers_of(const transduct_joint_buffers* buffers) {
           .workspace = given.workspace,
           .workspace_size = given.workspace_size,
           .scratch = given.scratch,
-          .scratch_size = given.scratch_size};
+          .scratch_size = given.scratch_size,
+          .observer = observer_of(given.observer)};
 }
 
 transduct_status call_joint(decltype(&JointPlan::run) phase, transduct_joint_plan plan,

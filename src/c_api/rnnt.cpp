@@ -34,7 +34,8 @@ RnntBuffers buffers_of(const transduct_rnnt_buffers* buffers) {
           .workspace = given.workspace,
           .workspace_size = given.workspace_size,
           .windows = given.windows,
-          .range_starts = given.range_starts};
+          .range_starts = given.range_starts,
+          .observer = observer_of(given.observer)};
 }
 
 transduct_status call(decltype(&RnntPlan::run) phase, transduct_rnnt_plan plan,

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "c_api/boundary.hpp"
+#include "transduct/observer.hpp"
 
 namespace transduct::detail {
 
@@ -35,6 +36,13 @@ void write_sized(Struct* target, Struct value, const char* name) {
   require(value.size > sizeof value.size && value.size <= largest_struct, name, "->size is ",
           value.size, "; set it to the struct's sizeof");
   std::memcpy(target, &value, std::min(value.size, sizeof value));
+}
+
+/// Null means none.
+inline Observer observer_of(const transduct_observer* observer) {
+  if (observer == nullptr) return {};
+  const auto given = read_sized(observer, "observer");
+  return {.cancelled = given.cancelled, .stage = given.stage, .context = given.context};
 }
 
 }  // namespace transduct::detail

@@ -6,6 +6,12 @@
 
 namespace transduct::detail {
 
+namespace stages {
+inline constexpr const char* joiner_forward = "transduct::joiner_forward";
+inline constexpr const char* select_cells = "transduct::select_cells";
+inline constexpr const char* joiner_backward = "transduct::joiner_backward";
+}  // namespace stages
+
 struct JointCell {
   int32_t b, t, u;
 };
@@ -105,13 +111,13 @@ struct JointJob {
 };
 
 namespace cpu {
-void submit(const JointJob& job, const Stream& stream);
+void submit(const JointJob& job, const Stream& stream, const Observer& observer);
 }
 namespace cuda {
 /// Waits for the stream, and returns a copy of a header that is on the problem's device.
 JointHeader read_header(const JointProblem& problem, const JointHeader* header,
                         const Stream& stream);
-void submit(const JointJob& job, const Stream& stream);
+void submit(const JointJob& job, const Stream& stream, const Observer& observer);
 }  // namespace cuda
 
 }  // namespace transduct::detail

@@ -55,8 +55,8 @@ void submit_joint(const JointProblem& problem, Phases phases, const JointBuffers
   job.upstream = buffers.upstream;
   job.seed = buffers.seed;
   job.seed_offset = buffers.seed_offset;
-  if (p.device.is_cuda()) return cuda::submit(job, stream);
-  cpu::submit(job, stream);
+  if (p.device.is_cuda()) return cuda::submit(job, stream, buffers.observer);
+  cpu::submit(job, stream, buffers.observer);
 }
 
 }  // namespace

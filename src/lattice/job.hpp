@@ -14,6 +14,14 @@ struct Phases {
   bool backward = false;    // Write the gradients.
 };
 
+/// The names under which profilers show the stages of every loss.
+namespace stages {
+inline constexpr const char* prepare = "transduct::prepare";
+inline constexpr const char* scores = "transduct::scores";
+inline constexpr const char* lattice = "transduct::lattice";
+inline constexpr const char* gradient = "transduct::gradient";
+}  // namespace stages
+
 struct Job {
   Problem problem;
   Phases phases;

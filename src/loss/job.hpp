@@ -57,10 +57,10 @@ struct LossJob : Job {
 inline constexpr float split_floor = 1e-6F, split_ratio = 1.01F;
 
 namespace cpu {
-void submit(const LossJob& job, const Stream& stream);
+void submit(const LossJob& job, const Stream& stream, const Observer& observer);
 }
 namespace cuda {
-void submit(const LossJob& job, const Stream& stream);
+void submit(const LossJob& job, const Stream& stream, const Observer& observer);
 }
 
 }  // namespace transduct::detail

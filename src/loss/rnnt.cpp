@@ -69,8 +69,8 @@ void submit_loss(const LossProblem& problem, Phases phases, const RnntBuffers& b
   }
   check_outputs(p, outputs);
   check_stream(p, stream);
-  if (p.device.is_cuda()) return cuda::submit(job, stream);
-  cpu::submit(job, stream);
+  if (p.device.is_cuda()) return cuda::submit(job, stream, buffers.observer);
+  cpu::submit(job, stream, buffers.observer);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-target_sources(transduct_core PRIVATE device.cpp dtype.cpp instruction_set.cpp parallel.cpp
+target_sources(transduct_core PRIVATE device.cpp dtype.cpp instruction_set.cpp observation.cpp
+                                      parallel.cpp
                                       probed_timeline.cpp stream.cpp timeline.cpp version.cpp
                                       thread_pool.cpp host/queue.cpp os/descriptor.cpp
                                       os/socket.cpp)

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "runtime/errors/fail.hpp"
+#include "runtime/observation.hpp"
 #include "runtime/os/fork.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -83,14 +84,27 @@ Team current_team() {
 
 void run_tasks(std::int64_t count, void (*task)(const void*, std::int64_t), const void* argument) {
   std::atomic<std::int64_t> next{0};
+  std::atomic<int> working{0};  // Threads that are taking tasks. It orders no other memory.
+  Observation* const observation = Observation::current();
+  const std::thread::id caller = std::this_thread::get_id();
   auto body = [&] {
-    for (std::int64_t i = next++; i < count; i = next++) task(argument, i);
+    const Observation::Scope scope(observation);
+    ++working;
+    for (std::int64_t i = next++; i < count && !should_stop(); i = next++) task(argument, i);
+    --working;
+    // Python runs signal handlers on the caller's thread alone, so that one keeps asking while the
+    // others finish a long task.
+    if (std::this_thread::get_id() == caller) watch_until([&] { return working == 0; });
   };
   const Team team = current_team();
   const auto threads = static_cast<int>(std::min<std::int64_t>(team.size, count));
-  if (threads <= 1) return body();
-  team.parallel_for(
-      team.context, threads, [](void* self) { (*static_cast<decltype(body)*>(self))(); }, &body);
+  if (threads <= 1 || is_inside_observer()) {
+    body();
+  } else {
+    team.parallel_for(
+        team.context, threads, [](void* self) { (*static_cast<decltype(body)*>(self))(); }, &body);
+  }
+  stop_if_cancelled();
 }
 
 }  // namespace detail

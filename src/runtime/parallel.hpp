@@ -32,7 +32,8 @@ Team current_team();
 void run_tasks(std::int64_t count, void (*task)(const void*, std::int64_t), const void* argument);
 
 /// Runs `task(i)` for i in [0, count), handed out in order to whichever thread is free.
-/// Tasks neither throw nor start tasks of their own.
+/// Tasks neither throw nor start tasks of their own. If the call is cancelled (see
+/// observation.hpp), the remaining tasks are left out, and this throws.
 template <class Task>
 void parallel_tasks(std::int64_t count, const Task& task) {
   run_tasks(

@@ -27,6 +27,8 @@ static const transduct_rnnt_layouts layouts = {
 
 static void damage_label(void* targets) { *(int32_t*)targets = 5; }
 
+static bool always(void* context) { return context == NULL; }
+
 static void test_running(void) {
   float logits[45] = {0}, gradient[45] = {0}, loss = 0, upstream = 2;
   int32_t targets[2] = {1, 1}, frames = 3, labels = 2;
@@ -37,9 +39,9 @@ static void test_running(void) {
   EXPECT(transduct_rnnt_plan_create(&layouts, 0, NULL, &plan) == TRANSDUCT_OK);
   EXPECT(transduct_stream_create(cpu, &stream) == TRANSDUCT_OK);
   const size_t size = transduct_rnnt_workspace_size(plan);
-  const transduct_rnnt_buffers buffers = {sizeof buffers, logits, targets,  &frames,
-                                          &labels,        &loss,  gradient, &upstream,
-                                          malloc(size),   size,   NULL,     NULL};
+  const transduct_rnnt_buffers buffers = {
+      sizeof buffers, logits,       targets, &frames, &labels, &loss, gradient,
+      &upstream,      malloc(size), size,    NULL,    NULL,    NULL};
 
   EXPECT(transduct_rnnt_forward(plan, &buffers, stream) == TRANSDUCT_OK);
   EXPECT(transduct_stream_record(stream, &event) == TRANSDUCT_OK);
@@ -47,6 +49,11 @@ static void test_running(void) {
   EXPECT(fabs(loss - 6.255430) < 1e-5 && gradient[40] == 0);
   EXPECT(transduct_rnnt_backward(plan, &buffers, NULL) == TRANSDUCT_OK);
   EXPECT(fabs(gradient[40] - 2 * (0.2 - 1)) < 1e-6); /* The last cell's blank. */
+
+  const transduct_observer observer = {.size = sizeof observer, .cancelled = always};
+  transduct_rnnt_buffers observed = buffers;
+  observed.observer = &observer;
+  EXPECT_FAILS(transduct_rnnt_run(plan, &observed, NULL), TRANSDUCT_CANCELLED, "cancelled");
 
   EXPECT(transduct_stream_launch(stream, damage_label, targets) == TRANSDUCT_OK);
   EXPECT(transduct_rnnt_run(plan, &buffers, stream) == TRANSDUCT_OK);
@@ -90,8 +97,9 @@ static void test_first_release(void) {
   old_layouts.windows.rank = 99;
   EXPECT(transduct_rnnt_plan_create(&old_layouts, 0, &options, &plan) == TRANSDUCT_OK);
   const size_t size = transduct_rnnt_workspace_size(plan);
-  const transduct_rnnt_buffers buffers = {80,   logits, targets,      &frames, &labels, &loss,
-                                          NULL, NULL,   malloc(size), size,    logits,  logits};
+  const transduct_rnnt_buffers buffers = {80,     logits, targets, &frames,      &labels,
+                                          &loss,  NULL,   NULL,    malloc(size), size,
+                                          logits, logits, NULL};
   EXPECT(transduct_rnnt_run(plan, &buffers, NULL) == TRANSDUCT_OK && fabs(loss - 6.255430) < 1e-5);
   transduct_rnnt_plan_destroy(plan);
   free(buffers.workspace);

@@ -12,12 +12,13 @@ foreach(part contract_references contract_cases)
   transduct_unity(${part})
 endforeach()
 
-add_executable(loss_test cpu_test.cpp)
+add_executable(loss_test cpu_test.cpp observer_test.cpp)
+transduct_unity(loss_test)
 target_link_libraries(loss_test PRIVATE contract_suite transduct_internal)
 
 if(TRANSDUCT_SANITIZE STREQUAL "thread")
   # Only these are large enough to use threads, or use streams.
-  set(filter --gtest_filter=Cpu.*:Phases.*:Joint.Large*:Values.Precision*)
+  set(filter --gtest_filter=Cpu.*:Observer.*:Phases.*:Joint.Large*:Values.Precision*)
 endif()
 foreach(isa IN LISTS TRANSDUCT_INSTRUCTION_SETS)
   add_test(NAME loss_${isa} COMMAND loss_test --gtest_brief=1 ${filter})

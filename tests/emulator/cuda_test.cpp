@@ -1,9 +1,10 @@
 // The contract suite on the emulated CUDA back end, and what only that back end promises.
 #include <cuda_runtime.h>
+#include <nvtx3/nvToolsExt.h>
 
+#include "contract/joiner.hpp"
 #include "emulator/streams.hpp"
 #include "expect_error.hpp"
-#include "contract/joiner.hpp"
 
 using namespace transduct;
 
@@ -101,6 +102,28 @@ TEST(Cuda, FusedForwardThatFailsLeavesNoEarlierResult) {
   EXPECT_TRUE(fails_with(ErrorCode::invalid_argument, {"99"}, [&] { joiner.run(); }));
   joiner.plan().backward(joiner.buffers());
   EXPECT_TRUE(std::isnan(joiner.gradients[2].get(0)));
+}
+
+TEST(Cuda, StagesAreNvtxRanges) {
+  Tensors tensors(two_utterances(true, false));
+  emulator::nvtx_calls.clear();
+  tensors.run();
+  ASSERT_EQ(emulator::nvtx_calls.size(), 8);
+  EXPECT_STREQ(emulator::nvtx_calls[4], "transduct::lattice");
+  EXPECT_EQ(emulator::nvtx_calls[5], nullptr);
+}
+
+TEST(Cuda, WaitForABusyStreamCanBeCancelled) {
+  const Stream stream(device_under_test());
+  Tensors tensors(two_utterances(true, false));
+  RnntBuffers buffers = tensors.buffers();
+  int questions = 0;
+  buffers.observer = {.cancelled = [](void* count) { return ++*static_cast<int*>(count) > 1; },
+                      .context = &questions};
+  EXPECT_TRUE(fails_with(ErrorCode::cancelled, {}, [&] { tensors.plan().run(buffers, stream); }));
+  tensors.plan().run(tensors.buffers(), stream);
+  stream.synchronize();
+  EXPECT_TRUE(tensors.matches_reference());
 }
 
 TEST(Cuda, ThreadOrderChangesNoBit) {

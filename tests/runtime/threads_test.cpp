@@ -6,6 +6,7 @@
 
 #include "expect_error.hpp"
 #include "in_child.hpp"
+#include "runtime/observation.hpp"
 #include "runtime/parallel.hpp"
 
 using namespace transduct;
@@ -71,6 +72,24 @@ TEST(Threads, HostCanLendItsOwn) {
   set_parallel_for(nullptr, nullptr);
   EXPECT_TRUE(runs_each_task_once(100));
   EXPECT_EQ(asked, 4);
+}
+
+TEST(Threads, IdleCallerCancelsAWorkersLongTask) {
+  set_num_threads(2);
+  static const std::thread::id caller = std::this_thread::get_id();
+  static std::atomic<bool> caller_is_done{false};
+  // As under Python: only the caller's thread can tell, and its handler calls us in turn.
+  detail::Observation observation({.cancelled = [](void*) {
+    return std::this_thread::get_id() == caller && caller_is_done && runs_each_task_once(9);
+  }});
+  std::latch both(2);
+  EXPECT_TRUE(fails_with(ErrorCode::cancelled, {}, [&] {
+    parallel_tasks(2, [&](std::int64_t) {
+      both.arrive_and_wait();
+      if (std::this_thread::get_id() == caller) return caller_is_done.store(true);
+      while (!detail::should_stop()) std::this_thread::yield();
+    });
+  }));
 }
 
 TEST(Threads, CountIsChecked) {

@@ -85,6 +85,7 @@ typedef struct transduct_joint_buffers {
   size_t workspace_size;
   void* scratch; /* Aligned to 16 bytes. It carries nothing from one call to the next. */
   size_t scratch_size;
+  const transduct_observer* observer; /* May be null. */
 } transduct_joint_buffers;
 
 /* How much work a forward pass found. */

@@ -93,8 +93,9 @@ typedef struct transduct_rnnt_buffers {
   const void* upstream; /* [B] factors for the gradients, in the loss's dtype. Null means ones. */
   void* workspace;      /* Aligned to 16 bytes. */
   size_t workspace_size;
-  const void* windows;      /* If the layouts have them. */
-  const void* range_starts; /* The same. Backward reads them too. */
+  const void* windows;                /* If the layouts have them. */
+  const void* range_starts;           /* The same. Backward reads them too. */
+  const transduct_observer* observer; /* May be null. */
 } transduct_rnnt_buffers;
 
 /* What can be read from summed lattices. Each is row-major, on the logits' device, and is left out

@@ -2,6 +2,7 @@
 #ifndef TRANSDUCT_C_RUNTIME_H
 #define TRANSDUCT_C_RUNTIME_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,7 +18,8 @@ typedef enum transduct_status {
   TRANSDUCT_INVALID_DTYPE = 2,
   TRANSDUCT_OUT_OF_MEMORY = 3,
   TRANSDUCT_UNSUPPORTED = 4,
-  TRANSDUCT_RUNTIME_ERROR = 5
+  TRANSDUCT_RUNTIME_ERROR = 5,
+  TRANSDUCT_CANCELLED = 6
 } transduct_status;
 
 /* Integers rather than enums, so that a wrong value is an error and not undefined behaviour. */
@@ -49,6 +51,19 @@ typedef struct transduct_device {
 /* A call that is given a null stream blocks until it is done. */
 typedef struct transduct_stream_s* transduct_stream;
 typedef struct transduct_event_s* transduct_event;
+
+/* Lets a caller cancel a long call, and follow its stages. Either function may be null. The struct
+ * is copied in the call, but `context` must stay alive until the stream has done the work. */
+typedef struct transduct_observer {
+  size_t size;
+  /* Is asked at the start, and then about every 10 ms by each of the call's threads, perhaps at
+   * once. If it returns true, the call soon fails with TRANSDUCT_CANCELLED. Its outputs then hold
+   * nothing of use, but plans, streams and threads all stay usable. */
+  bool (*cancelled)(void* context);
+  /* Is given the name of each stage as it begins, and null as it ends. */
+  void (*stage)(void* context, const char* name);
+  void* context;
+} transduct_observer;
 
 /* The message of this thread's last failed call, valid until its next one. */
 TRANSDUCT_API const char* transduct_last_error(void);

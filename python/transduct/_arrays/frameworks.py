@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,15 @@ class Framework:
     cuda_stream = 0
     torch_threads = 0
     allows_tf32 = False
+    stage_range: Callable[[str], object] | None = None  # Makes a profiler's range from its name.
 
     def execution(self) -> _core.Execution:
         """The stream or the threads that a call on these arrays runs on."""
-        return _core.Execution(cuda_stream=self.cuda_stream, torch_threads=self.torch_threads)
+        return _core.Execution(
+            cuda_stream=self.cuda_stream,
+            torch_threads=self.torch_threads,
+            stage_range=self.stage_range,
+        )
 
     def view(self, array: Any, name: str) -> _core.View:
         """An input, which may belong to another framework or be a list."""

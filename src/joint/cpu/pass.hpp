@@ -48,7 +48,7 @@ struct Pass {
       const Matrix<Real> logits{reals(scratch.logits), scratch.block_stride};
       const Matrix<Real> own = activations.from(worker * (rows + 2), 0);
       const Tile<Real> tile{nullptr, 0, 0, own, logits.from(worker * rows, 0), own.from(rows, 0)};
-      for (int64_t i = next++; i < count; i = next++) task(i, tile);
+      for (int64_t i = next++; i < count && !should_stop(); i = next++) task(i, tile);
     });
   }
 

@@ -17,27 +17,33 @@ void run_forward(const JointJob& job, const JointKernels& kernels) {
   JointHeader& header = *job.workspace.header;
   header = {};
   header.seed = job.seed + (job.seed_offset ? *job.seed_offset : 0);
-  prepare(lattices);
-  list_cells(job, false);
-  kernels.forward(job);
-  remove_arcs(lattices);
-  over_reduced_rows(job, kernels.score_rows);
-  sum_paths(lattices);
+  in_stage(stages::prepare, [&] {
+    prepare(lattices);
+    list_cells(job, false);
+  });
+  in_stage(stages::joiner_forward, [&] { kernels.forward(job); });
+  in_stage(stages::scores, [&] {
+    remove_arcs(lattices);
+    over_reduced_rows(job, kernels.score_rows);
+  });
+  in_stage(stages::lattice, [&] { sum_paths(lattices); });
   if (!job.phases.posteriors) return;
-  over_reduced_rows(job, kernels.differentiate_rows);
-  list_cells(job, true);
+  in_stage(stages::select_cells, [&] {
+    over_reduced_rows(job, kernels.differentiate_rows);
+    list_cells(job, true);
+  });
   header.layout_checksum = job.problem.layout_checksum;
 }
 
 }  // namespace
 
-void submit(const JointJob& job, const Stream& stream) {
-  run_on(stream, [job] {
+void submit(const JointJob& job, const Stream& stream, const Observer& observer) {
+  run_on(stream, observer, [job] {
     const JointKernels& kernels = TRANSDUCT_CHOSEN_BUILD(joint_kernels);
     if (job.phases.forward) run_forward(job, kernels);
     if (!job.phases.backward) return;
     check_workspace(job.problem, job.workspace.header->layout_checksum);
-    kernels.backward(job);
+    in_stage(stages::joiner_backward, [&] { kernels.backward(job); });
   });
 }
 

@@ -4,7 +4,9 @@
 
 namespace transduct::detail::cuda {
 
-void submit(const JointJob& job, const Stream&) { check_device(job.problem.device.index); }
+void submit(const JointJob& job, const Stream&, const Observer&) {
+  check_device(job.problem.device.index);
+}
 
 JointHeader read_header(const JointProblem& problem, const JointHeader*, const Stream&) {
   check_device(problem.device.index);

@@ -17,25 +17,21 @@ class JointRun {
     check(cudaMemsetAsync(job_.workspace.header, 0, sizeof(JointHeader), stream_),
           "cudaMemsetAsync");
     const Job lattices = job_.lattice_job();
-    prepare(lattices, stream_);
-    launch_list(job_, false, stream_);
-    const bool host_knows = lengths_on_host() && !p_.variant.windowed;
-    const int64_t cells =
-        may_wait() && !host_knows ? read_back(job_.workspace.header, stream_).listed : most_cells();
-    read_inputs();
-    {
-      const Products products(p_, scratch_, stream_);
-      job_.for_each_block([&](SymbolBlock block) {
-        for_each_tile(products, block, cells,
-                      [&](const Tile& tile) { launch_reduce(job_, tile, stream_); });
-      });
-    }
-    remove_arcs(lattices, stream_);
-    launch_score_rows(job_, stream_);
-    sum_paths(lattices, stream_);
+    in_range(stages::prepare, [&] {
+      prepare(lattices, stream_);
+      launch_list(job_, false, stream_);
+    });
+    in_range(stages::joiner_forward, [&] { reduce_listed_cells(); });
+    in_range(stages::scores, [&] {
+      remove_arcs(lattices, stream_);
+      launch_score_rows(job_, stream_);
+    });
+    in_range(stages::lattice, [&] { sum_paths(lattices, stream_); });
     if (!job_.phases.posteriors) return;
-    launch_differentiate_rows(job_, stream_);
-    launch_list(job_, true, stream_);
+    in_range(stages::select_cells, [&] {
+      launch_differentiate_rows(job_, stream_);
+      launch_list(job_, true, stream_);
+    });
   }
 
   void backward() const {
@@ -68,6 +64,18 @@ class JointRun {
   }
 
  private:
+  void reduce_listed_cells() const {
+    const bool host_knows = lengths_on_host() && !p_.variant.windowed;
+    const int64_t cells =
+        may_wait() && !host_knows ? read_back(job_.workspace.header, stream_).listed : most_cells();
+    read_inputs();
+    const Products products(p_, scratch_, stream_);
+    job_.for_each_block([&](SymbolBlock block) {
+      for_each_tile(products, block, cells,
+                    [&](const Tile& tile) { launch_reduce(job_, tile, stream_); });
+    });
+  }
+
   bool lengths_on_host() const { return p_.logit_lengths.on_host && p_.target_lengths.on_host; }
   bool may_wait() const { return p_.validate && !is_capturing(stream_); }
 
@@ -136,6 +144,7 @@ class JointRun {
                      const Visit& visit) const {
     read_block(block);
     for (int64_t first = 0; first < cells; first += p_.tiling.tile) {
+      stop_if_cancelled();
       const int64_t rows = std::min<int64_t>(p_.tiling.tile, round_up(cells - first, joint_unit));
       const Tile tile{scratch_, block, first, static_cast<int32_t>(rows)};
       launch_activate(job_, tile, stream_);
@@ -181,13 +190,14 @@ JointHeader read_header(const JointProblem& problem, const JointHeader* header,
   return read_back(header, static_cast<cudaStream_t>(stream.cuda_handle()));
 }
 
-void submit(const JointJob& job, const Stream& stream) {
+void submit(const JointJob& job, const Stream& stream, const Observer& observer) {
+  Observation observation(observer);
   const DeviceGuard guard(job.problem.device.index);
   auto* handle = static_cast<cudaStream_t>(stream.cuda_handle());
   const JointRun run(job, handle);
   if (job.phases.forward) run.forward();
-  if (job.phases.backward) run.backward();
-  if (!stream) check(cudaStreamSynchronize(handle), "cudaStreamSynchronize");
+  if (job.phases.backward) in_range(stages::joiner_backward, [&] { run.backward(); });
+  if (!stream) synchronize(handle);
 }
 
 }  // namespace transduct::detail::cuda

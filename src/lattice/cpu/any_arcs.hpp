@@ -94,7 +94,7 @@ inline double sum_any_arcs(const Job& job, int64_t b) {
   const Utterance& utterance = job.workspace.utterances[b];
   const Lattice lattice = utterance.lattice;
   if (variant.label_pays_blank) pay_blanks(job, utterance);
-  for (int32_t level = lattice.levels() - 1; level >= 0; --level) {
+  for (int32_t level = lattice.levels() - 1; level >= 0 && !stops_at(level); --level) {
     const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(lattice.first_column(level), lattice.last_column(level) + 1,
                        [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
@@ -117,7 +117,7 @@ inline void spread_any_arcs(const Job& job, int64_t b) {
   }
   clear(job.workspace.sums);  // It now holds the occupancy.
   job.workspace.sums[utterance.first_cell] = 1;
-  for (int32_t level = 0; level < lattice.levels(); ++level) {
+  for (int32_t level = 0; level < lattice.levels() && !stops_at(level); ++level) {
     const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(
         lattice.first_column(level), lattice.last_column(level) + 1, [&](int32_t u, int count) {

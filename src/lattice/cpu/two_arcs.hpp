@@ -9,8 +9,15 @@
 #include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/math.hpp"
 #include "lattice/job.hpp"
+#include "runtime/observation.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
+
+/// Whether a walk over a lattice's levels should end early, because the call was cancelled.
+TRANSDUCT_INLINE bool stops_at(int32_t level) {
+  constexpr int32_t levels_between_looks = 64;  // So that looking costs a narrow lattice nothing.
+  return level % levels_between_looks == levels_between_looks - 1 && should_stop();
+}
 
 /// One level's arcs, indexed by column.
 struct Level {
@@ -28,7 +35,7 @@ TRANSDUCT_INLINE void for_each_level(const Job& job, int64_t b, int32_t level, i
   double* blank = job.workspace.arcs(0) + base;
   double* label = job.workspace.arcs(1) + base;
   int64_t start = lattice.level_start(level);
-  for (const int32_t end = level + step * count; level != end; level += step) {
+  for (const int32_t end = level + step * count; level != end && !stops_at(level); level += step) {
     visit(Level{blank + start, label + start, lattice.first_column(level),
                 lattice.last_column(level)});
     start = step > 0 ? lattice.next_start(start) : lattice.previous_start(start);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lattice/job.hpp"
-#include "runtime/cuda/device.hpp"
+#include "runtime/cuda/observation.hpp"
 
 namespace transduct::detail::cuda {
 
@@ -22,6 +22,7 @@ void launch_any_arcs(const Job& job, cudaStream_t stream);
 /// Waits for the stream, and returns a value from the device.
 template <class T>
 T read_back(const T* address, cudaStream_t stream) {
+  watch_stream(stream);
   T value{};
   check(cudaMemcpyAsync(&value, address, sizeof value, cudaMemcpyDeviceToHost, stream),
         "cudaMemcpyAsync");

@@ -15,21 +15,23 @@ void over_logits(const LossJob& job, void (*kernel)(const LossJob&, int64_t, int
 void run_loss(const LossJob& job) {
   const LossKernels& kernels = TRANSDUCT_CHOSEN_BUILD(loss_kernels);
   if (job.phases.forward) {
-    prepare(job);
-    remove_arcs(job);
-    over_logits(job, kernels.scores);
-    sum_paths(job);
+    in_stage(stages::prepare, [&] { prepare(job); });
+    in_stage(stages::scores, [&] {
+      remove_arcs(job);
+      over_logits(job, kernels.scores);
+    });
+    in_stage(stages::lattice, [&] { sum_paths(job); });
   } else {
     check_workspace(job.problem, job.workspace.header->layout_checksum);
   }
   write_outputs(job, job.outputs);
-  if (job.phases.backward) over_logits(job, kernels.gradient);
+  if (job.phases.backward) in_stage(stages::gradient, [&] { over_logits(job, kernels.gradient); });
 }
 
 }  // namespace
 
-void submit(const LossJob& job, const Stream& stream) {
-  run_on(stream, [job] { run_loss(job); });
+void submit(const LossJob& job, const Stream& stream, const Observer& observer) {
+  run_on(stream, observer, [job] { run_loss(job); });
 }
 
 }  // namespace transduct::detail::cpu

@@ -4,6 +4,8 @@
 
 namespace transduct::detail::cuda {
 
-void submit(const LossJob& job, const Stream&) { check_device(job.problem.device.index); }
+void submit(const LossJob& job, const Stream&, const Observer&) {
+  check_device(job.problem.device.index);
+}
 
 }  // namespace transduct::detail::cuda
