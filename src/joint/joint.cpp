@@ -72,6 +72,7 @@ std::size_t JointPlan::scratch_size() const { return problem_->scratch_size; }
 
 WorkspaceFormula JointPlan::workspace_formula(DType products, Device device,
                                               const JointOptions& options) {
+  detail::check_float({products}, "products");
   return detail::joint_formula(detail::plan_variant(options.loss, false),
                                products == DType::float64, device.is_cuda());
 }

@@ -1,7 +1,10 @@
 // From the posteriors of a cell's arcs to its gradient, for every variant and back end.
 //
-// The gradient is occupancy * softmax, less each arc's posterior at that arc's symbol. `V` is a
-// real or a vector of them, and `Math` has its `exp`, for x <= 0.
+// The gradient is occupancy * softmax, less each arc's posterior at that arc's symbol. Under HAT,
+// blank has its own sigmoid, and only the label's posterior multiplies the softmax. For inputs that
+// are log-probabilities there is no softmax term.
+//
+// `V` is a real or a vector of them, and `Math` has its `exp`, for x <= 0.
 #pragma once
 
 #include "lattice/job.hpp"

@@ -45,7 +45,8 @@ struct Job {
     return problem.packed ? utterance.lattice.width() : problem.columns;
   }
 
-  /// The column of a frame's first row. A start far outside puts all its rows outside the lattice.
+  /// The column of a frame's first row: 0, unless pruned. An entry of `range_starts` that would not
+  /// fit 32 bits becomes one that does, and that also puts the frame's rows outside the lattice.
   TRANSDUCT_ANYWHERE int32_t first_column(int64_t b, int32_t t) const {
     if (!problem.pruned) return 0;
     const int64_t start = problem.range_starts.at(b, t);
@@ -99,8 +100,9 @@ struct Job {
   TRANSDUCT_ANYWHERE void write_loss(int64_t b, State state, double cost) const {
     // A negative cost is a rounding error, unless the scores are not normalised: they have a bonus,
     // are the caller's own log-probabilities, or count blank twice because it is also a label.
-    const bool bonus = problem.variant.delay_penalty != 0 || problem.variant.sigma < 0;
-    if (cost < 0 && problem.fused_log_softmax && !problem.allow_blank_label && !bonus) cost = 0;
+    if (cost < 0 && problem.fused_log_softmax && !problem.allow_blank_label &&
+        !problem.variant.has_bonus())
+      cost = 0;
     if (state == State::no_path) cost = problem.zero_infinity ? 0 : infinity;
     if (state == State::not_finite || state == State::invalid) cost = not_a_number;
     if (problem.is_float64()) {

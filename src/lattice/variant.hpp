@@ -46,6 +46,9 @@ struct Variant {
     return is_timed() || label_takes_frame || best_path;
   }
 
+  /// Whether some option adds to the arcs' scores, so that a cost may truly be negative.
+  TRANSDUCT_ANYWHERE bool has_bonus() const { return delay_penalty != 0 || sigma < 0; }
+
   TRANSDUCT_ANYWHERE int32_t arc_count() const {
     if (kind == Durations::tokens) return 2 * duration_count;
     return kind == Durations::big_blanks ? 2 + duration_count : 2;

@@ -23,7 +23,8 @@ struct Utterance {
   State state;
   int32_t saw_not_finite = 0;  // Set by whichever task finds NaN or +inf among its logits.
 
-  /// Where cell (t, u) is in the arrays that are in row order, and in those in lattice order.
+  /// Where cell (t, u) is in the arrays that are in *row order*, which is that of the logits, and
+  /// in those that are in *lattice order*, which `Lattice` describes.
   TRANSDUCT_ANYWHERE int64_t cell(int32_t t, int32_t u) const {
     return first_cell + int64_t{t} * lattice.width() + u;
   }

@@ -84,6 +84,7 @@ std::size_t RnntPlan::workspace_size() const {
 }
 
 WorkspaceFormula RnntPlan::workspace_formula(DType logits, const RnntOptions& options) {
+  detail::check_float({logits}, "logits");
   return detail::loss_formula(detail::plan_variant(options, false), logits == DType::float64);
 }
 

@@ -1,4 +1,5 @@
-// Where a request looks for memory, and what it does at the limit.
+// Where a request looks for memory. It searches quickly, then thoroughly; at the allocator's limit
+// it awaits pending releases if it may, trims, searches once more, and reports out of memory.
 #include "memory/policy.hpp"
 #include "runtime/errors/fail.hpp"
 
@@ -85,7 +86,8 @@ Policy::Found Policy::search(const Stream& stream, StreamPool& pool, std::size_t
   }
   if (Node* idle = take_from_device(pool, origin, {bytes})) return {&pool, idle};
   const bool tight = !has_slack(bytes) || thorough;
-  // Only a busy stream's pages move in its order. On an idle one the host may use a block at once.
+  // The pool's free pages are offered for moving only while its stream is busy. A move is queued on
+  // the stream, but if that is idle, the host may use the new block at once.
   const bool offers = tight && device_pool_->moves_pages() &&
                       !pool.timeline()->has_finished(pool.timeline()->now());
   // If its own pages can serve much of the request, it takes only the rest from other streams.
@@ -132,7 +134,8 @@ Policy::Found Policy::take_away(Tracked& block, std::size_t bytes) {
   return found;
 }
 
-/// Serves a request from the device pool, or returns null. No free block of `pool` may hold it.
+/// Serves a request from the device pool, or returns null. The caller has found no free block of
+/// `pool` that is large enough.
 Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Request request) {
   if (origin == Origin::device_pool) {
     const Range range = device_pool_->take(request);

@@ -55,7 +55,7 @@ class alignas(cache_line_pair) Lane {
   bool advance();
 
   /// Waits for the lock, advances, and breaks the channel off if a transfer has stood still for the
-  /// timeout. Time runs once some transfer's stream has reached it, or always if `impatient`.
+  /// timeout. That starts once a stream reaches a transfer queued on it, or at once if `impatient`.
   Outlook inspect(bool impatient = false);
 
   /// The chunks published so far, and whether the reader has released them all.

@@ -1,4 +1,6 @@
-// Backward: three products over the kept cells, a group of tiles at a time.
+// Backward. For each block of symbols it visits the kept cells, a group of tiles at a time, and
+// adds to the gradients of `encoder_out`, `predictor_out`, `weight` and `bias`. That takes three
+// products.
 //
 // First each tile recomputes its logits, turns them into their gradient, and multiplies that by the
 // weight. Then the group is added to the four gradients by tasks that own disjoint parts of them,

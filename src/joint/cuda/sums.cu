@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(warp_size)
   for (int64_t b = 0; p.product_dtype == DType::float16 && b < p.batch; ++b) {
     most = larger(most, fabsf(job.upstream_of<float>(b)));
   }
-  most *= static_cast<float>(2 * p.variant.label_weight);
+  constexpr int most_arcs_at_a_symbol = 2;  // The constrained topology uses a blank twice.
+  most *= static_cast<float>(most_arcs_at_a_symbol * p.variant.label_weight);
   constexpr int target_exponent = 14;  // One below float16's highest.
   constexpr float extreme = 0x1p100F;  // Past this, or its inverse, the gain might not fit a float.
   *gain = most > 1 / extreme && most < extreme ? ldexpf(1, target_exponent - ilogbf(most)) : 1;

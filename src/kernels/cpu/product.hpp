@@ -64,7 +64,8 @@ struct Strips {
   Strips from(int64_t column, int64_t k) const { return {at(column, k), depth, width}; }
 };
 
-/// out = start + left . right, for `rows` a multiple of `kernel_rows`, and `columns` of a vector.
+/// out = start + left . right, where `rows` is a multiple of `kernel_rows`, and `columns` is a
+/// multiple of `lanes<Real>`.
 template <class Real>
 struct Product {
   Strips<Real> right;

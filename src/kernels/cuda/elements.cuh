@@ -70,10 +70,13 @@ __device__ __forceinline__ uint4 load_word(const Element* address) {
 /// A word whose elements are all -inf.
 template <class Element>
 __device__ __forceinline__ uint4 masked_word() {
-  if (std::is_same_v<Element, double>) return {0, 0xFFF00000U, 0, 0xFFF00000U};
-  constexpr unsigned bits = std::is_same_v<Element, float>     ? 0xFF800000U
-                            : std::is_same_v<Element, Float16> ? 0xFC00FC00U
-                                                               : 0xFF80FF80U;
+  // The bits of -inf. A double has them in its upper half, and 32 bits hold two 16-bit elements.
+  constexpr unsigned in_double = 0xFFF00000U, in_float = 0xFF800000U;
+  constexpr unsigned in_float16 = 0xFC00FC00U, in_bfloat16 = 0xFF80FF80U;
+  if (std::is_same_v<Element, double>) return {0, in_double, 0, in_double};
+  constexpr unsigned bits = std::is_same_v<Element, float>     ? in_float
+                            : std::is_same_v<Element, Float16> ? in_float16
+                                                               : in_bfloat16;
   return {bits, bits, bits, bits};
 }
 

@@ -12,29 +12,30 @@ constexpr int threads = 256;
 
 /// Host integers travel as kernel arguments, which hold 4 KB. Unlike a copy, that needs no pinned
 /// buffer, never waits, and can be captured in a graph.
-struct Parcel {
+struct HostIntegers {
   static constexpr int capacity = 1000;
   int32_t values[capacity];
 };
 
 __global__ void __launch_bounds__(threads)
-    deliver(int32_t* target, int count, const __grid_constant__ Parcel parcel) {
-  for (int i = static_cast<int>(threadIdx.x); i < count; i += threads) target[i] = parcel.values[i];
+    store_integers(int32_t* target, int count, const __grid_constant__ HostIntegers chunk) {
+  for (int i = static_cast<int>(threadIdx.x); i < count; i += threads) target[i] = chunk.values[i];
 }
 
 /// Sends `value_at(i)` to `target[i]`, for i in [first, end).
 template <class ValueAt>
 void send(int32_t* target, int64_t first, int64_t end, cudaStream_t stream,
           const ValueAt& value_at) {
-  for (; first < end; first += Parcel::capacity) {
-    const auto count = static_cast<int>(std::min<int64_t>(Parcel::capacity, end - first));
-    Parcel parcel{};
+  for (; first < end; first += HostIntegers::capacity) {
+    const auto count = static_cast<int>(std::min<int64_t>(HostIntegers::capacity, end - first));
+    HostIntegers chunk{};
     for (int i = 0; i < count; ++i) {
       // A value past 32 bits stays out of range.
       const int64_t value = std::clamp<int64_t>(value_at(first + i), INT32_MIN, INT32_MAX);
-      parcel.values[i] = static_cast<int32_t>(value);
+      chunk.values[i] = static_cast<int32_t>(value);
     }
-    launch("sending host integers", deliver, 1, threads, stream, target + first, count, parcel);
+    launch("sending host integers", store_integers, 1, threads, stream, target + first, count,
+           chunk);
   }
 }
 
@@ -70,17 +71,18 @@ void stage_host_integers(Job& job, cudaStream_t stream) {
 /// Orders faults as the host finds them: by utterance, lengths (position -1) before labels.
 using FaultKey = unsigned long long;
 constexpr FaultKey no_fault = ~0ULL;
+constexpr int position_bits = 32;  // The utterance is above these.
 
 __device__ FaultKey key_of(int64_t utterance, int64_t position) {
-  return static_cast<FaultKey>(utterance) << 32 | static_cast<FaultKey>(position + 1);
+  return static_cast<FaultKey>(utterance) << position_bits | static_cast<FaultKey>(position + 1);
 }
 
 __device__ Fault fault_of(const Problem& p, FaultKey key, int64_t cells) {
   if (key == no_fault) {
     return p.packed && cells != p.rows ? Fault{Fault::row_count, 0, 0, cells} : Fault{};
   }
-  const auto b = static_cast<int32_t>(key >> 32);
-  const int64_t position = static_cast<int64_t>(key & 0xFFFFFFFFU) - 1;
+  const auto b = static_cast<int32_t>(key >> position_bits);
+  const int64_t position = int64_t{static_cast<std::uint32_t>(key)} - 1;
   return position < 0 ? check_lengths(p, b) : check_label(p, b, position);
 }
 

@@ -1,5 +1,5 @@
-// The index arithmetic of a walk over a lattice's levels. A step's latency is the lattice's whole
-// cost, so all that can be is worked out before the walk.
+// The index arithmetic of a walk over a lattice's levels. A level is the cells of equal t + u.
+// Levels are made one after another, so indices are worked out beforehand to keep each round short.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -53,7 +53,7 @@ struct Walk {
   /// The rounds r in which level `level + r * direction` has column u.
   __device__ __forceinline__ Rounds holding(int32_t level, int32_t u) const {
     if (u < 0 || u > lattice.labels) return {0, 0};
-    const int32_t count = lattice.frames + (u == lattice.labels ? 1 : 0);  // With the paths' end.
+    const int32_t count = lattice.frames + (u == lattice.labels ? 1 : 0);  // Paths end in (T, U).
     return {direction > 0 ? u - level : level - (u + count - 1), count};
   }
 };
