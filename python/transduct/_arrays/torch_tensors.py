@@ -23,7 +23,7 @@ class Torch(Framework):
 
     def __init__(self, logits: torch.Tensor) -> None:
         self._device = logits.device
-        if torch.autograd._profiler_enabled():
+        if torch._C._autograd._profiler_enabled():
             self.stage_range = torch.profiler.record_function
         if logits.is_cuda:
             self.cuda_stream = torch.cuda.current_stream(self._device).cuda_stream

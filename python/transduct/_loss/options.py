@@ -6,13 +6,14 @@ values, by name. Only types are checked here; the plan checks values, and how th
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, SupportsFloat, TypedDict
 
 from transduct._runtime.arguments import choice, integer, integers, real
 
 TOPOLOGIES = ("regular", "modified", "constrained")
 ACTIVATIONS = ("tanh", "relu", "leaky_relu", "gelu", "silu", "sigmoid", "identity")
 
+Scalar = SupportsFloat  # A float, or a tensor of no dimension.
 Check = Callable[[Any, str], Any]
 
 
@@ -51,6 +52,22 @@ def probability(value: Any, name: str) -> float:
     return number
 
 
+def scheduled(value: Any, name: str) -> Any:
+    """`value` as a float, unless it is a tensor of no dimension, which the loss reads itself."""
+    if isinstance(value, float):
+        return float(value)
+    is_tensor = (
+        not isinstance(value, int)
+        and getattr(value, "requires_grad", None) is False
+        and value.ndim == 0
+    )
+    return value if is_tensor and not value.is_complex() else real(value, name)
+
+
+def _flag_or_tensor(value: Any, _name: str) -> Any:
+    return value
+
+
 def _limit(value: Any, name: str) -> int:
     """0 stands for None."""
     if value is not None and integer(value, name) < 1:
@@ -72,7 +89,7 @@ class ArcOptions(TypedDict, total=False):
     ]
     allow_blank_label: Annotated[bool, Option(False, _flag, "Accepts labels equal to `blank`.")]
     delay_penalty: Annotated[
-        float, Option(0.0, real, "Adds this times `(T_b - 1) / 2 - t` to every label arc.")
+        Scalar, Option(0.0, scheduled, "Adds this times `(T_b - 1) / 2 - t` to every label arc.")
     ]
 
 
@@ -83,9 +100,11 @@ class LossOptions(ArcOptions, total=False):
         bool, Option(False, _flag, "An utterance with no path costs 0 instead of infinity.")
     ]
     fastemit_lambda: Annotated[
-        float,
+        Scalar,
         Option(
-            0.0, real, "The label arcs' gradient is multiplied by 1 + this. The loss is unchanged."
+            0.0,
+            scheduled,
+            "The label arcs' gradient is multiplied by 1 + this. The loss is unchanged.",
         ),
     ]
 
@@ -138,7 +157,7 @@ class DurationOptions(LossOptions, ClampOption, total=False):
     """Taken by the losses whose arcs may have durations."""
 
     sigma: Annotated[
-        float, Option(0.0, real, "With durations: is subtracted from every arc's score.")
+        Scalar, Option(0.0, scheduled, "With durations: is subtracted from every arc's score.")
     ]
 
 
@@ -199,7 +218,7 @@ class LatticeOptions(PlainLossOptions, DurationOptions, TdtOption, total=False):
         Iterable[int] | None, Option(None, _durations(0), "Makes it the multi-blank loss.")
     ]
     ignore_durations: Annotated[
-        bool, Option(False, _flag, "The plain loss, on logits that have TDT's columns.")
+        bool, Option(False, _flag_or_tensor, "The plain loss, on logits that have TDT's columns.")
     ]
     best_path: Annotated[bool, Option(False, _flag, "The best path stands in for the sum of all.")]
 

@@ -1,9 +1,9 @@
 """The losses whose arcs may take several frames: token-and-duration, and multi-blank."""
 
-import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from transduct._loss.keywords import Keywords
@@ -18,10 +18,15 @@ _TDT = Keywords("tdt_loss", DurationOptions)
 _MULTI_BLANK = Keywords("multiblank_loss", DurationOptions)
 
 
-def draws_plain_loss(omega: float) -> bool:
-    """True with the chance `omega`. It takes a number from `random` only if that is in doubt."""
+def draws_plain_loss(omega: float) -> bool | Tensor:
+    """True with the chance `omega`. Only if that is in doubt is it drawn, as a tensor.
+
+    The draw is from PyTorch's generator, which checkpointing restores for its second forward pass.
+    """
     omega = probability(omega, "omega")
-    return bool(omega == 1 or (omega > 0 and random.random() < omega))
+    if omega == 0 or omega == 1:
+        return omega == 1
+    return torch.rand((), dtype=torch.float32, device="cpu") < omega
 
 
 @_TDT.documented
@@ -47,8 +52,8 @@ def tdt_loss(
         logits: As for `rnnt_loss`. The last `len(durations)` columns have their own softmax.
         durations: Up to 32 different numbers of frames, such as `[0, 1, 2, 3, 4]`.
         blank: The blank token. A negative one counts from the last token.
-        omega: The chance, by Python's `random`, that this call is the plain loss of the tokens,
-            with no `sigma` and a zero gradient for the durations.
+        omega: The chance, by PyTorch's generator, that this call is the plain loss of the
+            tokens, with no `sigma` and a zero gradient for the durations.
 
     The others are those of `rnnt_loss`. `fastemit_lambda` and `clamp` touch only the tokens.
     """

@@ -10,9 +10,10 @@ from transduct._loss.keywords import Keywords
 from transduct._loss.options import FusedLossOptions
 from transduct.torch._durations import draws_plain_loss
 from transduct.torch._joint_ops import joint_forward
-from transduct.torch._module import LossModule, with_options_of
+from transduct.torch._module import LossModule, refuse_scripted_call, with_options_of
+from transduct.torch._output_layer import as_forward_of, check_layer
 from transduct.torch._reduction import check_reduction, reduce
-from transduct.torch._tensors import check_tensors
+from transduct.torch._tensors import check_tensors, may_be_differentiated
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -72,20 +73,23 @@ def joint_rnnt_loss(
     }
     optional = {"bias": bias, "windows": windows}
     check_tensors(tensors, optional)
+    inputs = (encoder_out, predictor_out, weight, bias)
     if options.get("durations") is None and omega != 0:
         raise ValueError("omega needs durations")
     checked = _KEYWORDS.check(
         options,
         blank,
         ignore_durations=draws_plain_loss(omega),
-        product_dtype=_autocast_dtype((encoder_out, predictor_out, weight, bias)),
+        product_dtype=_autocast_dtype(inputs),
     )
     if not training:
         checked["dropout"] = 0.0
     seed = None
     if checked["dropout"] > 0:
         seed = torch.randint(_SEEDS, (1,), device=encoder_out.device)
-    costs, _ = joint_forward(checked, **tensors, **optional, seed=seed)
+    costs, _ = joint_forward(
+        checked, **tensors, **optional, seed=seed, for_backward=may_be_differentiated(*inputs)
+    )
     return reduce(costs, target_lengths, reduction)
 
 
@@ -101,40 +105,44 @@ def _autocast_dtype(inputs: tuple[Any, ...]) -> str:
     return dtype_name(torch.get_autocast_dtype(device))
 
 
-def _check_layer(layer: Any) -> None:
-    """Only a layer that is no more than its `weight` and `bias` can stand for them."""
-    if isinstance(layer, torch.nn.parallel.DistributedDataParallel):
-        raise TypeError(
-            "output_layer is a DistributedDataParallel, which averages its gradients only if the "
-            "loss is computed inside its forward: wrap a module that holds the layer and the loss"
-        )
-    if getattr(type(layer), "forward", None) is not torch.nn.Linear.forward:
-        raise TypeError(
-            f"output_layer must be a torch.nn.Linear, but {type(layer).__name__} has another "
-            "forward. If that is affine, pass its weight and bias to joint_rnnt_loss"
-        )
-
-
 @with_options_of(joint_rnnt_loss)
 class JointRNNTLoss(LossModule):
     """`joint_rnnt_loss` as a module, which drops activations only in training mode.
 
-    It borrows the model's output layer without registering it, so the model's parameters,
-    checkpoints and decoding stay as they are. Under DistributedDataParallel, call it inside the
-    forward of the wrapped module that owns the layer, or the layer's gradient is not averaged.
+    Give the model's output layer to each call, as `output_layer=`, or once to the constructor. It
+    is borrowed, not registered, so the model's parameters, checkpoints and decoding stay as they
+    are. The loss runs as that layer's forward, so whatever prepares its weight does so: FSDP,
+    offloading, weight norm, pruning. Under DistributedDataParallel and FSDP, call it inside the
+    forward of the wrapped module that owns the layer.
 
     Args:
-        output_layer: A `torch.nn.Linear`, whose `weight` and `bias` are read at each call.
+        output_layer: A `torch.nn.Linear`, for the calls that are given none.
         blank: The blank symbol.
         options: Any other keywords of `joint_rnnt_loss`, but for `training` and `windows`. Each
             is an attribute, which is read at every call.
     """
 
-    def __init__(self, output_layer: torch.nn.Module, *, blank: int, **options: Any) -> None:
+    __jit_unused_properties__ = ("output_layer",)
+
+    def __init__(
+        self, output_layer: torch.nn.Module | None = None, *, blank: int, **options: Any
+    ) -> None:
         super().__init__()
-        _check_layer(output_layer)
-        self._borrowed = (output_layer,)  # In a tuple, which a module does not register.
+        self.__setattr__("output_layer", output_layer)
         self._set_options({"blank": blank, **options})
+
+    @property
+    def output_layer(self) -> torch.nn.Module | None:
+        """The layer for the calls that are given none. It may be assigned."""
+        return self._borrowed[0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "output_layer":
+            super().__setattr__(name, value)
+            return
+        if value is not None:
+            check_layer(value)
+        self._borrowed: tuple[torch.nn.Module | None] = (value,)  # A module registers no tuple.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The first release pickled the options in one dict.
@@ -150,20 +158,53 @@ class JointRNNTLoss(LossModule):
         logit_lengths: Tensor,
         target_lengths: Tensor,
         windows: Tensor | None = None,
+        output_layer: Any = None,
     ) -> Tensor:
-        """The loss of a batch."""
-        layer: Any = self._borrowed[0]
-        if layer._forward_pre_hooks:  # weight_norm, spectral_norm and prune make `weight` in one.
-            layer(layer.weight.new_empty(0, layer.in_features))
-        return joint_rnnt_loss(
-            encoder_out,
-            predictor_out,
-            layer.weight,
-            layer.bias,
-            targets,
-            logit_lengths,
-            target_lengths,
-            training=self.training,
-            windows=windows,
-            **self._get_options(),
-        )
+        """The loss of a batch. `output_layer` is a `torch.nn.Linear`; by default the module's."""
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            refuse_scripted_call()
+            return encoder_out
+        else:  # TorchScript compiles only the branch that it takes.
+            integers = targets, logit_lengths, target_lengths
+            return self._loss(output_layer, encoder_out, predictor_out, *integers, windows)
+
+    def _loss(
+        self,
+        output_layer: torch.nn.Module | None,
+        encoder_out: Tensor,
+        predictor_out: Tensor,
+        targets: Tensor,
+        logit_lengths: Tensor,
+        target_lengths: Tensor,
+        windows: Tensor | None,
+    ) -> Tensor:
+        layer = self._borrowed[0] if output_layer is None else output_layer
+        if layer is None:
+            raise TypeError("JointRNNTLoss needs an output_layer, in the call or the constructor")
+        check_layer(layer)
+        options = self._get_options()
+        reduction = options.pop("reduction")
+        check_reduction(reduction)
+
+        def costs(encoded: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            predicted = predictor_out
+            if encoded is not encoder_out:  # A hook has moved or cast the layer's input.
+                predicted = predictor_out.to(
+                    encoded.device,
+                    predictor_out.dtype if encoded.dtype == encoder_out.dtype else encoded.dtype,
+                )
+            return joint_rnnt_loss(
+                encoded,
+                predicted,
+                weight,
+                bias,
+                targets,
+                logit_lengths,
+                target_lengths,
+                training=self.training,
+                reduction="none",
+                windows=windows,
+                **options,
+            )
+
+        return reduce(as_forward_of(layer, encoder_out, costs), target_lengths, reduction)

@@ -24,14 +24,15 @@ def _forward(
     target_lengths: Tensor,
     windows: Tensor | None,
     seed: Tensor | None,
+    for_backward: bool,
     **inputs: Any,
 ) -> tuple[Tensor, Tensor]:
-    """The `[B]` costs, and the workspace that backward needs."""
+    """The `[B]` costs, and the workspace that backward needs unless `for_backward` is false."""
     arrays = Torch(inputs["encoder_out"])
     integers = arrays.integer_views(targets, logit_lengths, target_lengths, windows)
     run = JointRun(arrays, inputs, integers, options)
     costs, workspace = run.forward_outputs()
-    run.call("forward", workspace, loss=costs, seed_offset=seed)
+    run.call("forward" if for_backward else "run", workspace, loss=costs, seed_offset=seed)
     return costs, workspace
 
 
@@ -89,11 +90,12 @@ joint_forward = Operator(
         f"{_INPUTS}, Tensor targets, Tensor logit_lengths, Tensor target_lengths,"
         " Tensor? windows, Tensor? seed",
         fused=True,
+        flags=["for_backward"],
     ),
     "(Tensor, Tensor)",
     _forward,
     _trace_forward,
-    Derivative(_keep, _differentiate),
+    Derivative(INPUT_NAMES, _keep, _differentiate),
     may_wait=True,
 )
 joint_backward = Operator(

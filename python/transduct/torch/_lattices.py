@@ -1,5 +1,7 @@
 """A batch's summed lattices, from which every function of logits takes its result."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -39,22 +41,20 @@ class Lattices:
         self.costs, workspace = rnnt_forward(
             options, **tensors, windows=windows, starts=starts, inplace=inplace
         )
-        self._options = options
-        self._saved = {
-            "logits": logits.detach(),
-            "workspace": workspace,
-            "starts": starts,
-            "sizes": sizes_of(targets, windows),
-        }
+        self._options, self._logits, self._integers = options, logits, (targets, windows)
+        self._kept = {"workspace": workspace, "starts": starts}
+
+    def _saved(self) -> dict[str, Any]:
+        return {"logits": self._logits.detach(), "sizes": sizes_of(*self._integers), **self._kept}
 
     def posteriors(self, frames: int, columns: int) -> Tensor:
         """`[B, frames, columns, 2]`: the chance of leaving each cell by a blank, and by a label."""
         found: Tensor = rnnt_posteriors(
-            self._options, **self._saved, frames=frames, columns=columns
+            self._options, **self._saved(), frames=frames, columns=columns
         )
         return found
 
     def label_frames(self) -> Tensor:
         """Under `best_path`: the frame of each label, in the shape of `targets`, or -1."""
-        found: Tensor = rnnt_label_frames(self._options, **self._saved)
+        found: Tensor = rnnt_label_frames(self._options, **self._saved())
         return found

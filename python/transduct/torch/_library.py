@@ -1,29 +1,48 @@
 """The operators of `torch.ops.transduct`: how one is registered, called and differentiated."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from transduct._loss.keywords import Options
-from transduct.torch._schema import Schema
-from transduct.torch._tensors import are_plain
+from transduct._loss.keywords import DEFAULTS, Options
+from transduct.torch._schema import TENSOR_ARGUMENTS, Schema, with_numbers
+from transduct.torch._tensors import are_plain, refuse_forward_mode
 
 _library = torch.library.Library("transduct", "FRAGMENT")
+_operators: dict[str, "Operator"] = {}
 
 
 @dataclass(frozen=True)
 class Derivative:
-    """Of an operator that returns the costs and a workspace. Arguments go by name.
+    """Of an operator that returns the costs and a workspace. Arguments go by name."""
 
-    `keep(**arguments)` chooses what backward needs of them. `apply(options, wanted, workspace=,
-    upstream=, **kept)` returns the gradients of the arguments that `wanted` names.
-    """
-
-    keep: Callable[..., Mapping[str, Any]]
+    inputs: Sequence[str]  # Those that have a gradient.
+    keep: Callable[..., dict[str, Any]]  # From the arguments to what backward needs of them.
+    # `apply(options, wanted, workspace=, upstream=, **kept)` gives the `wanted` inputs' gradients.
     apply: Callable[..., Mapping[str, Tensor]]
+
+    def save(self, ctx: Any, options: Options, own: Mapping[str, Any], workspace: Tensor) -> None:
+        """Keep what `gradients` needs."""
+        kept = self.keep(**own)
+        kept["workspace"] = workspace
+        kept.update({name: options[name] for name in TENSOR_ARGUMENTS})
+        ctx.tensor_names = [name for name, x in kept.items() if isinstance(x, Tensor)]
+        ctx.save_for_backward(*[kept.pop(name) for name in ctx.tensor_names])
+        ctx.options, ctx.others = options, kept
+        ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
+
+    def gradients(
+        self, ctx: Any, upstream: Tensor | None, wanted: Collection[str]
+    ) -> Mapping[str, Tensor]:
+        """Those of the `wanted` inputs, by name."""
+        if upstream is None:
+            return {}
+        kept = dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True), **ctx.others)
+        options = {**ctx.options, **{name: kept.pop(name) for name in TENSOR_ARGUMENTS}}
+        return self.apply(options, wanted, upstream=upstream, **kept)
 
 
 class Operator:
@@ -40,50 +59,70 @@ class Operator:
         *,
         may_wait: bool = False,
     ) -> None:
-        self.schema, self.derivative = schema, derivative
-        self._run, self._trace = run, trace
+        _operators[name] = self
+        self.name = name
+        self.schema, self.derivative, self.run, self._trace = schema, derivative, run, trace
         unsafe = [torch.Tag.cudagraph_unsafe] if may_wait else []
         _library.define(
             f"{name}({schema.text}) -> {results}", tags=(torch.Tag.pt2_compliant_tag, *unsafe)
         )
-        self._registered = getattr(torch.ops.transduct, name).default
-        _library.impl(name, self.run, "CompositeExplicitAutograd")
-        torch.library.register_fake(self._registered, self.trace, lib=_library)
+        self.registered = registered = getattr(torch.ops.transduct, name).default
+        _library.impl(name, self._run_positional, "CompositeExplicitAutograd")
+        torch.library.register_fake(registered, self._trace_positional, lib=_library)
+        torch.library.register_vmap(registered, self.run_each, lib=_library)
         torch.library.register_autograd(
-            self._registered, self.differentiate, setup_context=self.save, lib=_library
+            registered, self.differentiate, setup_context=self.save, lib=_library
         )
 
     def __call__(self, options: Options, **own: Any) -> Any:
         """On plain tensors this skips the dispatcher, which costs more than a small batch does."""
-        arguments = self.schema.flatten(own, options)
-        if not are_plain(*(x for x in arguments if isinstance(x, Tensor))):
-            return self._registered(*arguments)
-        if not torch.is_grad_enabled():
-            return self.run(*arguments)
-        return _Direct.apply(self, *arguments)  # type: ignore[no-untyped-call]
+        if are_plain(*own.values(), *(options[name] for name in TENSOR_ARGUMENTS)):
+            options = with_numbers(options)
+            if not torch.is_grad_enabled():
+                return self.run(options, **own)
+            if self.derivative is not None:
+                inputs = [own[name] for name in self.derivative.inputs]
+                return _Direct.apply(self, options, own, *inputs)  # type: ignore[no-untyped-call]
+        return self._dispatch(*self.schema.flatten(own, options))
 
-    def run(self, *arguments: Any) -> Any:
-        """The results, outside any autograd graph."""
-        own, options = self.schema.unflatten(arguments)
-        return self._run(options, **own)
+    def _dispatch(self, *arguments: Any) -> Any:
+        if not torch._C._are_functorch_transforms_active():
+            return self.registered(*arguments)
+        if torch.compiler.is_dynamo_compiling():  # It can't trace `_Transformed`; what follows can.
+            return torch._dynamo.nonstrict_trace(_transformed)(self.name, *arguments)
+        return _transformed(self.name, *arguments)
 
-    def trace(self, *arguments: Any) -> Any:
-        """Empty tensors like the results."""
+    def _run_positional(self, *arguments: Any) -> Any:
         own, options = self.schema.unflatten(arguments)
-        return self._trace(options, **own)
+        return self.run(with_numbers(options), **own)
+
+    def _trace_positional(self, *arguments: Any) -> Any:
+        own, options = self.schema.unflatten(arguments)
+        unknown = {name: DEFAULTS[name] for name in TENSOR_ARGUMENTS}  # They change no shape.
+        return self._trace({**options, **unknown}, **own)
+
+    def run_each(self, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        """The rule for `vmap`: one call for each member of its batch."""
+        if info.batch_size == 0:
+            raise ValueError("the transducer loss can't be under a vmap over no members")
+        results = [
+            self._dispatch(
+                *(
+                    x.select(axis, i) if isinstance(axis, int) else x
+                    for x, axis in zip(arguments, axes, strict=True)
+                )
+            )
+            for i in range(info.batch_size)
+        ]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(map(_stack_aligned, zip(*results, strict=True))), (0,) * len(results[0])
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """Keep what `differentiate` needs."""
-        if self.derivative is None:
-            return
-        own, ctx.options = self.schema.unflatten(inputs)
-        _costs, workspace = output
-        kept = {**self.derivative.keep(**own), "workspace": workspace}
-        tensors = {name: x for name, x in kept.items() if isinstance(x, Tensor)}
-        ctx.save_for_backward(*tensors.values())
-        ctx.tensor_names = list(tensors)
-        ctx.others = {name: x for name, x in kept.items() if name not in tensors}
-        ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
+        if self.derivative is not None:
+            own, options = self.schema.unflatten(inputs)
+            self.derivative.save(ctx, options, own, workspace=output[1])
 
     def differentiate(
         self, ctx: Any, upstream: Tensor | None, *_: Any, skipped: int = 0
@@ -92,24 +131,63 @@ class Operator:
         if self.derivative is None:
             raise RuntimeError("the transducer loss has no second derivative")
         needs = dict(zip(self.schema.names, ctx.needs_input_grad[skipped:], strict=False))
-        gradients: Mapping[str, Tensor] = {}
-        if upstream is not None:
-            kept = {**dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), **ctx.others}
-            wanted = [name for name, needed in needs.items() if needed is True]
-            gradients = self.derivative.apply(ctx.options, wanted, upstream=upstream, **kept)
-        return *[None] * skipped, *map(gradients.get, needs)
+        wanted = [name for name in self.derivative.inputs if needs[name]]
+        return *[None] * skipped, *map(self.derivative.gradients(ctx, upstream, wanted).get, needs)
+
+
+def _transformed(name: str, *arguments: Any) -> Any:
+    return _Transformed.apply(_operators[name], *arguments)  # type: ignore[no-untyped-call]
+
+
+def _stack_aligned(members: Sequence[Tensor]) -> Tensor:
+    """`torch.stack`, but that each member of a stack of workspaces stays aligned."""
+    if members[0].dtype != torch.uint8:
+        return torch.stack(list(members))
+    size, alignment = members[0].shape[-1], 16
+    padded = [torch.nn.functional.pad(member, (0, -size % alignment)) for member in members]
+    return torch.stack(padded)
 
 
 class _Direct(torch.autograd.Function):
     """An operator in the autograd graph, without the dispatcher."""
 
     @staticmethod
-    def forward(ctx: Any, operator: Operator, *arguments: Any) -> Any:
-        output = operator.run(*arguments)
-        ctx.operator = operator
-        operator.save(ctx, arguments, output)
-        return output
+    def forward(ctx: Any, operator: Any, options: Options, own: dict[str, Any], *_: Any) -> Any:
+        costs, workspace = operator.run(options, **own)
+        ctx.derivative = operator.derivative
+        ctx.derivative.save(ctx, options, own, workspace)
+        return costs, workspace
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        names = ctx.derivative.inputs
+        needs = ctx.needs_input_grad[-len(names) :]
+        wanted = [name for name, needed in zip(names, needs, strict=True) if needed]
+        gradients = ctx.derivative.gradients(ctx, upstream[0], wanted)
+        return None, None, None, *map(gradients.get, names)
+
+
+class _Transformed(torch.autograd.Function):
+    """An operator under `torch.func`, which can't use the derivative that is registered for it."""
+
+    @staticmethod
+    def forward(operator: Operator, *arguments: Any) -> Any:
+        return operator.registered(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.operator, *arguments = inputs
+        ctx.operator.save(ctx, arguments, output)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
         return ctx.operator.differentiate(ctx, *upstream, skipped=1)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        refuse_forward_mode()
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], *inputs: Any) -> Any:
+        operator, *arguments = inputs
+        return operator.run_each(info, axes[1:], *arguments)

@@ -13,6 +13,14 @@ from transduct.torch._reduction import check_reduction
 _FROM_EACH_CALL = ("windows", "training")
 
 
+def refuse_scripted_call() -> None:
+    """Raise in TorchScript. A model that holds a loss but does not call it still scripts."""
+    raise RuntimeError(
+        "the transducer loss can't be called from TorchScript: call it outside the scripted "
+        "model, or use torch.export or torch.compile"
+    )
+
+
 def _stored(name: str, value: Any) -> Any:
     """The checked form of an option that a caller could also have given."""
     if name == "blank":

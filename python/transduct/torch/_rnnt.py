@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from transduct._loss.keywords import Keywords
 from transduct._loss.options import LossOptions, TopologyOptions
 from transduct.torch._lattices import Lattices
-from transduct.torch._module import LossModule, with_options_of
+from transduct.torch._module import LossModule, refuse_scripted_call, with_options_of
 from transduct.torch._reduction import check_reduction, reduce
 
 if TYPE_CHECKING:
@@ -113,6 +114,20 @@ class RNNTLoss(LossModule):
         windows: Tensor | None = None,
     ) -> Tensor:
         """The loss of a batch."""
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            refuse_scripted_call()
+            return logits
+        else:  # TorchScript compiles only the branch that it takes.
+            return self._loss(logits, targets, logit_lengths, target_lengths, windows)
+
+    def _loss(
+        self,
+        logits: Tensor,
+        targets: Tensor,
+        logit_lengths: Tensor,
+        target_lengths: Tensor,
+        windows: Tensor | None,
+    ) -> Tensor:
         return rnnt_loss(
             logits, targets, logit_lengths, target_lengths, windows=windows, **self._get_options()
         )

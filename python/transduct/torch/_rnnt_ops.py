@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from transduct import _core
-from transduct._arrays.torch_tensors import Torch
+from transduct._arrays.torch_tensors import Torch, dtype_name
 from transduct._loss.keywords import Options
 from transduct._loss.rnnt import real_dtype
 from transduct.torch._library import Derivative, Operator
-from transduct.torch._schema import Schema
+from transduct.torch._schema import Schema, with_numbers
 from transduct.torch._tensors import are_plain
 from transduct.torch._workspace import integers_without_data, sizes_of, workspace_size
 
@@ -61,6 +61,13 @@ def _real_like(logits: Tensor, shape: Sequence[int]) -> Tensor:
     return logits.new_empty(shape, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
+def _size(options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None) -> int:
+    """Of the workspace."""
+    formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
+    cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
+    return workspace_size(formula, targets, math.prod(cells))
+
+
 def _forward(
     options: Options, logits: Tensor, starts: Tensor | None, inplace: bool, **integers: Any
 ) -> tuple[Tensor, Tensor]:
@@ -70,7 +77,10 @@ def _forward(
     range_starts = arrays.optional_view(starts, "ranges")
     call = _core.RnntCall(scores, views, options, arrays.execution(), range_starts)
     costs = arrays.empty([views.batch], real_dtype(scores))
-    workspace = arrays.empty([call.workspace_size], "uint8")
+    size = call.workspace_size
+    if options["ignore_durations"]:  # A traced graph has one size, whichever way `omega` falls.
+        size = _size({**options, "ignore_durations": False}, logits, integers["targets"], starts)
+    workspace = arrays.empty([size], "uint8")
     call.forward(arrays.view(workspace, "workspace"), loss=arrays.view(costs, "loss"))
     return costs, workspace
 
@@ -78,16 +88,14 @@ def _forward(
 def _trace_forward(
     options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
-    cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
-    size = workspace_size(formula, targets, math.prod(cells))
+    size = _size(options, logits, targets, starts)
     return _real_like(logits, targets.shape[:1]), logits.new_empty([size], dtype=torch.uint8)
 
 
 def _backward(options: Options, logits: Tensor, upstream: Tensor, **saved: Any) -> Tensor:
     """The gradient, in the logits' dtype."""
     arrays = Torch(logits)
-    gradient = arrays.empty(logits.shape, arrays.view(logits, "logits").dtype)
+    gradient = arrays.empty(logits.shape, dtype_name(logits.dtype))
     _Plan(options, logits, gradient=gradient, **saved).backward(upstream)
     return gradient
 
@@ -129,7 +137,7 @@ def _differentiate(
     # Not while a graph of the backward pass is being recorded, which needs the logits.
     if inplace and not torch.is_grad_enabled() and are_plain(logits, upstream):
         with contextlib.suppress(ValueError):  # Broadcast logits can't hold their gradient.
-            plan = _Plan(options, logits, gradient=logits, **saved)
+            plan = _Plan(with_numbers(options), logits, gradient=logits, **saved)
     if plan is None:
         return {"logits": rnnt_backward(options, logits=logits, upstream=upstream, **saved)}
     torch.autograd.graph.increment_version(logits)
@@ -147,7 +155,7 @@ rnnt_forward = Operator(
     "(Tensor, Tensor)",
     _forward,
     _trace_forward,
-    Derivative(_keep, _differentiate),
+    Derivative(["logits"], _keep, _differentiate),
     may_wait=True,
 )
 rnnt_backward = Operator(

@@ -1,8 +1,13 @@
 """The arguments of our operators, which exported programs name. They only grow, at the end."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from transduct import _core
 from transduct._loss.keywords import DEFAULTS, OPTIONS, Options, declared_in
 from transduct._loss.options import LatticeOptions
 
@@ -14,34 +19,97 @@ _FIRST_LATTICE_OPTIONS = (
 _FIRST_JOINER_OPTIONS = "activation negative_slope dropout tolerance product_dtype scratch_limit"
 _TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "int[]"}
 
+# These options may change at every step. A compiled graph would keep a number as a constant, so
+# each also has an argument for a tensor of no dimension, which takes its place when it is given.
+TENSOR_ARGUMENTS = {
+    name: f"{name}_tensor"
+    for name in ("fastemit_lambda", "delay_penalty", "sigma", "ignore_durations")
+}
+
+
+def _workspace_version() -> int:
+    """A number that changes with the size of any workspace.
+
+    The operators take it and ignore it. It makes `torch.compile` pass over what it cached on disk
+    under another release, which has that release's sizes built in.
+    """
+    formulas = [
+        formula
+        for options in ({}, {"durations": [1]}, {"big_blank_durations": [2]}, {"best_path": True})
+        for formula in (
+            _core.RnntCall.workspace_formula(options, False),
+            _core.JointCall.workspace_formula(options, False, False),
+            _core.JointCall.workspace_formula(options, True, True),
+        )
+    ]
+    terms = [(x.fixed, x.per_utterance, x.per_label_slot, x.per_cell) for x in formulas]
+    return zlib.crc32(str(terms).encode())
+
+
+_WORKSPACE_VERSION = _workspace_version()
+
+
+def with_numbers(options: Options) -> Options:
+    """The options with each tensor replaced by the number that it holds now."""
+    tensors = [name for name in TENSOR_ARGUMENTS if isinstance(options[name], Tensor)]
+    return {**options, **{name: options[name].item() for name in tensors}} if tensors else options
+
+
+def _as_tensor(value: Any) -> Tensor | None:
+    """A copy of a tensor, or of a number that `torch.compile` has seen change. Otherwise None."""
+    if isinstance(value, Tensor):
+        return value.clone()
+    if not torch.compiler.is_compiling():
+        return None
+    # Imported here, because it takes a second that only those who compile should pay.
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if has_static_value(value):
+        return None
+    product: Tensor = torch.ones((), dtype=torch.float64, device="cpu") * value  # Stays symbolic.
+    return product
+
 
 def _declaration(option: str) -> str:
     return "int blank" if option == "blank" else f"{_TYPES[type(DEFAULTS[option])]} {option}"
 
 
 class Schema:
-    """An operator's own arguments, as PyTorch declares them, and then the options."""
+    """An operator's own arguments, as PyTorch declares them, and then the options.
 
-    def __init__(self, own: str, *, fused: bool) -> None:
+    `flags` are more arguments of its own, which are true by default.
+    """
+
+    def __init__(self, own: str, *, fused: bool, flags: Sequence[str] = ()) -> None:
         first = f"{_FIRST_JOINER_OPTIONS if fused else ''} {_FIRST_LATTICE_OPTIONS}".split()
         taken = OPTIONS if fused else declared_in(LatticeOptions)
         later = sorted((name for name in taken if name not in first), key=lambda n: taken[n].added)
-        self.own = [argument.split()[-1] for argument in own.split(",")]
-        self.names = [*self.own, *first, *later]
-        self.text = ", ".join(
-            [
-                own,
-                *map(_declaration, first),
-                *(f"{_declaration(name)}={DEFAULTS[name]!r}" for name in later),
-            ]
-        )
+        declarations = [
+            *own.split(", "),
+            *map(_declaration, first),
+            *(f"Tensor? {argument}=None" for argument in TENSOR_ARGUMENTS.values()),
+            "int workspace_version=0",
+            *(f"bool {flag}=True" for flag in flags),
+            *(f"{_declaration(name)}={DEFAULTS[name]!r}" for name in later),
+        ]
+        self.text = ", ".join(declarations)
+        self.names = [text.partition("=")[0].split()[-1] for text in declarations]
+        self._own = [*self.names[: len(own.split(", "))], *flags]
+        self._defaults = {**DEFAULTS, **dict.fromkeys(flags, True)}
 
     def flatten(self, own: Mapping[str, Any], options: Options) -> list[Any]:
         """The operator's positional arguments."""
-        named = {**options, **own}
+        named = {**options, **own, "workspace_version": _WORKSPACE_VERSION}
+        for name, argument in TENSOR_ARGUMENTS.items():
+            named[argument] = _as_tensor(options[name])
+            if named[argument] is not None:
+                named[name] = DEFAULTS[name]
         return [named[name] for name in self.names]
 
     def unflatten(self, arguments: Sequence[Any]) -> tuple[dict[str, Any], Options]:
         """The reverse. The dispatcher leaves out last arguments that have their default."""
-        options = {**DEFAULTS, **dict(zip(self.names, arguments, strict=False))}
-        return {name: options.pop(name) for name in self.own}, options
+        options = {**self._defaults, **dict(zip(self.names, arguments, strict=False))}
+        for name, argument in TENSOR_ARGUMENTS.items():
+            if (tensor := options.pop(argument, None)) is not None:
+                options[name] = tensor
+        return {name: options.pop(name) for name in self._own}, options

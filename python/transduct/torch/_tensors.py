@@ -1,27 +1,46 @@
 """What kind of tensors a call has."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 
-def are_plain(*tensors: Tensor | None) -> bool:
-    """Whether they hold data, and nothing traces or intercepts their operators."""
-    return (
-        not torch.compiler.is_compiling()
+def are_plain(*values: Any) -> bool:
+    """Whether the tensors among them hold data, and nothing traces or intercepts operators."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._get_tracing_state() is not None
+    ):
+        return False
+    return all(
+        type(x) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(x) and not x.is_meta
+        for x in values
+        if isinstance(x, Tensor)
+    )
+
+
+def may_be_differentiated(*inputs: Tensor | None) -> bool:
+    """False only if no backward pass can reach these tensors through the call being made."""
+    is_compiled_for_this_mode = (
+        torch.compiler.is_dynamo_compiling()
+        and not torch.compiler.is_exporting()
         and not torch._C._are_functorch_transforms_active()
-        and torch._C._len_torch_dispatch_stack() == 0
-        and all(
-            x is None
-            or (
-                type(x) in (Tensor, torch.nn.Parameter)
-                and torch._C._has_storage(x)
-                and not x.is_meta
-            )
-            for x in tensors
-        )
+    )
+    if not (is_compiled_for_this_mode or are_plain(*inputs)):
+        return True  # A traced program may later run with gradients.
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+
+
+def refuse_forward_mode() -> NoReturn:
+    """Raise for `jvp`, `jacfwd`, `hessian` and dual tensors."""
+    raise RuntimeError(
+        "the transducer loss has no forward-mode derivative, and no second derivative; use "
+        "backward, or torch.func's grad, vjp or jacrev"
     )
 
 
@@ -29,14 +48,18 @@ def check_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) -> N
     """Raise for what the operators can't take. The first tensor decides the device."""
     first_name, first = next(iter(required.items()))
     given = {**required, **{name: x for name, x in optional.items() if x is not None}}
+    may_be_dual = not torch.compiler.is_compiling() and forward_ad._current_level >= 0
     for name, tensor in given.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+        if hasattr(tensor, "placements"):
+            raise TypeError(
+                f"{name} is a DTensor, but the loss needs whole tensors. For an output layer that "
+                "FSDP shards, give the layer to JointRNNTLoss inside the model's forward, which "
+                "lets FSDP gather it. Logits and layers split by tensor parallelism must be "
+                "gathered first"
+            )
         if tensor.is_meta and not first.is_meta:
             raise ValueError(f"{name} is on the meta device, but {first_name} is on {first.device}")
-        if (
-            not torch.compiler.is_compiling()
-            and tensor.is_floating_point()
-            and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-        ):
-            raise RuntimeError("the transducer loss has no forward-mode derivative")
+        if may_be_dual and forward_ad.unpack_dual(tensor).tangent is not None:
+            refuse_forward_mode()

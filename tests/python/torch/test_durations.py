@@ -156,7 +156,7 @@ def test_omega_is_a_chance_drawn_from_pythons_random():
     plain = run("tdt", batch, omega=1.0, **options)[0]
 
     def draws():
-        random.seed(0)
+        torch.manual_seed(0)
         results = [run("tdt", batch, omega=0.25, **options) for _ in range(100)]
         assert all(torch.equal(costs, plain) != bool(g[..., 6:].any()) for costs, g in results)
         return [torch.equal(costs, plain) for costs, _ in results]
