@@ -32,8 +32,9 @@ struct JointOptions {
   double negative_slope = 0.01;              ///< Of `leaky_relu`.
   /// The chance that an activation is dropped. The others are scaled by 1 / (1 - dropout).
   double dropout = 0;
-  /// Backward leaves out cells whose logits' gradients have L1 norms that sum to at most this
-  /// share of their utterance's. The loss is exact either way.
+  /// The error allowed in the gradient of an utterance's logits, as a share of its L1 norm. It lets
+  /// both passes skip most of the work on cells that paths hardly visit. 0 skips nothing. The loss
+  /// is right to its dtype's rounding either way.
   double tolerance = 1e-6;
   /// What the products' factors are rounded to; by default the widest input's dtype. Sums and the
   /// loss are float32, or float64 if this is.
@@ -78,6 +79,7 @@ struct JointBuffers {
 /// How much work a forward pass found.
 struct JointStatistics {
   std::int64_t backward_cells = 0;  ///< The cells that backward computes: see `tolerance`.
+  std::int64_t exact_cells = 0;     ///< Those that forward normalised over the whole vocabulary.
 };
 
 /// Checked shapes and options, like `RnntPlan`. On the CPU it runs on at most as many threads as

@@ -99,7 +99,8 @@ void bind_joint(nb::module_& module) {
       .def(nb::init<MaybeView, MaybeView, MaybeView, MaybeView>(), "encoder_out"_a = nb::none(),
            "predictor_out"_a = nb::none(), "weight"_a = nb::none(), "bias"_a = nb::none());
   nb::class_<JointStatistics>(module, "JointStatistics")
-      .def_ro("backward_cells", &JointStatistics::backward_cells);
+      .def_ro("backward_cells", &JointStatistics::backward_cells)
+      .def_ro("exact_cells", &JointStatistics::exact_cells);
 
   nb::class_<JointCall> call(module, "JointCall");
   const auto add_phase = [&](const char* name, auto method) {

@@ -81,6 +81,7 @@ class GradientViews:
 
 class JointStatistics:
     backward_cells: int
+    exact_cells: int
 
 class JointCall:
     def __init__(

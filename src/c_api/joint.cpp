@@ -126,6 +126,9 @@ transduct_status transduct_joint_read_statistics(transduct_joint_plan plan,
   return guarded([&] {
     const JointStatistics found =
         present(plan, "plan").plan.statistics(joint_buffers_of(buffers), from_c(stream));
-    write_sized(statistics, {.size = 0, .backward_cells = found.backward_cells}, "statistics");
+    write_sized(
+        statistics,
+        {.size = 0, .backward_cells = found.backward_cells, .exact_cells = found.exact_cells},
+        "statistics");
   });
 }

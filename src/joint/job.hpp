@@ -8,6 +8,7 @@ namespace transduct::detail {
 
 namespace stages {
 inline constexpr const char* joiner_forward = "transduct::joiner_forward";
+inline constexpr const char* shortlist = "transduct::shortlist";
 inline constexpr const char* select_cells = "transduct::select_cells";
 inline constexpr const char* joiner_backward = "transduct::joiner_backward";
 }  // namespace stages
@@ -16,12 +17,17 @@ struct JointCell {
   int32_t b, t, u;
 };
 
-/// Symbols [first, first + count).
+/// Entries [first, first + count) of the vocabulary, or of one utterance's shortlist.
 struct SymbolBlock {
   int32_t first, count;
+  const int32_t* shortlist = nullptr;  // Null for the vocabulary.
 
-  TRANSDUCT_ANYWHERE bool holds(int32_t symbol) const {
-    return symbol >= first && symbol < first + count;
+  TRANSDUCT_ANYWHERE bool holds(int32_t entry) const {
+    return entry >= first && entry < first + count;
+  }
+  /// The symbol of the block's i-th entry.
+  TRANSDUCT_ANYWHERE int32_t symbol(int64_t i) const {
+    return shortlist != nullptr ? shortlist[first + i] : first + static_cast<int32_t>(i);
   }
 };
 
@@ -69,14 +75,33 @@ struct JointJob {
     return total == 0 ? 0 : total / (1 + static_cast<const Real*>(workspace.others_rest)[row]);
   }
 
-  /// Calls `visit(symbol - block.first, column)` for the block's symbols that have a column of the
-  /// reduced row to themselves. It takes the columns `first`, `first + step` and so on.
+  TRANSDUCT_ANYWHERE int32_t* shortlist_of(int64_t b) const {
+    return workspace.shortlists + b * problem.longest_shortlist();
+  }
+  TRANSDUCT_ANYWHERE int32_t* label_places_of(int64_t b) const {
+    return workspace.label_places + b * (problem.max_labels + 1);
+  }
+
+  /// The entry of the vocabulary or the shortlist whose logit stands in a column of a cell's
+  /// reduced row. It is -1 for `reduced_others`, and for a label that is blank, as in the last
+  /// column.
+  TRANSDUCT_ANYWHERE int32_t entry_of(int32_t column, JointCell cell, bool in_shortlist) const {
+    if (column >= reduced_durations) {
+      return (in_shortlist ? 1 : problem.tokens) + column - reduced_durations;
+    }
+    if (column == reduced_blank) return in_shortlist ? 0 : problem.blank;
+    if (column == reduced_others || label_of(cell) == problem.blank) return -1;
+    return in_shortlist ? label_places_of(cell.b)[cell.u] : label_of(cell);
+  }
+
+  /// Calls `visit(i, column)` where the block's i-th entry has a column of the cell's reduced row
+  /// to itself. It takes the columns `first`, `first + step` and so on.
   template <class Visit>
-  TRANSDUCT_ANYWHERE void for_own_symbols(SymbolBlock block, int32_t label, int32_t first,
+  TRANSDUCT_ANYWHERE void for_own_symbols(SymbolBlock block, JointCell cell, int32_t first,
                                           int32_t step, const Visit& visit) const {
     for (int32_t column = first; column < problem.reduced_width(); column += step) {
-      const int32_t symbol = problem.symbol_of(column, label);
-      if (block.holds(symbol)) visit(symbol - block.first, column);
+      const int32_t entry = entry_of(column, cell, block.shortlist != nullptr);
+      if (block.holds(entry)) visit(entry - block.first, column);
     }
   }
 
@@ -100,12 +125,18 @@ struct JointJob {
         row < (of_encoder ? utterance.lattice.frames : utterance.lattice.width()));
   }
 
-  /// Calls `visit(block)` for each block of symbols.
+  /// Calls `visit(block)` for each block of the vocabulary.
   template <class Visit>
   void for_each_block(const Visit& visit) const {
+    for_each_block(nullptr, problem.symbols, visit);
+  }
+
+  /// The same for a shortlist of `entries` symbols.
+  template <class Visit>
+  void for_each_block(const int32_t* shortlist, int32_t entries, const Visit& visit) const {
     const int32_t size = problem.tiling.block;
-    for (int32_t first = 0; first < problem.symbols; first += size) {
-      visit(SymbolBlock{first, problem.symbols - first < size ? problem.symbols - first : size});
+    for (int32_t first = 0; first < entries; first += size) {
+      visit(SymbolBlock{first, entries - first < size ? entries - first : size, shortlist});
     }
   }
 };

@@ -87,7 +87,7 @@ JointStatistics JointPlan::statistics(const JointBuffers& buffers, const Stream&
   if (stream && !p.device.is_cuda()) stream.synchronize();
   const auto header = p.device.is_cuda() ? detail::cuda::read_header(p, stored, stream) : *stored;
   detail::check_workspace(p, header.layout_checksum);
-  return {.backward_cells = header.listed};
+  return {.backward_cells = header.listed, .exact_cells = header.exact_cells};
 }
 
 void JointPlan::run(const JointBuffers& buffers, const Stream& stream) const {

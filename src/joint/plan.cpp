@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "joint/shortlist.hpp"
 #include "kernels/tensor_checks.hpp"
 #include "lattice/plan.hpp"
 #include "lattice/workspace.hpp"
@@ -143,6 +144,7 @@ JointProblem plan_joint(const JointLayouts& layouts, int64_t blank, const JointO
                 blank, options.loss);
   add_to_checksum(p, {p.hidden, static_cast<int64_t>(p.product_dtype),
                       static_cast<int64_t>(p.activation), p.drop_below});
+  p.may_shortlist = may_shortlist(p);
   plan_tiling(p, options.scratch_limit, threads);
   return p;
 }

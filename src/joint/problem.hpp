@@ -37,6 +37,7 @@ struct JointProblem : Problem {
   DType product_dtype;
   Activation activation;
   double negative_slope, tolerance;
+  bool may_shortlist;        // Whether forward tries the method of shortlist.hpp.
   std::uint32_t drop_below;  // Dropout drops an activation whose 32-bit draw is below this,
   double keep_scale;         // and multiplies the others by this.
   JointTiling tiling;
@@ -46,13 +47,8 @@ struct JointProblem : Problem {
   TRANSDUCT_ANYWHERE int32_t reduced_width() const {
     return reduced_durations + variant.duration_count;
   }
-
-  /// The symbol whose logit stands in a column of the reduced row of a cell with this label. It is
-  /// -1 for `reduced_others`, and for a label that is blank, as in the last column of a lattice.
-  TRANSDUCT_ANYWHERE int32_t symbol_of(int32_t column, int32_t label) const {
-    if (column >= reduced_durations) return tokens + column - reduced_durations;
-    if (column == reduced_blank) return blank;
-    return column == reduced_label && label != blank ? label : -1;
+  TRANSDUCT_ANYWHERE int32_t longest_shortlist() const {
+    return 1 + variant.duration_count + max_labels;
   }
 };
 

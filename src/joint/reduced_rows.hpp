@@ -56,6 +56,15 @@ class ReducedSoftmax {
     return score_arcs<Math>(p_, tokens, earliness, duration_logit, cell) + rest_;
   }
 
+  /// The probability of the likeliest token. Under HAT, that of blank or of the likeliest label
+  /// among the labels.
+  TRANSDUCT_ANYWHERE V likeliest() const {
+    const V in_softmax = 1 / (1 + rest_);
+    if (!p_.variant.hat) return in_softmax;
+    const V blank = 1 / (1 + Math::exp(arcs_.blank > 0 ? -arcs_.blank : V{}));  // At least 1/2.
+    return blank > in_softmax ? blank : in_softmax;
+  }
+
   /// Before the clamp and `upstream`.
   TRANSDUCT_ANYWHERE ReducedGradient<V> gradient(const Flows<V>& flows) const {
     const AtArcs<V> at = gradient_at_arcs<Math>(p_, flows, arcs_, largest_, rest_, label_is_blank_);

@@ -1,39 +1,35 @@
-// Which cells backward keeps, on every back end.
-//
-// The L1 norm of a cell's logit gradient is that of its reduced row's. An utterance's norms are
-// counted in bins, eight to an octave, and bins are dropped from the lowest up while the sum of
-// their upper edges stays within the tolerance. Counts are integers, so no order of summing shows.
+// Which cells each pass of the fused joiner computes, on every back end.
 #pragma once
 
-#include <cmath>
-#include <cstring>
-
+#include "joint/bins.hpp"
 #include "joint/job.hpp"
 
 namespace transduct::detail {
 
-/// A norm's bin is the exponent of its float, and the first bits of the mantissa.
-inline constexpr int32_t bin_mantissa_bits = 3, bins_per_octave = 1 << bin_mantissa_bits;
-inline constexpr int32_t norm_bins = 256 * bins_per_octave;
-/// The threshold that lists every cell, whatever its norm.
-inline constexpr int32_t all_cells = -1;
+enum class Selection : int32_t {
+  all,         // Every cell, to be made exact. Forward starts with this or with the next.
+  probes,      // A few scattered cells of each utterance, to be made exact.
+  to_bound,    // The cells that are not exact, of the utterances that have a shortlist.
+  to_refine,   // The cells that are not exact and whose bin reaches the threshold, to be made so.
+  to_backward  // The exact cells whose gradient's bin reaches the threshold.
+};
 
-/// Bounds on the L1 norm of a cell's gradient.
+TRANSDUCT_ANYWHERE bool is_first(Selection selection) { return selection <= Selection::probes; }
+TRANSDUCT_ANYWHERE bool makes_exact(Selection selection) {
+  return is_first(selection) || selection == Selection::to_refine;
+}
+
+/// Bounds on the L1 norm of the gradient of a cell's logits, which is that of its reduced row's.
 struct Norm {
   double unclamped;  // At least the norm.
   double clamped;    // At most the norm. The two differ only under a clamp.
-
-  TRANSDUCT_ANYWHERE int32_t bin() const {
-    const auto value = static_cast<float>(unclamped);
-    int32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    return (bits >> (FLT_MANT_DIG - 1 - bin_mantissa_bits)) & (norm_bins - 1);
-  }
 };
 
+/// Once the reduced rows hold their gradient. It is 0 for a cell that is not exact.
 TRANSDUCT_ANYWHERE Norm norm_of(const JointJob& job, int32_t row) {
   const JointProblem& p = job.problem;
   Norm norm{};
+  if (job.workspace.statuses[row] != exact_cell) return norm;
   for (int32_t column = 0; column < p.reduced_width(); ++column) {
     const double size = fabs(p.is_float64() ? job.reduced_row<double>(row)[column]
                                             : job.reduced_row<float>(row)[column]);
@@ -43,32 +39,53 @@ TRANSDUCT_ANYWHERE Norm norm_of(const JointJob& job, int32_t row) {
   return norm;
 }
 
-/// A number that no norm in the bin exceeds.
-TRANSDUCT_ANYWHERE double upper_edge(int32_t bin) {
-  if (bin < bins_per_octave) return FLT_MIN;  // Subnormal floats, which may have been flushed to 0.
-  constexpr int32_t exponent_bias = FLT_MAX_EXP - 1;
-  const double mantissa = 1 + (bin % bins_per_octave + 1.0) / bins_per_octave;
-  return ldexp(mantissa, bin / bins_per_octave - exponent_bias);
+/// The threshold of `to_backward`, from the binned norms of an utterance and their clamped `total`.
+/// The cells left out get what the bounded cells have left of the tolerance.
+TRANSDUCT_ANYWHERE int32_t backward_threshold(const JointJob& job, int32_t b, const int32_t* counts,
+                                              double total) {
+  const double error = job.workspace.progress[b].gradient_error;
+  return lowest_kept_bin(counts, job.problem.tolerance * (total - error) - error);
 }
 
-/// The lowest bin that must be kept if the norms dropped may sum to `budget`.
-TRANSDUCT_ANYWHERE int32_t lowest_kept_bin(const int32_t* counts, double budget) {
-  double dropped = 0;
-  for (int32_t bin = 0; bin < norm_bins; ++bin) {
-    if (counts[bin] == 0) continue;
-    dropped += counts[bin] * upper_edge(bin);
-    if (dropped > budget) return bin;
-  }
-  return norm_bins;
+TRANSDUCT_ANYWHERE bool is_probe(Lattice lattice, JointCell cell) {
+  constexpr int64_t probes = 32, least_spacing = 16;
+  constexpr std::uint32_t golden_ratio = 0x9E3779B9U;  // Its multiples spread evenly over 2^32.
+  const int64_t spacing = lattice.cells() / probes + least_spacing;
+  const std::uint32_t place =
+      static_cast<std::uint32_t>(cell.t * lattice.width() + cell.u) * golden_ratio;
+  return place * spacing <= UINT32_MAX;
 }
 
-/// Whether a cell of an ordinary utterance belongs in the list. `lattices` is `job.lattice_job()`.
-TRANSDUCT_ANYWHERE bool is_listed(const JointJob& job, const Job& lattices, JointCell cell,
-                                  int32_t row, int32_t threshold) {
+/// Whether a row of an ordinary utterance belongs in the list. `lattices` is `job.lattice_job()`.
+TRANSDUCT_ANYWHERE bool is_listed(const JointJob& job, const Job& lattices, Selection selection,
+                                  JointCell cell, int32_t row) {
   if (!lattices.is_cell(cell.b, cell.t, cell.u)) return false;
-  if (threshold == all_cells) return true;
+  if (selection == Selection::all) return true;
+  if (selection == Selection::probes)
+    return is_probe(job.lattices.utterances[cell.b].lattice, cell);
+  const Progress& progress = job.workspace.progress[cell.b];
+  const std::int16_t status = job.workspace.statuses[row];
+  if (selection == Selection::to_bound) return progress.shortlist_size > 0 && status != exact_cell;
+  if (selection == Selection::to_refine) return status >= progress.threshold;
   const Norm norm = norm_of(job, row);
-  return norm.unclamped > 0 && norm.bin() >= threshold;
+  return norm.unclamped > 0 && bin_of(norm.unclamped) >= progress.threshold;
+}
+
+/// Updates a row's status for the pass that is about to run. The first selection sets every row's.
+TRANSDUCT_ANYWHERE void mark(const JointJob& job, Selection selection, int32_t row, bool listed) {
+  if (listed && makes_exact(selection)) {
+    job.workspace.statuses[row] = exact_cell;
+  } else if (is_first(selection)) {
+    job.workspace.statuses[row] = 0;
+  }
+}
+
+/// Records how many of an utterance's cells are listed.
+TRANSDUCT_ANYWHERE void note_count(Progress& progress, Selection selection, int32_t count) {
+  if (is_first(selection)) progress = {};
+  progress.count = count;
+  // Its probes were all its cells. `plan_round` relies on an utterance having some bounded ones.
+  if (selection == Selection::to_bound && count == 0) progress.shortlist_size = 0;
 }
 
 }  // namespace transduct::detail

@@ -4,7 +4,8 @@ add_library(contract_references OBJECT batch.cpp family.cpp joiner.cpp reference
 target_compile_options(contract_references PRIVATE -O1)
 add_library(contract_cases OBJECT ../lattice/outputs_test.cpp ../lattice/variants_test.cpp
                                   ../loss/interface_test.cpp
-                                  ../loss/values_test.cpp ../joint/joint_test.cpp)
+                                  ../loss/values_test.cpp ../joint/joint_test.cpp
+                                  ../joint/shortlist_test.cpp)
 add_library(contract_suite INTERFACE)
 foreach(part contract_references contract_cases)
   target_link_libraries(${part} PUBLIC transduct_core GTest::gtest_main)

@@ -46,7 +46,7 @@ std::vector<std::string> cancel_in_each_stage(const Plan& plan, Buffers buffers)
     EXPECT_TRUE(fails_with(ErrorCode::cancelled, {"cancelled"}, [&] { stream.synchronize(); }));
     EXPECT_EQ(watcher.open, 0);
     buffers.observer = {};
-    if (stage == whole.stages.back()) {
+    if (&stage == &whole.stages.back()) {
       plan.backward(buffers);  // Forward was done, and its workspace is whole.
     } else {
       EXPECT_TRUE(

@@ -29,7 +29,7 @@ endfunction()
 # The two that mutants replace are objects of their own.
 set(others lattice/cuda/prepare lattice/cuda/any_arcs lattice/cuda/cells loss/cuda/gradient
            joint/cuda/list joint/cuda/convert joint/cuda/activations joint/cuda/logits joint/cuda/sums
-           joint/cuda/reduced_rows)
+           joint/cuda/reduced_rows joint/cuda/rounds)
 list(TRANSFORM others REPLACE ".+" "${source_dir}/\\0.cu")
 emulated_kernel(emulated_others ${others})
 set(kernels emulated_others)

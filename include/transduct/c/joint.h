@@ -38,8 +38,9 @@ enum {
 
 typedef struct transduct_joint_options {
   size_t size;
-  /* Backward leaves out cells whose logits' gradients have L1 norms that sum to at most this share
-   * of their utterance's. 0 leaves out none. The loss is exact either way. */
+  /* The error allowed in the gradient of an utterance's logits, as a share of its L1 norm. It lets
+   * both passes skip most of the work on cells that paths hardly visit. 0 skips nothing. The loss
+   * is right to its dtype's rounding either way. */
   double tolerance;
   double negative_slope; /* Of leaky_relu. */
   /* The chance that an activation is dropped. The others are scaled by 1 / (1 - dropout). */
@@ -92,6 +93,7 @@ typedef struct transduct_joint_buffers {
 typedef struct transduct_joint_statistics {
   size_t size;
   int64_t backward_cells; /* The cells that backward computes: see `tolerance`. */
+  int64_t exact_cells;    /* Those that forward normalised over the whole vocabulary. */
 } transduct_joint_statistics;
 
 /* Checked shapes and options. Immutable, and usable from any thread. On the CPU it runs on at most

@@ -179,8 +179,9 @@ class JoinerOptions(TypedDict, total=False):
         Option(
             1e-6,
             real,
-            "Backward leaves out cells whose logits' gradients have L1 norms that sum to at most "
-            "this share of their utterance's. The loss is exact either way.",
+            "The error allowed in the gradient of an utterance's logits, as a share of its L1 "
+            "norm. It lets both passes skip most of the work on cells that paths hardly visit. 0 "
+            "skips nothing. The loss is right to its dtype's rounding either way.",
         ),
     ]
     scratch_limit: Annotated[

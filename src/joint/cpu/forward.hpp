@@ -29,8 +29,7 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
         largest[i] = others_largest[cells[i]];
         rest[i] = others_rest[cells[i]];
       }
-      const int32_t label = job.label_of(job.cell_of(cells[i]));
-      job.for_own_symbols(block, label, 0, 1, [&](int32_t v, int32_t column) {
+      job.for_own_symbols(block, job.cell_of(cells[i]), 0, 1, [&](int32_t v, int32_t column) {
         reduced[column] = logits[v];
         logits[v] = masked;
       });
@@ -45,20 +44,32 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
 }
 
 template <class Real>
-void forward_as(const JointJob& job) {
+void forward_as(const JointJob& job, bool over_shortlists) {
   const Pass<Real> pass{job};
-  job.for_each_block([&](SymbolBlock block) {
+  // For the list's entries [first, end).
+  const auto reduce_block = [&](SymbolBlock block, int64_t first, int64_t end) {
     pass.pack_block(block, false);
-    pass.for_each_tile(0, job.workspace.header->listed, [&](int64_t, const Tile<Real>& tile) {
+    pass.for_each_tile(first, end, [&](int64_t, const Tile<Real>& tile) {
       pass.make_logits(tile, block);
       reduce_tile(pass, tile, block);
     });
-  });
+  };
+  if (!over_shortlists) {
+    job.for_each_block(
+        [&](SymbolBlock block) { reduce_block(block, 0, job.workspace.header->listed); });
+    return;
+  }
+  for (int64_t b = 0; b < job.problem.batch; ++b) {
+    const Progress& own = job.workspace.progress[b];
+    job.for_each_block(job.shortlist_of(b), own.shortlist_size, [&](SymbolBlock block) {
+      reduce_block(block, own.first, int64_t{own.first} + own.count);
+    });
+  }
 }
 
-inline void joint_forward(const JointJob& job) {
-  if (job.problem.is_float64()) return forward_as<double>(job);
-  forward_as<float>(job);
+inline void joint_forward(const JointJob& job, bool over_shortlists) {
+  if (job.problem.is_float64()) return forward_as<double>(job, over_shortlists);
+  forward_as<float>(job, over_shortlists);
 }
 
 }  // namespace transduct::detail::cpu::TRANSDUCT_ISA

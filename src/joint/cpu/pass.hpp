@@ -80,7 +80,7 @@ struct Pass {
       const int64_t first = i * rows,
                     count = block.count - first < rows ? block.count - first : rows;
       for (int64_t v = 0; v < count; ++v) {
-        copy_row(p.weight, p.weight.row_offset(0, block.first + first + v), p.hidden,
+        copy_row(p.weight, p.weight.row_offset(0, block.symbol(first + v)), p.hidden,
                  weights.row(v));
         round_to(p.product_dtype, weights.row(v), p.hidden);
       }
@@ -95,7 +95,14 @@ struct Pass {
     const FloatMode mode;
     Real* bias = reals(scratch.bias);
     std::memset(bias, 0, block.count * sizeof(Real));
-    if (p.has_bias) copy_row(p.bias, block.first * p.bias.column_stride, block.count, bias);
+    if (p.has_bias && block.shortlist == nullptr) {
+      copy_row(p.bias, block.first * p.bias.column_stride, block.count, bias);
+    }
+    for (int64_t v = 0; p.has_bias && block.shortlist != nullptr && v < block.count; ++v) {
+      Real padded[lanes<float>];
+      copy_row(p.bias, block.symbol(v) * p.bias.column_stride, 1, padded);
+      bias[v] = padded[0];
+    }
     for (int64_t v = block.count; v < p.tiling.block; ++v) bias[v] = static_cast<Real>(-infinity);
   }
 

@@ -21,6 +21,12 @@ struct ReducedCells {
 
   Real* column(int32_t index) const { return job.reduced_row<Real>(row) + index; }
 
+  bool any_exact() const {
+    bool found = false;
+    for (int i = 0; i < count; ++i) found |= job.workspace.statuses[row + i] == exact_cell;
+    return found;
+  }
+
   Doubles read(int32_t index) const {
     return read_column(column(index), job.problem.reduced_width(), count);
   }
@@ -81,6 +87,7 @@ template <class Real>
 void differentiate_as(const JointJob& job, int64_t first, int64_t end) {
   const Job lattices = job.lattice_job();
   for_reduced_cells<Real>(job, lattices, first, end, [&](const ReducedCells<Real>& cells) {
+    if (!cells.any_exact()) return;  // Backward never takes a bounded cell.
     const Utterance& utterance = job.lattices.utterances[cells.b];
     double blank[lanes<double>] = {}, label[lanes<double>] = {};
     cells.slots.for_next(cells.count, [&](int i, int64_t slot) {

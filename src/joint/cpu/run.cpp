@@ -1,5 +1,6 @@
 // The order of the fused joiner's stages on the CPU.
 #include "joint/cpu/stages.hpp"
+#include "joint/forward.hpp"
 #include "kernels/cpu/tasks.hpp"
 #include "lattice/bind.hpp"
 #include "lattice/cpu/stages.hpp"
@@ -12,35 +13,66 @@ void over_reduced_rows(const JointJob& job, void (*kernel)(const JointJob&, int6
                [&](int64_t first, int64_t end) { kernel(job, first, end); });
 }
 
-void run_forward(const JointJob& job, const JointKernels& kernels) {
-  const Job lattices = job.lattice_job();
-  JointHeader& header = *job.workspace.header;
-  header = {};
-  header.seed = job.seed + (job.seed_offset ? *job.seed_offset : 0);
-  in_stage(stages::prepare, [&] {
-    prepare(lattices);
-    list_cells(job, false);
-  });
-  in_stage(stages::joiner_forward, [&] { kernels.forward(job); });
-  in_stage(stages::scores, [&] {
-    remove_arcs(lattices);
-    over_reduced_rows(job, kernels.score_rows);
-  });
-  in_stage(stages::lattice, [&] { sum_paths(lattices); });
-  if (!job.phases.posteriors) return;
-  in_stage(stages::select_cells, [&] {
+/// As `run_joint_forward` describes them.
+struct ForwardSteps {
+  const JointJob& job;
+  const JointKernels& kernels;
+
+  void prepare() const {
+    const Stage stage(stages::prepare);
+    *job.workspace.header = {};
+    job.workspace.header->seed = job.seed + (job.seed_offset ? *job.seed_offset : 0);
+    cpu::prepare(job.lattice_job());
+  }
+
+  int64_t list(Selection selection) const {
+    const Stage stage(stages::select_cells);
+    return list_cells(job, selection);
+  }
+
+  void make_exact(int64_t /*count*/) const {
+    in_stage(stages::joiner_forward, [&] { kernels.forward(job, false); });
+  }
+
+  void choose_shortlists() const {
+    in_stage(stages::select_cells, [&] { cpu::choose_shortlists(job); });
+  }
+
+  void bound() const {
+    in_stage(stages::shortlist, [&] { kernels.forward(job, true); });
+  }
+
+  void sum(bool with_posteriors) const {
+    Job lattices = job.lattice_job();
+    lattices.phases.posteriors = with_posteriors;
+    in_stage(stages::scores, [&] {
+      remove_arcs(lattices);
+      over_reduced_rows(job, kernels.score_rows);
+    });
+    in_stage(stages::lattice, [&] { sum_paths(lattices); });
+  }
+
+  void plan_round(int32_t round) const {
+    in_stage(stages::select_cells, [&] { plan_rounds(job, round); });
+  }
+
+  void select_for_backward() const {
+    const Stage stage(stages::gradient);
     over_reduced_rows(job, kernels.differentiate_rows);
-    list_cells(job, true);
-  });
-  header.layout_checksum = job.problem.layout_checksum;
-}
+    list_cells(job, Selection::to_backward);
+    job.workspace.header->layout_checksum = job.problem.layout_checksum;
+  }
+};
 
 }  // namespace
 
 void submit(const JointJob& job, const Stream& stream, const Observer& observer) {
   run_on(stream, observer, [job] {
     const JointKernels& kernels = TRANSDUCT_CHOSEN_BUILD(joint_kernels);
-    if (job.phases.forward) run_forward(job, kernels);
+    if (job.phases.forward) {
+      run_joint_forward(ForwardSteps{job, kernels}, job.problem.may_shortlist,
+                        job.phases.posteriors);
+    }
     if (!job.phases.backward) return;
     check_workspace(job.problem, job.workspace.header->layout_checksum);
     in_stage(stages::joiner_backward, [&] { kernels.backward(job); });

@@ -1,18 +1,21 @@
 // The steps of the fused joiner on the CPU. Each returns when it is done.
 #pragma once
 
-#include "joint/job.hpp"
+#include "joint/selection.hpp"
 #include "kernels/cpu/dispatch.hpp"
 
 namespace transduct::detail::cpu {
 
-/// Lists the cells that forward computes or, once their gradient is known, those that are `kept`.
-void list_cells(const JointJob& job, bool kept);
+/// Returns the length of the list.
+int64_t list_cells(const JointJob& job, Selection selection);
+/// These apply `choose_shortlist` and `plan_round` of shortlist.hpp to each utterance.
+void choose_shortlists(const JointJob& job);
+void plan_rounds(const JointJob& job, int32_t round);
 
 /// The kernels, as built for one instruction set.
 struct JointKernels {
-  /// Writes the reduced rows of the listed cells.
-  void (*forward)(const JointJob& job);
+  /// Writes the reduced rows of the listed cells, over the vocabulary or over their shortlists.
+  void (*forward)(const JointJob& job, bool over_shortlists);
   /// One thread's task: scores the arcs of the rows [first, end).
   void (*score_rows)(const JointJob& job, int64_t first, int64_t end);
   /// One thread's task: replaces the reduced rows [first, end) by their gradient.

@@ -25,15 +25,17 @@ __global__ void __launch_bounds__(joint_threads) convert(const __grid_constant__
   const int64_t row = thread_in_grid() / warp_size;
   if (row >= what.target_rows) return;
   const int64_t columns = row < what.rows ? what.columns : 0;
+  const int64_t from = what.row_indices && row < what.rows ? what.row_indices[row] : row;
   const int64_t start =
-      what.first + what.source.row_offset(row / what.rows_per_batch, row % what.rows_per_batch);
+      what.first + what.source.row_offset(from / what.rows_per_batch, from % what.rows_per_batch);
   const double scale = what.gain ? 1 / *what.gain : 1;
 #pragma unroll 4
   for (int64_t column = threadIdx.x % warp_size; column < what.target_columns;
        column += warp_size) {
     double value = column < columns ? 0 : what.padding;
     if (column < columns && what.source.data != nullptr) {
-      value = read(what.source, start + column * what.source.column_stride) * scale;
+      const int64_t index = what.column_indices ? what.column_indices[column] : column;
+      value = read(what.source, start + index * what.source.column_stride) * scale;
     }
     write(what.dtype, what.target, row * what.target_columns + column, value);
   }

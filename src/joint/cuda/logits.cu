@@ -15,12 +15,12 @@ __global__ void __launch_bounds__(joint_threads, 2)
   const WarpRow row(job, tile);
   if (row.listed_row < 0) return;
   const SymbolBlock block = tile.block;
-  const int32_t label = job.label_of(job.cell_of(row.listed_row));
+  const JointCell cell = job.cell_of(row.listed_row);
   Real* reduced = job.reduced_row<Real>(row.listed_row);
   Real* logits = static_cast<Real*>(tile.scratch.logits) + row.index * job.problem.tiling.block;
   const auto* bias = static_cast<const Real*>(tile.scratch.bias);
   constexpr auto none = static_cast<Real>(-infinity);
-  job.for_own_symbols(block, label, row.lane, warp_size, [&](int32_t v, int32_t column) {
+  job.for_own_symbols(block, cell, row.lane, warp_size, [&](int32_t v, int32_t column) {
     reduced[column] = logits[v] + bias[v];
     logits[v] = none;
   });
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
 
   Real& largest = static_cast<Real*>(job.workspace.others_largest)[row.listed_row];
   Real& rest = static_cast<Real*>(job.workspace.others_rest)[row.listed_row];
-  if (label == job.problem.blank) reduced[reduced_label] = none;
+  if (job.label_of(cell) == job.problem.blank) reduced[reduced_label] = none;
   if (block.first > 0) sum.add({largest, rest});
   largest = sum.largest;
   rest = sum.rest;
@@ -80,10 +80,9 @@ __global__ void __launch_bounds__(joint_threads, 2)
     x.store(out + v);
   }
   __syncwarp();  // The row has been written as if all were others.
-  job.for_own_symbols(
-      tile.block, job.label_of(cell), row.lane, warp_size, [&](int32_t v, int32_t column) {
-        out[v] = from_real<Element>(job.own_gradient<Real>(row.listed_row, column) * scale);
-      });
+  job.for_own_symbols(tile.block, cell, row.lane, warp_size, [&](int32_t v, int32_t column) {
+    out[v] = from_real<Element>(job.own_gradient<Real>(row.listed_row, column) * scale);
+  });
 }
 
 }  // namespace

@@ -66,7 +66,8 @@ struct WarpRow {
 
   __device__ __forceinline__ WarpRow(const JointJob& job, const Tile& tile)
       : index(thread_in_grid() / warp_size), lane(static_cast<int32_t>(threadIdx.x) % warp_size) {
-    if (tile.first + index < listed(job)) listed_row = job.workspace.list[tile.first + index];
+    const int64_t entry = tile.first + index;
+    if (entry < tile.end && entry < listed(job)) listed_row = job.workspace.list[entry];
   }
 };
 

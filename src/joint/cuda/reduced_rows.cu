@@ -1,7 +1,7 @@
 // From reduced rows to the arcs' scores, and from the arcs' posteriors to the rows' gradient. A
 // thread has a cell.
 #include "joint/cuda/operands.cuh"
-#include "joint/reduced_rows.hpp"
+#include "joint/shortlist.hpp"
 #include "lattice/cuda/arc_writer.cuh"
 
 namespace transduct::detail::cuda {
@@ -17,27 +17,20 @@ __device__ __forceinline__ int32_t own_reduced_row(const JointJob& job, const Jo
 }
 
 template <class Real>
-__device__ __forceinline__ ReducedSoftmax<Math, double, bool> softmax_of(const JointJob& job,
-                                                                         int32_t row) {
-  const Real* reduced = job.reduced_row<Real>(row);
-  return {job.problem,
-          {reduced[reduced_blank], reduced[reduced_label],
-           static_cast<const Real*>(job.workspace.others_largest)[row],
-           static_cast<const Real*>(job.workspace.others_rest)[row]},
-          job.label_of(job.cell_of(row)) == job.problem.blank};
-}
-
-template <class Real>
 __global__ void __launch_bounds__(joint_threads, 2)
     score_rows(const __grid_constant__ JointJob job, const __grid_constant__ Job lattices) {
   const int32_t row = own_reduced_row(job, lattices);
   if (row < 0) return;
   const JointCell cell = job.cell_of(row);
   Utterance& utterance = job.lattices.utterances[cell.b];
-  const double nan_if_bad = softmax_of<Real>(job, row).score(
-      lattices.earliness(cell.b, cell.t),
-      [&](int32_t j) -> double { return job.reduced_row<Real>(row)[reduced_durations + j]; },
-      ArcWriter{job.lattices, utterance.cell(cell.t, cell.u), utterance.slot(cell.t, cell.u)});
+  const double nan_if_bad = softmax_of<Math, Real>(job, cell, row)
+                                .score(
+                                    lattices.earliness(cell.b, cell.t),
+                                    [&](int32_t j) -> double {
+                                      return job.reduced_row<Real>(row)[reduced_durations + j];
+                                    },
+                                    ArcWriter{job.lattices, utterance.cell(cell.t, cell.u),
+                                              utterance.slot(cell.t, cell.u)});
   if (isnan(nan_if_bad)) utterance.saw_not_finite = 1;
 }
 
@@ -49,8 +42,8 @@ __global__ void __launch_bounds__(joint_threads, 2)
   const JointCell cell = job.cell_of(row);
   const Utterance& utterance = job.lattices.utterances[cell.b];
   const int64_t slot = utterance.slot(cell.t, cell.u);
-  const auto gradient =
-      softmax_of<Real>(job, row).gradient(flows_at(lattices, utterance, cell.t, cell.u, slot));
+  const auto gradient = softmax_of<Math, Real>(job, cell, row)
+                            .gradient(flows_at(lattices, utterance, cell.t, cell.u, slot));
   Real* reduced = job.reduced_row<Real>(row);
   reduced[reduced_blank] = static_cast<Real>(gradient.blank);
   reduced[reduced_label] = static_cast<Real>(gradient.label);

@@ -1,6 +1,7 @@
 // The order of the fused joiner's kernels and products.
 #include "joint/cuda/products.hpp"
 #include "joint/cuda/stages.hpp"
+#include "joint/forward.hpp"
 #include "lattice/cuda/stages.hpp"
 #include "lattice/utterances.hpp"
 
@@ -13,25 +14,72 @@ class JointRun {
       : job_(job), p_(job.problem), stream_(stream), scratch_(job.problem, job.scratch) {}
 
   void forward() const {
+    const bool shortlist = p_.may_shortlist && may_wait();
+    run_joint_forward(*this, shortlist, job_.phases.posteriors);
+  }
+
+  // The steps of `run_joint_forward`.
+
+  void prepare() const {
+    const ProfiledStage range(stages::prepare);
     // If the checks throw, an earlier run's checksum must not stay in the workspace.
     check(cudaMemsetAsync(job_.workspace.header, 0, sizeof(JointHeader), stream_),
           "cudaMemsetAsync");
-    const Job lattices = job_.lattice_job();
-    in_range(stages::prepare, [&] {
-      prepare(lattices, stream_);
-      launch_list(job_, false, stream_);
-    });
-    in_range(stages::joiner_forward, [&] { reduce_listed_cells(); });
+    cuda::prepare(job_.lattice_job(), stream_);
+  }
+
+  int64_t list(Selection selection) const {
+    const ProfiledStage range(stages::select_cells);
+    launch_list(job_, selection, stream_);
+    const bool host_knows =
+        selection == Selection::all && lengths_on_host() && !p_.variant.windowed;
+    return may_wait() && !host_knows ? read_back(job_.workspace.header, stream_).listed
+                                     : most_cells();
+  }
+
+  void make_exact(int64_t cells) const {
+    const ProfiledStage range(stages::joiner_forward);
+    read_inputs();
+    const Products products(p_, scratch_, stream_);
+    job_.for_each_block([&](SymbolBlock block) { reduce(products, block, 0, cells); });
+  }
+
+  void choose_shortlists() const {
+    in_range(stages::select_cells, [&] { launch_choose_shortlists(job_, stream_); });
+  }
+
+  void bound() const {
+    const ProfiledStage range(stages::shortlist);
+    std::vector<Progress> progress(p_.batch);
+    read_back(progress.data(), job_.workspace.progress, p_.batch, stream_);
+    read_inputs();
+    const Products products(p_, scratch_, stream_);
+    for (int64_t b = 0; b < p_.batch; ++b) {
+      const Progress& own = progress[b];
+      job_.for_each_block(job_.shortlist_of(b), own.shortlist_size, [&](SymbolBlock block) {
+        reduce(products, block, own.first, int64_t{own.first} + own.count);
+      });
+    }
+  }
+
+  void sum(bool with_posteriors) const {
+    Job lattices = job_.lattice_job();
+    lattices.phases.posteriors = with_posteriors;
     in_range(stages::scores, [&] {
       remove_arcs(lattices, stream_);
       launch_score_rows(job_, stream_);
     });
     in_range(stages::lattice, [&] { sum_paths(lattices, stream_); });
-    if (!job_.phases.posteriors) return;
-    in_range(stages::select_cells, [&] {
-      launch_differentiate_rows(job_, stream_);
-      launch_list(job_, true, stream_);
-    });
+  }
+
+  void plan_round(int32_t round) const {
+    in_range(stages::select_cells, [&] { launch_plan_round(job_, round, stream_); });
+  }
+
+  void select_for_backward() const {
+    const ProfiledStage range(stages::gradient);
+    launch_differentiate_rows(job_, stream_);
+    launch_list(job_, Selection::to_backward, stream_);
   }
 
   void backward() const {
@@ -53,7 +101,7 @@ class JointRun {
     const Products products(p_, scratch_, stream_);
     job_.for_each_block([&](SymbolBlock block) {
       launch_start_block(job_, scratch_, stream_);
-      for_each_tile(products, block, cells, [&](const Tile& tile) { add(products, tile); });
+      for_each_tile(products, block, 0, cells, [&](const Tile& tile) { add(products, tile); });
       write(scratch_.weight_sums, block.count, p_.hidden, p_.weight.dtype, out.weight,
             int64_t{block.first} * p_.hidden);
       write(scratch_.bias_sums, 1, block.count, p_.bias.dtype, out.bias, block.first);
@@ -64,16 +112,10 @@ class JointRun {
   }
 
  private:
-  void reduce_listed_cells() const {
-    const bool host_knows = lengths_on_host() && !p_.variant.windowed;
-    const int64_t cells =
-        may_wait() && !host_knows ? read_back(job_.workspace.header, stream_).listed : most_cells();
-    read_inputs();
-    const Products products(p_, scratch_, stream_);
-    job_.for_each_block([&](SymbolBlock block) {
-      for_each_tile(products, block, cells,
-                    [&](const Tile& tile) { launch_reduce(job_, tile, stream_); });
-    });
+  /// Adds a block to the reduced rows of the list's entries [first, end).
+  void reduce(const Products& products, SymbolBlock block, int64_t first, int64_t end) const {
+    for_each_tile(products, block, first, end,
+                  [&](const Tile& tile) { launch_reduce(job_, tile, stream_); });
   }
 
   bool lengths_on_host() const { return p_.logit_lengths.on_host && p_.target_lengths.on_host; }
@@ -88,6 +130,7 @@ class JointRun {
     return cells;
   }
 
+  /// Each pass does this anew, since the lattices have used the scratch in between.
   void read_inputs() const {
     const auto read = [&](const Operand& input, int64_t rows, void* target) {
       const int64_t count = p_.rows > 0 ? p_.batch * rows : 0;
@@ -105,19 +148,23 @@ class JointRun {
   }
 
   void read_block(SymbolBlock block) const {
+    const int32_t* symbols = block.shortlist ? block.shortlist + block.first : nullptr;
+    const int64_t first = block.shortlist ? 0 : block.first;
     launch_convert({.source = p_.weight,
-                    .first = p_.weight.row_offset(0, block.first),
+                    .first = p_.weight.row_offset(0, first),
                     .rows = block.count,
                     .columns = p_.hidden,
+                    .row_indices = symbols,
                     .dtype = p_.product_dtype,
                     .target = scratch_.weight,
                     .target_rows = p_.tiling.block,
                     .target_columns = scratch_.hidden},
                    stream_);
     launch_convert({.source = p_.bias,
-                    .first = block.first * p_.bias.column_stride,
+                    .first = first * p_.bias.column_stride,
                     .rows = 1,
                     .columns = block.count,
+                    .column_indices = symbols,
                     .dtype = real_,
                     .target = scratch_.bias,
                     .target_columns = p_.tiling.block,
@@ -138,15 +185,15 @@ class JointRun {
                    stream_);
   }
 
-  /// Calls `visit(tile)` for the list's first `cells` entries, with the tile's logits queued.
+  /// Calls `visit(tile)` for the list's entries [begin, end), with the tile's logits queued.
   template <class Visit>
-  void for_each_tile(const Products& products, SymbolBlock block, int64_t cells,
+  void for_each_tile(const Products& products, SymbolBlock block, int64_t begin, int64_t end,
                      const Visit& visit) const {
     read_block(block);
-    for (int64_t first = 0; first < cells; first += p_.tiling.tile) {
+    for (int64_t first = begin; first < end; first += p_.tiling.tile) {
       stop_if_cancelled();
-      const int64_t rows = std::min<int64_t>(p_.tiling.tile, round_up(cells - first, joint_unit));
-      const Tile tile{scratch_, block, first, static_cast<int32_t>(rows)};
+      const int64_t rows = std::min<int64_t>(p_.tiling.tile, round_up(end - first, joint_unit));
+      const Tile tile{scratch_, block, first, end, static_cast<int32_t>(rows)};
       launch_activate(job_, tile, stream_);
       products.multiply({scratch_.activations, scratch_.hidden},
                         {scratch_.weight, scratch_.hidden, true}, scratch_.logits, p_.tiling.block,

@@ -2,22 +2,24 @@
 #pragma once
 
 #include "joint/cuda/scratch.hpp"
-#include "joint/job.hpp"
+#include "joint/selection.hpp"
 #include "runtime/cuda/device.hpp"
 
 namespace transduct::detail::cuda {
 
-/// Entries [first, first + rows) of the list, by one block of symbols. Those past the list's end,
-/// which the host may not know, give rows of zeros.
+/// Entries [first, first + rows) of the list, by one block of symbols. Those from `end` on, or past
+/// the list's end, which the host may not know, give rows of zeros.
 struct Tile {
   Scratch scratch;
   SymbolBlock block;
-  int64_t first;
+  int64_t first, end;
   int32_t rows;
 };
 
-/// Lists the cells that forward computes or, once their gradient is known, those that are `kept`.
-void launch_list(const JointJob& job, bool kept, cudaStream_t stream);
+void launch_list(const JointJob& job, Selection selection, cudaStream_t stream);
+/// These apply `choose_shortlist` and `plan_round` of shortlist.hpp to each utterance.
+void launch_choose_shortlists(const JointJob& job, cudaStream_t stream);
+void launch_plan_round(const JointJob& job, int32_t round, cudaStream_t stream);
 
 /// Copies `rows` x `columns` elements, from element `first` of the source on, into a row-major
 /// target that may be larger, and pads the rest of that.
@@ -25,6 +27,9 @@ struct Conversion {
   Operand source{};
   int64_t first = 0, rows = 0, columns = 0;
   int64_t rows_per_batch = INT64_MAX;
+  // If not null: which of the source's rows, or columns, each of the target's is.
+  const int32_t* row_indices = nullptr;
+  const int32_t* column_indices = nullptr;
   const float* gain = nullptr;  // To divide by.
   DType dtype;
   void* target;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/product.hpp"
+#include "kernels/cpu/reduce.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "kernels/tensors.hpp"
 
@@ -109,15 +110,22 @@ void pack_rows(Matrix<Real> tile, int64_t rows, int64_t columns, Strips<Real> st
   }
 }
 
-/// Copies a tile to strips, with its columns as the depth and its rows from column `first` on.
+/// Copies a tile to strips, with its columns as the depth and its rows from column `first` on. That
+/// and `rows` are whole vectors, and the depth is rounded up to one.
 template <class Real>
 void pack_columns(Matrix<Real> tile, int64_t rows, int64_t depth, Strips<Real> strips,
                   int64_t first) {
-  for (int64_t i = 0; i < rows; ++i) {
+  constexpr int count = lanes<Real>;
+  for (int64_t i = 0; i < rows; i += count) {
     const int64_t lane = (first + i) % strips.width;
     Real* target = strips.at(first + i - lane, 0) + lane;
-    for (int64_t k = 0; k < depth; ++k)
-      std::memcpy(target + k * strips.width, tile.row(i) + k, sizeof(Real));
+    for (int64_t k = 0; k < depth; k += count) {
+      Vector<Real> square[count];
+      TRANSDUCT_UNROLL for (int j = 0; j < count; ++j) square[j] = load(tile.row(i + j) + k);
+      transpose(square);
+      TRANSDUCT_UNROLL for (int j = 0; j < count; ++j)
+          store(target + (k + j) * strips.width, square[j]);
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// Reductions across the lanes of vectors.
+// Shuffles and reductions across the lanes of vectors.
 #pragma once
 
 #include "kernels/cpu/vector.hpp"
@@ -32,6 +32,19 @@ struct Interleaved {
     return (lane & ~size) + (odd ? size : 0) + ((lane & size) != 0 ? count : 0);
   }
 };
+
+/// Transposes a square of as many vectors as there are lanes.
+template <class V, int size = lanes<LaneOf<V>> / 2>
+TRANSDUCT_INLINE void transpose(V* square) {
+  constexpr int count = lanes<LaneOf<V>>;
+  TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) {
+    if ((i & size) != 0) continue;
+    const V upper = square[i], lower = square[i + size];
+    square[i] = shuffle<Interleaved<count, size, false>>(upper, lower);
+    square[i + size] = shuffle<Interleaved<count, size, true>>(upper, lower);
+  }
+  if constexpr (size > 1) transpose<V, size / 2>(square);
+}
 
 /// The reduction of a vector, in every lane.
 template <class V, class Combine, int distance = lanes<LaneOf<V>> / 2>

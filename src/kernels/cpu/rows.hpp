@@ -60,6 +60,15 @@ TRANSDUCT_INLINE auto load_column(const Element* first, int64_t row_stride, int 
 /// One element of each of `rows` rows, as doubles.
 template <class Element>
 [[gnu::noinline]] Doubles read_column(const Element* first, int64_t row_stride, int rows) {
+  if constexpr (std::is_floating_point_v<Element>) {
+    // Built in registers, since a vector load stalls on the scalar stores of `load_column`.
+    if (rows == lanes<double>) {
+      return [&]<int... i>(std::integer_sequence<int, i...>) {
+        return __builtin_convertvector((Vector<Element, lanes<double>>{first[i * row_stride]...}),
+                                       Doubles);
+      }(std::make_integer_sequence<int, lanes<double>>{});
+    }
+  }
   return to_doubles(load_column(first, row_stride, rows), 0);
 }
 

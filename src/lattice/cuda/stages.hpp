@@ -19,14 +19,19 @@ void launch_prepare(const Job& job, cudaStream_t stream);
 void launch_two_arcs(const Job& job, cudaStream_t stream);
 void launch_any_arcs(const Job& job, cudaStream_t stream);
 
-/// Waits for the stream, and returns a value from the device.
+/// Waits for the stream, and copies `count` values from the device.
 template <class T>
-T read_back(const T* address, cudaStream_t stream) {
+void read_back(T* target, const T* source, int64_t count, cudaStream_t stream) {
   watch_stream(stream);
-  T value{};
-  check(cudaMemcpyAsync(&value, address, sizeof value, cudaMemcpyDeviceToHost, stream),
+  check(cudaMemcpyAsync(target, source, count * sizeof(T), cudaMemcpyDeviceToHost, stream),
         "cudaMemcpyAsync");
   check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+}
+
+template <class T>
+T read_back(const T* source, cudaStream_t stream) {
+  T value{};
+  read_back(&value, source, 1, stream);
   return value;
 }
 

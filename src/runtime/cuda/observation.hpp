@@ -8,14 +8,21 @@
 
 namespace transduct::detail::cuda {
 
-/// Runs `work()` as a stage, which NVIDIA's profilers also show as an NVTX range.
+/// A `Stage` that NVIDIA's profilers also show, as an NVTX range.
+class ProfiledStage {
+ public:
+  explicit ProfiledStage(const char* name) : stage_(name) { nvtxRangePushA(name); }
+  ~ProfiledStage() { nvtxRangePop(); }
+
+ private:
+  Stage stage_;
+};
+
+/// Runs `work()` as such a stage.
 template <class Work>
 void in_range(const char* name, const Work& work) {
-  struct Range {
-    explicit Range(const char* name) { nvtxRangePushA(name); }
-    ~Range() { nvtxRangePop(); }
-  } const range(name);
-  in_stage(name, work);
+  const ProfiledStage range(name);
+  work();
 }
 
 /// Goes before a call that waits for the stream, and throws if this thread's call is cancelled

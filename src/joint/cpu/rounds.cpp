@@ -1,0 +1,52 @@
+// Applies the shortlist's policy on the CPU. A task has an utterance.
+#include <array>
+
+#include "joint/cpu/cells.hpp"
+#include "joint/cpu/stages.hpp"
+#include "joint/shortlist.hpp"
+#include "kernels/cpu/tasks.hpp"
+
+namespace transduct::detail::cpu {
+namespace {
+
+struct ScalarMath {
+  static double exp(double x) { return std::exp(x); }
+};
+
+template <class Real>
+void choose_for(const JointJob& job, int32_t b) {
+  for (int32_t u = 0; u < job.lattices.utterances[b].lattice.labels; ++u) {
+    find_first_of_label(job, b, u);
+  }
+  choose_shortlist<ScalarMath, Real>(job, b);
+}
+
+template <class Real>
+void plan_round_for(const JointJob& job, int32_t b, int32_t round) {
+  if (job.workspace.progress[b].shortlist_size == 0) return;
+  const Job lattices = job.lattice_job();
+  std::array<int32_t, bin_count> counts{};
+  Assessment total{};
+  for_each_cell(job, b, [&](JointCell cell, int32_t row) {
+    if (!lattices.is_cell(b, cell.t, cell.u)) return;
+    const Assessment found = assess_cell<ScalarMath, Real>(job, lattices, cell, row);
+    total.bounded_occupancy += found.bounded_occupancy;
+    total.norm += found.norm;
+    if (job.workspace.statuses[row] != exact_cell) ++counts[job.workspace.statuses[row]];
+  });
+  plan_round<Real>(job, b, round, total, counts.data());
+}
+
+}  // namespace
+
+void choose_shortlists(const JointJob& job) {
+  const auto choose = job.problem.is_float64() ? choose_for<double> : choose_for<float>;
+  run_tasks(job.problem.batch, [&](int64_t b) { choose(job, static_cast<int32_t>(b)); });
+}
+
+void plan_rounds(const JointJob& job, int32_t round) {
+  const auto plan = job.problem.is_float64() ? plan_round_for<double> : plan_round_for<float>;
+  run_tasks(job.problem.batch, [&](int64_t b) { plan(job, static_cast<int32_t>(b), round); });
+}
+
+}  // namespace transduct::detail::cpu
