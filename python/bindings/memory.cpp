@@ -143,13 +143,15 @@ PythonAllocator create(bool cuda, int index, std::size_t limit, nb::handle upstr
 }
 
 /// Uninitialised bytes of the default allocator, which return when the last array over them dies.
-nb::ndarray<nb::numpy, std::uint8_t> host_bytes(std::size_t count) {
+nb::object host_bytes(std::size_t count) {
   auto buffer = without_gil([&] {
     return std::make_unique<Buffer>(default_allocator(), std::max<std::size_t>(count, 1));
   });
   const nb::capsule owner(buffer.get(),
                           [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
-  return {buffer.release()->data(), {count}, owner};
+  // By the buffer protocol: what comes through DLPack is read-only before NumPy 2.2.5.
+  const nb::ndarray<nb::memview, std::uint8_t> bytes(buffer.release()->data(), {count}, owner);
+  return nb::module_::import_("numpy").attr("asarray")(bytes);
 }
 
 void bind_allocator(nb::module_& module) {

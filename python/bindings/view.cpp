@@ -20,6 +20,23 @@ std::string numpy_name(nb::dlpack::dtype dtype) {
   return (dtype.code < std::size(kinds) ? kinds[dtype.code] : "float") + std::to_string(dtype.bits);
 }
 
+/// The start of DLPack 1's `DLManagedTensorVersioned`.
+struct VersionedHead {
+  std::uint32_t major, minor;
+  void* context;
+  void (*deleter)(void*);
+  std::uint64_t flags;
+};
+
+/// Whether writes through a capsule that is not yet consumed are allowed and reach its producer.
+bool is_writable(nb::handle capsule) {
+  constexpr const char* versioned = "dltensor_versioned";
+  constexpr std::uint64_t read_only = 1, copied = 2;
+  if (PyCapsule_IsValid(capsule.ptr(), versioned) == 0) return true;  // Older ones have no flags.
+  const auto* head = static_cast<VersionedHead*>(PyCapsule_GetPointer(capsule.ptr(), versioned));
+  return (head->flags & (read_only | copied)) == 0;
+}
+
 View from_dlpack(const char* argument, nb::handle capsule) {
   auto array = std::make_unique<nb::ndarray<nb::ro>>(nb::cast<nb::ndarray<nb::ro>>(capsule, false));
   View view{
@@ -60,6 +77,9 @@ void bind_view(nb::module_& module) {
                       std::move(owner)};
            })
       .def_static("from_dlpack", from_dlpack)
+      .def_static("is_writable", is_writable)
+      .def_prop_ro("address",
+                   [](const View& view) { return reinterpret_cast<std::uintptr_t>(view.address); })
       .def_prop_ro("dtype", [](const View& view) { return name_of(view.layout.dtype); })
       .def_prop_ro("shape", [](const View& view) { return view.layout.shape; });
 }

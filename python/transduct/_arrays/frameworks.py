@@ -10,6 +10,7 @@ import numpy as np
 from transduct import _core
 
 _DLPACK_CUDA = (2, 13)  # Device and managed memory.
+_DLPACK_VERSION = (1, 0)
 LEGACY_STREAM = 1  # DLPack's and CUDA's name for stream 0.
 
 
@@ -21,6 +22,17 @@ def is_instance(array: object, module: str, name: str) -> bool:
 def on_cuda(array: Any) -> bool:
     """Whether `array` says, through DLPack, that it is on a CUDA device."""
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def capsule_of(array: Any, name: str, written: bool = False, **order: int) -> object:
+    """`array`'s DLPack capsule: a versioned one if it can, since only those may be read-only."""
+    try:
+        capsule = array.__dlpack__(max_version=_DLPACK_VERSION, **order)
+    except TypeError:  # The producer is older than DLPack 1.0.
+        capsule = array.__dlpack__(**order)
+    if written and not _core.View.is_writable(capsule):
+        raise ValueError(f"{name} is read-only")
+    return capsule
 
 
 class Framework:
@@ -53,10 +65,13 @@ class Framework:
             except ValueError as error:
                 raise ValueError(f"{name} has rows of different lengths; pad them") from error
             return _numpy_view(values if values.size else values.astype(np.int64), name)
+        return self._dlpack_view(array, name, written=False)
+
+    def _dlpack_view(self, array: Any, name: str, written: bool) -> _core.View:
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"{name} must be an array, not {type(array).__name__}")
         order = {"stream": self.cuda_stream or LEGACY_STREAM} if on_cuda(array) else {}
-        return _core.View.from_dlpack(name, array.__dlpack__(**order))
+        return _core.View.from_dlpack(name, capsule_of(array, name, written, **order))
 
     def optional_view(self, array: Any, name: str) -> _core.View | None:
         """An input that may be None."""
@@ -79,7 +94,9 @@ class Framework:
             raise ValueError(f"{name} must be writeable, aligned and in native byte order")
         if isinstance(array, list | tuple) or is_instance(array, "jax", "Array"):
             raise TypeError(f"{name} must be an array that can be written in place")
-        return self.view(array, name)
+        if isinstance(array, np.ndarray) or is_instance(array, "torch", "Tensor"):
+            return self.view(array, name)
+        return self._dlpack_view(array, name, written=True)
 
     def mark_written(self, array: Any) -> None:
         """Let autograd know, so that a graph that saved the old values refuses to use the new."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from transduct._arrays.frameworks import LEGACY_STREAM, is_instance, on_cuda
+from transduct._arrays.frameworks import LEGACY_STREAM, capsule_of, is_instance, on_cuda
 from transduct._runtime.arguments import integer
 
 _NO_STREAM = -1  # DLPack's request for no ordering.
@@ -38,11 +38,12 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | Non
         raise TypeError(f"{call}: array must be an array, not {type(array).__name__}")
     if not sending and is_instance(array, "jax", "Array"):
         raise TypeError("recv: array is a JAX array, which can't be written")
+    name, written = f"{call}: array", not sending
     if not on_cuda(array):
-        return array.__dlpack__(), None
+        return capsule_of(array, name, written), None
     if is_instance(array, "jax", "Array"):  # It has no stream that the user could wait for.
         return array.block_until_ready().__dlpack__(), None
-    return array.__dlpack__(stream=LEGACY_STREAM if blocking else _NO_STREAM), None
+    return capsule_of(array, name, written, stream=LEGACY_STREAM if blocking else _NO_STREAM), None
 
 
 def export_tensor(torch: Any, tensor: Any, call: str) -> object:
