@@ -17,9 +17,9 @@ class _Cupy(Framework):
         with self._device:
             self.cuda_stream = self._cupy.cuda.get_current_stream().ptr
 
-    def view(self, array: Any, name: str) -> _core.View:
+    def _dlpack_view(self, array: Any, name: str, written: bool) -> _core.View:
         with self._device:
-            return super().view(array, name)
+            return super()._dlpack_view(array, name, written)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         with self._device:
@@ -30,8 +30,17 @@ class _Jax(Framework):
     def __init__(self, logits: Any, name: str) -> None:
         self._jax = sys.modules["jax"]
         if isinstance(logits, self._jax.core.Tracer):
-            raise TypeError(f"{name} is being traced by JAX; call the loss outside jit and grad")
-        self._gpu = logits.device if on_cuda(logits) else None
+            raise TypeError(
+                f"{name} is being traced by JAX; use transduct.jax, or call this loss outside jit, "
+                "grad and vmap"
+            )
+        self._device = self._device_of(logits, name)
+        self._gpu = self._device if on_cuda(logits) else None
+
+    def _device_of(self, array: Any, name: str) -> Any:
+        if len(array.devices()) > 1:
+            raise ValueError(f"{name} is sharded over several devices; use transduct.jax")
+        return next(iter(array.devices()))
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._gpu is None:
@@ -49,7 +58,10 @@ class _Jax(Framework):
 
     def _adopt(self, array: np.ndarray[Any, Any]) -> Any:
         if array.dtype.name != "bfloat16":
-            return self._jax.dlpack.from_dlpack(array)
+            adopted = self._jax.dlpack.from_dlpack(array)
+            if adopted.device == self._device:
+                return adopted
+            return self._jax.device_put(adopted, self._device)
         return self._adopt(array.view(np.uint16)).view(array.dtype)  # NumPy exports no bfloat16.
 
 

@@ -46,6 +46,11 @@ class JointRun:
         # Held here, since JAX's allocator must not get it back before the results are complete.
         self._scratch = framework.empty([self._call.scratch_size], "uint8")
 
+    @property
+    def scratch_size(self) -> int:
+        """The bytes that this run took from the framework."""
+        return self._call.scratch_size
+
     def forward_outputs(self) -> tuple[Any, Any]:
         """Memory for the loss and the workspace."""
         loss = self._framework.empty([self._integers.batch], self._call.loss_dtype)

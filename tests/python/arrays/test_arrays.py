@@ -87,7 +87,7 @@ def test_jax_in_jax_out(dtype):
     assert all(map(np.array_equal, got, transduct.rnnt_loss(np.asarray(given[0]), *integers)))
     with pytest.raises(TypeError, match="out must be"):
         transduct.rnnt_loss(*given, out=given[0])
-    with pytest.raises(TypeError, match="outside jit"):
+    with pytest.raises(TypeError, match=r"use transduct\.jax"):
         jax.jit(transduct.rnnt_loss)(*given)
 
 

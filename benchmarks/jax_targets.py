@@ -1,0 +1,53 @@
+"""`transduct.jax.rnnt_loss` under `jit`, beside the NumPy function on the same padded logits."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from targets import Figure, print_figures
+
+import transduct
+import transduct.jax
+from transduct._cli.bench.batch import pad
+from transduct._cli.bench.measure import Contender, Host, measure
+from transduct._cli.bench.workloads import BLANK, WORKLOADS
+from transduct._runtime.machine import describe_machine
+
+
+def value_and_gradient(logits: jax.Array, *integers: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.value_and_grad(lambda x: transduct.jax.rnnt_loss(x, *integers, blank=BLANK).sum())(
+        logits
+    )
+
+
+def against_numpy(name: str) -> Iterator[Figure]:
+    workload = WORKLOADS[name]
+    logits = jax.device_put(pad(workload, workload.logits(), np.zeros(workload.padded_shape, "f4")))
+    arguments = (logits, *map(jax.numpy.asarray, workload.integers))
+    on_host = [np.asarray(array) for array in arguments]  # The same memory.
+    fresh = jax.jit(value_and_gradient).lower(*arguments).compile()
+    # XLA writes the gradient into the memory of the last one, which is donated for that.
+    recycling = jax.jit(
+        lambda _last, *given: value_and_gradient(*given), donate_argnums=0, keep_unused=True
+    )
+    last = [recycling(fresh(*arguments)[1], *arguments)[1].block_until_ready()]
+
+    def recycle() -> None:
+        last.append(recycling(last.pop(), *arguments)[1].block_until_ready())
+
+    steps = [
+        Contender("NumPy", lambda: transduct.rnnt_loss(*on_host, BLANK)),
+        Contender("fresh gradient", lambda: jax.block_until_ready(fresh(*arguments))),
+        Contender("donated gradient", recycle),
+    ]
+    numpy, *results = measure(steps, 21, Host())
+    for result in results:
+        label = f"{name}, {result.name} / NumPy ({numpy.median * 1e3:.0f} ms)"
+        yield label, result.median / numpy.median, "<=", 1.15
+    # The gradient is 1, and a copy of the logits would make it 2.
+    yield f"{name}, peak memory / logits", results[0].peak_bytes / logits.nbytes, "<=", 1.1
+
+
+if __name__ == "__main__":
+    print("{cpu}, {instruction_set}, {threads} threads".format(**describe_machine()))
+    raise SystemExit(print_figures([against_numpy("libri8")]))

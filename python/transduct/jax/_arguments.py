@@ -1,0 +1,111 @@
+"""A call's arguments, divided into the options that are fixed at tracing and the arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from transduct._loss.keywords import OPTIONS, Keywords, Options
+from transduct._loss.options import probability, scheduled
+from transduct.jax._sharding import refuse_explicit_sharding
+
+Arrays = dict[str, jax.Array]
+
+_SCHEDULED = [name for name, option in OPTIONS.items() if option.check is scheduled]
+_OPTIONAL = ("bias", "windows")
+_REAL = (jnp.floating, jnp.integer)
+
+
+def as_arrays(**given: Any) -> Arrays:
+    """The arguments as JAX's arrays, without the optional ones that are None."""
+    return {
+        name: _as_array(value, name)
+        for name, value in given.items()
+        if value is not None or name not in _OPTIONAL
+    }
+
+
+def as_integers(targets: Any, logit_lengths: Any, target_lengths: Any, windows: Any) -> Arrays:
+    """`as_arrays` of the integers that every loss takes."""
+    return as_arrays(
+        targets=targets, logit_lengths=logit_lengths, target_lengths=target_lengths, windows=windows
+    )
+
+
+def _as_array(value: Any, name: str) -> jax.Array:
+    if isinstance(value, list | tuple) and not any(map(_is_traced, jax.tree.leaves(value))):
+        try:
+            value = np.array(value)
+        except ValueError as error:
+            raise ValueError(f"{name} has rows of different lengths; pad them") from error
+        value = value if value.size else value.astype(np.int32)
+    if isinstance(value, np.ndarray):
+        value = _for_jax(value)
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be an array of numbers, not {type(value).__name__}"
+        ) from error
+    refuse_explicit_sharding(array, name)
+    return array
+
+
+def _for_jax(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """JAX takes only the native byte order, and wraps integers round when it narrows them."""
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype != np.int64 or jax.dtypes.canonicalize_dtype(np.int64) == np.int64:
+        return array
+    limits = np.iinfo(np.int32)
+    return array.clip(limits.min, limits.max).astype(np.int32)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def split_options(
+    keywords: Keywords, given: Mapping[str, Any], blank: int, **others: Any
+) -> tuple[Options, Arrays]:
+    """The checked options, and apart from them the traced ones, which are read in each run."""
+    keywords.refuse_others(given)
+    for name, value in {**given, **others, "blank": blank}.items():
+        if name not in _SCHEDULED and any(map(_is_traced, jax.tree.leaves(value))):
+            raise TypeError(f"{name} is traced, but must be a static argument of jit")
+    traced = {name: value for name, value in given.items() if _is_traced(value)}
+    for name, value in traced.items():
+        if value.ndim != 0 or not any(jnp.issubdtype(value.dtype, x) for x in _REAL):
+            raise TypeError(f"{name} must be a real scalar, not {jax.typeof(value)}")
+    fixed = {name: value for name, value in given.items() if name not in traced}
+    options = keywords.check(fixed, blank, **others)
+    if "sigma" in traced and not options["durations"]:
+        raise ValueError("sigma needs durations")
+    return options, traced
+
+
+def draw(options: Options, omega: float, key: Any) -> tuple[Options, Arrays]:
+    """The options with `omega`'s choice if that is certain, and what has to be drawn from `key`."""
+    if _is_traced(omega):
+        raise TypeError("omega is traced, but must be a static argument of jit")
+    omega = probability(omega, "omega")
+    if omega > 0 and not options["durations"]:
+        raise ValueError("omega needs durations")
+    options = {**options, "ignore_durations": omega == 1}
+    in_doubt, drops = 0 < omega < 1, options["dropout"] > 0
+    if not in_doubt and not drops:
+        return options, {}
+    if key is None:
+        raise ValueError(f"{'omega' if in_doubt else 'dropout'} needs key, a JAX PRNG key")
+    try:
+        for_omega, for_dropout = jax.random.split(key)
+    except (TypeError, ValueError) as error:
+        raise TypeError("key must be one JAX PRNG key, such as jax.random.key(0)") from error
+    drawn = {}
+    if in_doubt:
+        # An integer, since the extension views no booleans.
+        drawn["ignore_durations"] = jax.random.bernoulli(for_omega, omega).astype(jnp.int32)
+    if drops:
+        drawn["seed"] = jax.random.bits(for_dropout, (2,), jnp.uint32)  # Read as 64 bits.
+    return options, drawn
