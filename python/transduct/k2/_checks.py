@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from transduct._arrays.torch_tensors import dtype_name
-from transduct._runtime.arguments import integer
+from transduct._loss.options import scheduled
+from transduct._runtime.arguments import integer, real
+from transduct.k2._operators import define
+from transduct.torch._tensors import are_plain, check_tensors
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _INTEGERS = (torch.int32, torch.int64)
@@ -18,14 +21,14 @@ def check_tensor(
     tensor: Any, name: str, form: str, shape: Sequence[int | None], integers: bool = False
 ) -> None:
     """`shape` has None for an axis of any extent, and `form` says it in letters."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    check_tensors({name: tensor}, {})
     dtypes = _INTEGERS if integers else _FLOATS
     if tensor.dtype not in dtypes:
         names = ", ".join(map(dtype_name, dtypes))
         raise TypeError(f"{name} has dtype {dtype_name(tensor.dtype)}, but must be one of {names}")
     if tensor.ndim != len(shape) or any(
-        wanted not in (None, given) for wanted, given in zip(shape, tensor.shape, strict=True)
+        wanted is not None and wanted != given
+        for wanted, given in zip(shape, tensor.shape, strict=True)
     ):
         known = ", ".join("any" if extent is None else str(extent) for extent in shape)
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but must be {form} = [{known}]")
@@ -38,10 +41,60 @@ def labels_of(tensor: Tensor, name: str, axis: int) -> int:
     return tensor.shape[axis] - 1
 
 
-def _refuse_first(bad: Tensor, values: Tensor, name: str, reason: str) -> None:
+def check_arcs(px: Tensor, py: Tensor, px_name: str, py_name: str) -> bool:
+    """Whether tensors over the label arcs and the blank arcs have the regular type's shapes."""
+    check_tensor(py, py_name, "[B, S+1, T]", (None,) * 3)
+    batch, _, frames = py.shape
+    times = frames + 1
+    if isinstance(px, Tensor) and px.ndim > 0 and px.shape[-1] == frames:
+        times = frames
+    check_tensor(px, px_name, "[B, S, T+1]", (batch, labels_of(py, py_name, 1), times))
+    if px.device != py.device:
+        raise ValueError(f"{px_name} is on {px.device}, but {py_name} is on {py.device}")
+    return bool(times != frames)
+
+
+def _refuse_first(bad: Tensor, values: Tensor, name: str, reason: str, sizes: list[int]) -> None:
     if bad.any():
         index = bad.nonzero()[0].tolist()
-        raise ValueError(f"{name}{index} is {values[tuple(index)].tolist()}, {reason}")
+        entry = values[tuple(index)].tolist()
+        raise ValueError(f"{name}{index or ''} is {entry}, {reason.format(*sizes)}")
+
+
+def _copy_or_refuse(bad: Tensor, values: Tensor, *message: Any) -> Tensor:
+    _refuse_first(bad, values, *message)
+    return values.clone(memory_format=torch.contiguous_format)
+
+
+_checked_copy = define(
+    "k2_checked",
+    "(Tensor bad, Tensor values, str name, str reason, SymInt[] sizes) -> Tensor",
+    _copy_or_refuse,
+    lambda _bad, values, *_: values.new_empty(values.shape),
+)
+
+
+def checked(bad: Tensor, values: Tensor, name: str, reason: str, *sizes: int) -> Tensor:
+    """`values`, or an error for the first entry that is `bad`. `sizes` fill the reason's braces.
+
+    Go on with the result: that is what keeps the check in a compiled graph, and ahead of any use.
+    """
+    if are_plain(bad, values):
+        _refuse_first(bad, values, name, reason, list(sizes))
+        return values
+    copy: Tensor = _checked_copy(bad, values, name, reason, list(sizes))
+    return copy
+
+
+def check_scalar(value: Any, name: str) -> float | Tensor:
+    """A float, or a float64 tensor where a graph would keep a number as a constant."""
+    value = scheduled(value, name)
+    if isinstance(value, Tensor):
+        return real(value, name) if are_plain(value) else value.double()
+    if torch.compiler.is_compiling():
+        product: Tensor = torch.ones((), dtype=torch.float64, device="cpu") * value
+        return product
+    return real(value, name)
 
 
 @dataclass
@@ -52,7 +105,7 @@ class Boundary:
     first_frame: Tensor
     end_label: Tensor
     end_frame: Tensor
-    is_shifted: bool  # Whether any begins past (0, 0).
+    is_shifted: bool  # Whether any may begin past (0, 0).
 
 
 def check_boundary(
@@ -60,16 +113,18 @@ def check_boundary(
 ) -> Boundary:
     """None means whole lattices."""
     if boundary is None:
-        boundary = torch.tensor([0, 0, labels, frames]).expand(batch, 4)
+        zeros = torch.zeros(batch, dtype=torch.int64, device=device)
+        return Boundary(zeros, zeros, zeros + labels, zeros + frames, is_shifted=False)
     check_tensor(boundary, "boundary", "[B, 4]", (batch, 4), integers=True)
-    rows = boundary.cpu()
+    is_readable = are_plain(boundary)
+    rows = boundary.cpu() if is_readable else boundary
     begins, ends = rows[:, :2], rows[:, 2:]
-    bad = ((begins < 0) | (begins > ends) | (ends > torch.tensor([labels, frames]))).any(1)
-    _refuse_first(
-        bad, rows, "boundary", f"outside the lattice of {labels} labels and {frames} frames"
-    )
-    first_label, first_frame, end_label, end_frame = boundary.to(device, torch.int64).unbind(1)
-    return Boundary(first_label, first_frame, end_label, end_frame, bool(begins.any()))
+    bad = ((begins < 0) | (begins > ends)).any(1) | (ends[:, 0] > labels) | (ends[:, 1] > frames)
+    reason = "outside the lattice of {} labels and {} frames"
+    rows = checked(bad, rows, "boundary", reason, labels, frames)
+    first_label, first_frame, end_label, end_frame = rows.to(device, torch.int64).unbind(1)
+    is_shifted = not is_readable or bool(begins.any())
+    return Boundary(first_label, first_frame, end_label, end_frame, is_shifted)
 
 
 def between(first: Tensor, end: Tensor, count: int) -> Tensor:
@@ -89,18 +144,19 @@ def check_symbols(
     inside = between(boundary.first_label, boundary.end_label, symbols.shape[1])
     symbols = symbols.to(inside.device, torch.int64).masked_fill(~inside, blank)
     bad = (symbols < 0) | (symbols >= classes)
-    _refuse_first(bad, symbols, "symbols", f"outside the vocabulary of {classes}")
+    symbols = checked(bad, symbols, "symbols", "outside the vocabulary of {}", classes)
     if hat:
         reason = "the termination_symbol, which use_hat_loss can't score as a label"
-        _refuse_first(inside & (symbols == blank), symbols, "symbols", reason)
+        symbols = checked(inside & (symbols == blank), symbols, "symbols", reason)
     return symbols, blank
 
 
-def check_ranges(ranges: Tensor, labels: int, used: Tensor | None = None) -> None:
+def check_ranges(ranges: Tensor, labels: int, used: Tensor | None = None) -> Tensor:
     """They must lie in the lattice. The `[B, T]` frames that a loss uses must also be runs."""
     bad = ((ranges < 0) | (ranges > labels)).any(2)
-    reason = f"outside the lattice's columns 0 to {labels}"
+    reason = "outside the lattice's columns 0 to {}"
     if used is not None:
-        bad = (bad | (ranges.diff(dim=2) != 1).any(2)) & used
-        reason = f"which is not a run of consecutive columns of the lattice, from 0 to {labels}"
-    _refuse_first(bad, ranges, "ranges", reason)
+        run = ranges[:, :, :1] + torch.arange(ranges.shape[2], device=ranges.device)
+        bad = (bad | (ranges != run).any(2)) & used
+        reason = "which is not a run of consecutive columns of the lattice, from 0 to {}"
+    return checked(bad, ranges, "ranges", reason, labels)

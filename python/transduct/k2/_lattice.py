@@ -5,8 +5,8 @@ from torch import Tensor
 
 from transduct._loss.keywords import check_options
 from transduct._loss.options import TOPOLOGIES
-from transduct._runtime.arguments import choice, real
-from transduct.k2._checks import Boundary, between
+from transduct._runtime.arguments import choice
+from transduct.k2._checks import Boundary, between, check_scalar
 from transduct.torch._lattices import Lattices
 from transduct.torch._reduction import check_reduction, reduce
 
@@ -17,14 +17,14 @@ def _shifted(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
     """Position i along `axis` gets what was at `i + by[b]`, or at the nearest position there is."""
     count = tensor.shape[axis]
     index = (torch.arange(count, device=by.device) + by[:, None]).clamp(0, count - 1)
-    rows = torch.arange(len(tensor), device=by.device)[:, None]
+    rows = torch.arange(tensor.shape[0], device=by.device)[:, None]
     return tensor.movedim(axis, 1)[rows, index].movedim(1, axis)
 
 
 def _arc_gradients(
     lattices: Lattices, boundary: Boundary, frames: int, labels: int, is_regular: bool
 ) -> tuple[Tensor, Tensor]:
-    arcs = lattices.posteriors(frames + is_regular, labels + 1)
+    arcs = lattices.posteriors(frames + int(is_regular), labels + 1)
     if boundary.is_shifted:
         arcs = _shifted(_shifted(arcs, 1, -boundary.first_frame), 2, -boundary.first_label)
         in_time = between(boundary.first_frame, boundary.end_frame, arcs.shape[1])
@@ -39,7 +39,7 @@ def lattice_loss(
     blank: int,
     boundary: Boundary,
     rnnt_type: str,
-    delay_penalty: float,
+    delay_penalty: float | Tensor,
     reduction: str | None,
     return_grad: bool,
     *,
@@ -51,7 +51,9 @@ def lattice_loss(
     """The loss of `[B, T, S+1, C]` logits, or of pruned ones that begin at `starts`."""
     check_reduction(reduction)
     topology = TOPOLOGIES[choice(rnnt_type, "rnnt_type", TOPOLOGIES)]
-    penalty = max(real(delay_penalty, "delay_penalty"), 0.0)  # k2 ignores a negative one.
+    penalty = check_scalar(delay_penalty, "delay_penalty")
+    # k2 ignores a negative one.
+    penalty = penalty.clamp(min=0) if isinstance(penalty, Tensor) else max(penalty, 0.0)
     options = check_options(
         blank,
         fused_log_softmax=normalise,
@@ -73,7 +75,8 @@ def lattice_loss(
     lattices = Lattices(logits, symbols, frames, labels, options, starts=starts)
     costs = lattices.costs
     if boundary.is_shifted:  # k2 centres the penalty on end_frame / 2, wherever the frames begin.
-        costs = costs + (boundary.first_frame * labels).to(costs.dtype) * (penalty / 2)
+        offsets = (boundary.first_frame * labels).to(costs.dtype) * (penalty / 2)
+        costs = costs + offsets.to(costs.dtype)
     dtype = dtype or costs.dtype
     loss = reduce(costs, labels, reduction).to(dtype)
     if not return_grad:

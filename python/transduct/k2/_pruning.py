@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding, pad
 
 from transduct._arrays.torch_tensors import Torch, dtype_name
 from transduct._runtime.arguments import integer
-from transduct.k2._checks import check_boundary, check_ranges, check_tensor
+from transduct.k2._checks import check_arcs, check_boundary, check_ranges, check_tensor
+from transduct.k2._operators import define
 from transduct.torch._tensors import are_plain
 
 
@@ -32,7 +34,71 @@ def _least_from_here_on(values: Tensor) -> Tensor:
     return values.flip(1).cummin(1).values.flip(1)
 
 
-@torch.no_grad()
+def _choose_ranges(
+    px_grad: Tensor,
+    py_grad: Tensor,
+    end_label: Tensor,
+    end_frame: Tensor,
+    width: int,
+    by_visits: bool,
+) -> Tensor:
+    batch, columns, frames = py_grad.shape
+    is_regular = px_grad.shape[2] != frames
+    if is_regular and batch > 0:  # A frame moves on by at most width - 1 labels.
+        pace = -(-end_label // end_frame.clamp(min=1)) * (end_frame > 0)
+        width = max(width, max(int(pace.max()), 1) + 1)
+    width = min(width, columns)
+
+    if by_visits:  # The paths that visit each cell of a run, added up.
+        visits = py_grad + pad(px_grad[:, :, :frames], (0, 0, 0, 1))
+        below = pad(visits, (0, 0, 1, 0)).cumsum(1)
+        held = below[:, width:] - below[:, :-width]
+    else:  # The paths that leave a frame within a run, less those that entered the run from below.
+        entered = pad(px_grad[:, : columns - width, :frames], (0, 0, 1, 0))
+        held = py_grad.unfold(1, width, 1).sum(3) - entered
+    times = torch.arange(frames, device=py_grad.device)
+    last_start = (end_label - width + 1).clamp(min=0)
+    starts = held.max(1).indices.where(times < end_frame[:, None] - 1, last_start[:, None])
+
+    # They never go down, never rise faster than a path can follow, and begin at column 0.
+    fastest = times * (width - 1 if is_regular else 1)
+    lag = _least_from_here_on(fastest - _least_from_here_on(starts)).clamp(min=0)
+    return ((fastest - lag)[..., None] + torch.arange(width, device=py_grad.device)).contiguous()
+
+
+def _trace_ranges(
+    px_grad: Tensor, py_grad: Tensor, end_label: Tensor, _end_frame: Tensor, width: int, _: bool
+) -> Tensor:
+    batch, columns, frames = py_grad.shape
+    if px_grad.shape[2] == frames:
+        return end_label.new_empty((batch, frames, torch.sym_min(width, columns)))
+    # Whether the runs are widened depends on the boundary's values.
+    return end_label.new_empty((batch, frames, torch.library.get_ctx().new_dynamic_size(min=1)))
+
+
+_ranges_operator = define(
+    "k2_ranges",
+    "(Tensor px_grad, Tensor py_grad, Tensor end_label, Tensor end_frame, SymInt width,"
+    " bool by_visits) -> Tensor",
+    _choose_ranges,
+    _trace_ranges,
+)
+
+
+def _ranges(
+    px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_range: int, by_visits: bool
+) -> Tensor:
+    check_arcs(px_grad, py_grad, "px_grad", "py_grad")
+    batch, columns, frames = py_grad.shape
+    bounds = check_boundary(boundary, batch, columns - 1, frames, py_grad.device)
+    width = integer(s_range, "s_range")
+    if width < 1:
+        raise ValueError(f"s_range is {width}, but must be at least 1")
+    tensors = px_grad.detach(), py_grad.detach(), bounds.end_label, bounds.end_frame
+    choose = _choose_ranges if are_plain(*tensors) else _ranges_operator
+    return choose(*tensors, width, by_visits)
+
+
 def get_rnnt_prune_ranges(
     px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_range: int
 ) -> Tensor:
@@ -47,30 +113,14 @@ def get_rnnt_prune_ranges(
     Returns:
         `[B, T, width]` int64.
     """
-    check_tensor(py_grad, "py_grad", "[B, S+1, T]", (None,) * 3)
-    batch, columns, frames = py_grad.shape
-    is_regular = not (isinstance(px_grad, Tensor) and px_grad.shape[-1:] == (frames,))
-    check_tensor(px_grad, "px_grad", "[B, S, T+1]", (batch, columns - 1, frames + is_regular))
-    bounds = check_boundary(boundary, batch, columns - 1, frames, py_grad.device)
-    width = integer(s_range, "s_range")
-    if width < 1:
-        raise ValueError(f"s_range is {width}, but must be at least 1")
-    if is_regular and batch > 0:  # A frame moves on by at most width - 1 labels.
-        pace = -(-bounds.end_label // bounds.end_frame.clamp(min=1)) * (bounds.end_frame > 0)
-        width = max(width, max(int(pace.max()), 1) + 1)
-    width = min(width, columns)
+    return _ranges(px_grad, py_grad, boundary, s_range, by_visits=False)
 
-    # The paths that leave a frame within a run, less those that entered the run from below.
-    entered = torch.nn.functional.pad(px_grad[:, : columns - width, :frames], (0, 0, 1, 0))
-    held = py_grad.unfold(1, width, 1).sum(3) - entered
-    times = torch.arange(frames, device=py_grad.device)
-    last_start = (bounds.end_label - width + 1).clamp(min=0)
-    starts = held.max(1).indices.where(times < bounds.end_frame[:, None] - 1, last_start[:, None])
 
-    # They never go down, never rise faster than a path can follow, and begin at column 0.
-    fastest = times * (width - 1 if is_regular else 1)
-    lag = _least_from_here_on(fastest - _least_from_here_on(starts)).clamp(min=0)
-    return (fastest - lag)[..., None] + torch.arange(width, device=py_grad.device)
+def get_rnnt_prune_ranges_deprecated(
+    px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_range: int
+) -> Tensor:
+    """`get_rnnt_prune_ranges` by k2's earlier rule: the run whose cells are visited most."""
+    return _ranges(px_grad, py_grad, boundary, s_range, by_visits=True)
 
 
 def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,10 +132,9 @@ def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Ten
     batch, frames, _ = am.shape
     check_tensor(lm, "lm", "[B, S+1, C]", (batch, None, None))
     check_tensor(ranges, "ranges", "[B, T, s_range]", (batch, frames, None), integers=True)
-    ranges = ranges.to(lm.device)
-    check_ranges(ranges, lm.shape[1] - 1)
+    ranges = check_ranges(ranges.to(lm.device), lm.shape[1] - 1)
     rows = ranges + lm.shape[1] * torch.arange(batch, device=lm.device)[:, None, None]
     # Whole rows are copied, and their gradient summed, where a gather would go by element.
-    take: Any = _TakeRows.apply if are_plain(lm, rows) else torch.nn.functional.embedding
+    take: Any = _TakeRows.apply if are_plain(lm, rows) else embedding
     pruned = take(rows, lm.flatten(0, 1))
     return am[:, :, None].expand(-1, -1, ranges.shape[2], -1), pruned

@@ -76,7 +76,25 @@ def rnnt_loss_pruned(logits, symbols, ranges, termination_symbol, use_hat_loss=F
     return loss_of_scores(scores, symbols, termination_symbol, **options)
 
 
-def get_rnnt_prune_ranges(px_grad, py_grad, boundary, s_range):
+def mutual_information_recursion(px, py, boundary=None):
+    """Cell by cell. A label arc takes a frame if px has no more frames than py."""
+    count, width, frames = py.shape
+    step = int(px.shape[2] == frames)
+    bounds = [[0, 0, width - 1, frames]] * count if boundary is None else boundary.tolist()
+    totals = []
+    for b, (s_begin, t_begin, s_end, t_end) in enumerate(bounds):
+        reached = {(s_begin, t_begin): px.new_zeros(())}
+        for s in range(s_begin, s_end + 1):
+            for t in range(t_begin, t_end + 1):
+                arcs = ((s - 1, t - step), px[b]), ((s, t - 1), py[b])
+                ways = [reached[cell] + scores[cell] for cell, scores in arcs if cell in reached]
+                if ways:
+                    reached[s, t] = torch.stack(ways).clamp(min=NEVER).logsumexp(0)
+        totals.append(reached[s_end, t_end])
+    return torch.stack(totals)
+
+
+def get_rnnt_prune_ranges(px_grad, py_grad, boundary, s_range, by_visits=False):
     """Each frame's band is the one that keeps most, then moved so that a path runs through all."""
     _, width, frames = py_grad.shape
     regular = px_grad.shape[2] != frames
@@ -95,6 +113,11 @@ def get_rnnt_prune_ranges(px_grad, py_grad, boundary, s_range):
             kept = [
                 sum(stays[t][s : s + s_range]) - entering[s] for s in range(width - s_range + 1)
             ]
+            if by_visits:
+                kept = [
+                    sum(stays[t][s : s + s_range] + emits[t][s : s + s_range])
+                    for s in range(len(kept))
+                ]
             starts[t] = kept.index(max(kept))
         for t in reversed(range(frames - 1)):
             starts[t] = min(starts[t : t + 2])
