@@ -156,7 +156,7 @@ def check_ranges(ranges: Tensor, labels: int, used: Tensor | None = None) -> Ten
     bad = ((ranges < 0) | (ranges > labels)).any(2)
     reason = "outside the lattice's columns 0 to {}"
     if used is not None:
-        run = ranges[:, :, :1] + torch.arange(ranges.shape[2], device=ranges.device)
+        run = ranges.amin(2, keepdim=True) + torch.arange(ranges.shape[2], device=ranges.device)
         bad = (bad | (ranges != run).any(2)) & used
         reason = "which is not a run of consecutive columns of the lattice, from 0 to {}"
     return checked(bad, ranges, "ranges", reason, labels)

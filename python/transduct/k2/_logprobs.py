@@ -26,8 +26,9 @@ def _symbols_with_padding(
 
 
 def _finite_outside(scores: Tensor, rows: Tensor) -> Tensor:
-    """With 0 for what is not finite outside `rows`, which would put NaN in the gradients."""
-    return scores.where(rows[..., None] | scores.isfinite(), 0)
+    """With 0 in each row outside `rows` that has no softmax: it would put NaN in the gradients."""
+    has_softmax = scores.detach().amax(-1).isfinite()
+    return scores.where((rows | has_softmax)[..., None], 0)
 
 
 def _scores_at(

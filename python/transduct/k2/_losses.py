@@ -103,7 +103,7 @@ def rnnt_loss_pruned(
         delay_penalty,
         reduction,
         return_grad,
-        starts=ranges[:, :, 0],
+        starts=ranges.amin(2),
         normalise=fused_log_softmax,
         hat=use_hat_loss,
     )

@@ -70,10 +70,11 @@ def _trace_ranges(
     px_grad: Tensor, py_grad: Tensor, end_label: Tensor, _end_frame: Tensor, width: int, _: bool
 ) -> Tensor:
     batch, columns, frames = py_grad.shape
-    if px_grad.shape[2] == frames:
+    if px_grad.shape[2] == frames or batch == 0 or columns == 1:
         return end_label.new_empty((batch, frames, torch.sym_min(width, columns)))
-    # Whether the runs are widened depends on the boundary's values.
-    return end_label.new_empty((batch, frames, torch.library.get_ctx().new_dynamic_size(min=1)))
+    # The boundary decides whether the runs are widened. Knowing that the width is not 1 lets the
+    # compiler settle broadcasts and strides.
+    return end_label.new_empty((batch, frames, torch.library.get_ctx().new_dynamic_size(min=2)))
 
 
 _ranges_operator = define(

@@ -41,6 +41,8 @@ def test_arcs_summed_give_the_loss(device, name, rnnt_type):
             return -total, posteriors
 
     arguments = with_begins(name, rnnt_type) | {"delay_penalty": 0.0}
+    if name == "rnnt_loss_smoothed":
+        arguments |= {"lm_only_scale": 0.25, "am_only_scale": 0.125}
     wanted = defined(name, arguments)
     spoil_padding(arguments)
     assert_close(results(InTwoSteps, "loss", converted(arguments, device)), wanted)

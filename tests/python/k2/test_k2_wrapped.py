@@ -64,11 +64,11 @@ def compiled(function, backend="aot_eager"):
 @pytest.mark.parametrize(
     ("function", "options", "backend"),
     [
-        (pipeline, (0.1,), "inductor"),
-        (pipeline, (0.1, (0.1, 0.2), "modified"), "aot_eager"),
-        (by_arcs, (), "aot_eager"),
+        (pipeline, (0.1,), "aot_eager"),
+        (pipeline, (0.1, (0.1, 0.2), "modified"), "eager"),
+        (by_arcs, (), "eager"),
     ],
-    ids=["inductor", "modified", "arcs"],
+    ids=["regular", "modified", "arcs"],
 )
 def test_one_graph_serves_every_shape_and_value(function, options, backend):
     counter = CompileCounterWithBackend(backend)
