@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,9 +52,17 @@ def log_mel(path: Path, offset: float = 0, duration: float | None = None) -> Ten
     return (features - features.mean()) / (features.std() + EPSILON)
 
 
+def separates_words(character: str) -> bool:
+    """Punctuation and control characters do, but for the apostrophe."""
+    return character != "'" and unicodedata.category(character).startswith(("P", "Cc"))
+
+
 def normalise(text: str) -> str:
-    """Lower-case words without punctuation."""
-    return " ".join(re.sub(r"[^\w']", " ", text.lower()).split())
+    """Lower-case words without punctuation, in Unicode's composed form. Every mark is kept."""
+    if not isinstance(text, str):
+        raise ValueError(f"text is {json.dumps(text)}, but must be a string")
+    composed = unicodedata.normalize("NFC", text.lower())
+    return " ".join("".join(" " if separates_words(c) else c for c in composed).split())
 
 
 def read_manifest(path: Path) -> list[Utterance]:

@@ -38,7 +38,7 @@ class Transducer(nn.Module):
         for layer, norm in zip(self.layers, self.norms, strict=False):
             x = x + layer((norm(x) * inside).mT).mT.relu()
         x = self.encoder_out(self.norms[-1](x))
-        return x.reshape(len(x), -1, self.output.in_features), lengths * self.frames_a_step
+        return x.unflatten(2, (self.frames_a_step, -1)).flatten(1, 2), lengths * self.frames_a_step
 
     def predict(self, targets: Tensor) -> Tensor:
         """[B, U] to [B, U+1, joint]."""

@@ -12,7 +12,7 @@ LOSS_TAKES = {
     "pruned": {"delay_penalty", "topology", "hat"},
     "torchaudio": set(),
 }
-SKIPPING_TAKES = {"fastemit", "sigma"}  # What goes with durations, or with big blanks.
+SKIPPING_TAKES = {"fastemit", "delay_penalty", "sigma"}  # What goes with durations or big blanks.
 
 
 def flag(name: str) -> str:

@@ -4,9 +4,9 @@ Needs: pip install torch soundfile matplotlib
 """
 
 import argparse
+import contextlib
 import random
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,10 @@ from matplotlib.figure import Figure
 
 from speech_data import Utterance, make_batches, read_manifest, read_prompts
 from speech_decoding import evaluate
-from speech_loss import batch_costs
+from speech_loss import Objective
 from speech_model import Transducer
 from speech_recipe import Recipe, add_recipe_flags, read_recipe
+from speech_sharding import gathered, process_group, rank, ranks, shard, sum_over_ranks
 
 MOST_HELD_OUT = 40
 
@@ -31,6 +32,22 @@ class Run(NamedTuple):
     steps_per_epoch: int
 
 
+class Stack(NamedTuple):
+    """What wraps the model and its loss. None of it changes what is learned."""
+
+    fsdp: bool = False
+    checkpoint: bool = False
+    compiler: str | None = None  # A back end of torch.compile.
+
+
+UNWRAPPED = Stack()
+
+
+def penalty_share(step: int, steps: int, ramp: int | None) -> float:
+    """A model that can't align yet answers a delay penalty by guessing all the text at once."""
+    return min(step / ramp, 1.0) if ramp else float(step > steps // 3)
+
+
 def train(
     utterances: list[Utterance],
     recipe: Recipe,
@@ -38,6 +55,8 @@ def train(
     steps: int | None = None,
     seed: int = 0,
     device: str = "cpu",
+    stack: Stack = UNWRAPPED,
+    delay_ramp: int | None = None,
 ) -> Run:
     """Hold some utterances out and fit a new model to the rest, printing the progress."""
     start, rng = time.monotonic(), random.Random(seed)
@@ -52,31 +71,38 @@ def train(
 
     batches = make_batches(training, alphabet, device)
     model = Transducer(len(alphabet), recipe).to(device)
+    objective = Objective(model, stack.checkpoint)
+    if stack.fsdp:
+        shard(objective, device)
+    if stack.compiler:
+        objective.compile(backend=stack.compiler, dynamic=True)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     order = [batch for _ in range(epochs) for batch in rng.sample(batches, len(batches))]
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, len(order) + 1, pct_start=0.15)
     losses: list[float] = []
     for step, batch in enumerate(order[:steps], 1):
-        # A model that can't align yet answers a delay penalty by guessing all the text at once.
-        model.recipe = recipe if step > len(order) // 3 else replace(recipe, delay_penalty=0.0)
-        costs = batch_costs(model, batch)
+        share = penalty_share(step, len(order), delay_ramp)
+        objective.set_delay_penalty(share * recipe.delay_penalty)
+        costs = objective(*(tensor[rank() :: ranks()].contiguous() for tensor in batch))
         no_path = costs.isinf()
-        if step <= len(batches) and no_path.any():
-            print(f"left out: {no_path.sum()} of a batch, whose text can't fit their frames")
+        if step <= len(batches) and (left_out := sum_over_ranks(no_path.sum())):
+            print(f"left out: {left_out} of a batch, whose text can't fit their frames")
         *_, target_lengths = batch
         loss = costs.masked_fill(no_path, 0).sum() / target_lengths.sum().clamp(min=1)
         optimizer.zero_grad()
-        loss.backward()
+        (loss * ranks()).backward()  # FSDP takes the mean of the ranks' gradients.
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
-        losses.append(loss.item())
+        losses.append(sum_over_ranks(loss))
         if steps:
             print(f"step {step}  loss {losses[-1]:.6f}", flush=True)
         elif step % len(batches) == 0:
             mean, elapsed = sum(losses[-len(batches) :]) / len(batches), time.monotonic() - start
             epoch = f"{step // len(batches)}/{epochs}"
             print(f"epoch {epoch}  loss {mean:.3f}  {elapsed:.0f} s", flush=True)
+    if stack.fsdp:
+        model = gathered(model, len(alphabet))
     return Run(model, alphabet, training, held_out, losses, len(batches))
 
 
@@ -113,18 +139,55 @@ def read_speech(arguments: argparse.Namespace) -> list[Utterance]:
     return utterances
 
 
+def add_stack_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what wraps the loss").add_argument
+    add("--fsdp", action="store_true", help="shard the model among torchrun's processes")
+    add("--checkpoint", action="store_true", help="compute the activations again in backward")
+    add("--compile", nargs="?", const="inductor", metavar="BACKEND", help="use torch.compile")
+
+
+def read_stack(flags: argparse.Namespace) -> Stack:
+    if flags.fsdp != torch.distributed.is_torchelastic_launched():
+        raise ValueError(
+            "--fsdp and torchrun go together: torchrun --nproc-per-node 2 train.py --fsdp"
+        )
+    if flags.fsdp and (
+        flags.device not in ("cpu", "cuda") or vars(flags).get("loss") == "torchaudio"
+    ):
+        raise ValueError("--fsdp takes --device cpu or cuda, and not --loss torchaudio")
+    return Stack(flags.fsdp, flags.checkpoint, flags.compile)
+
+
 def main() -> None:
     start = time.monotonic()
     parser = training_parser(__doc__, epochs=25, plot="loss.png")
     parser.add_argument("--steps", type=int, help="stop after this many steps, printing each")
+    parser.add_argument(
+        "--delay-ramp", type=int, metavar="STEPS", help="raise the delay penalty over so many steps"
+    )
     add_recipe_flags(parser)
+    add_stack_flags(parser)
     flags = parser.parse_args()
     try:
-        recipe, utterances = read_recipe(flags), read_speech(flags)
+        if flags.delay_ramp is not None and (flags.delay_ramp < 1 or "delay_penalty" not in flags):
+            raise ValueError("--delay-ramp must be positive, and needs --delay-penalty")
+        recipe, stack, utterances = read_recipe(flags), read_stack(flags), read_speech(flags)
     except (ValueError, OSError) as error:
         parser.error(str(error))
 
-    run = train(utterances, recipe, flags.epochs, flags.steps, flags.seed, flags.device)
+    with process_group(flags.device) if stack.fsdp else contextlib.nullcontext():
+        run = train(
+            utterances,
+            recipe,
+            flags.epochs,
+            flags.steps,
+            flags.seed,
+            flags.device,
+            stack,
+            flags.delay_ramp,
+        )
+        if rank() > 0:
+            return
     save_curve(run, flags.plot)
     for name, part in (("training", run.training), ("held-out", run.held_out)):
         score = evaluate(run.model, part, run.alphabet)

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/observation.hpp"
 #include "runtime/os/fork.hpp"
 
 namespace transduct::detail::host {
@@ -32,7 +33,13 @@ class ThreadPool {
   const unsigned generation = os::fork_generation();
 
   void run(int count, void (*body)(void*), void* argument) {
-    const std::lock_guard turn(turn_);
+    // Another thread's job may be long, and this call may be cancelled before its turn comes.
+    std::unique_lock turn(turn_, std::defer_lock);
+    watch_until([&] { return turn.try_lock(); });
+    if (!turn.owns_lock()) {
+      if (should_stop()) return;
+      turn.lock();
+    }
     while (workers_ < count - 1 && start_worker()) ++workers_;
     body_ = body;
     argument_ = argument;

@@ -129,7 +129,10 @@ class Operator:
     ) -> tuple[Tensor | None, ...]:
         """A gradient or None for each of `ctx`'s inputs, of which `skipped` precede our own."""
         if self.derivative is None:
-            raise RuntimeError("the transducer loss has no second derivative")
+            raise RuntimeError(
+                "the transducer loss has no second derivative: detach its gradient, or take "
+                "finite differences of it"
+            )
         needs = dict(zip(self.schema.names, ctx.needs_input_grad[skipped:], strict=False))
         wanted = [name for name in self.derivative.inputs if needs[name]]
         return *[None] * skipped, *map(self.derivative.gradients(ctx, upstream, wanted).get, needs)

@@ -16,6 +16,10 @@ from torch.overrides import TorchFunctionMode
 # From the layer's input, weight and bias to the `[B]` costs.
 Costs = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
+_COPIES = (
+    *(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.clone, Tensor.contiguous),
+    *(Tensor.type_as, Tensor.double, Tensor.float, Tensor.half, Tensor.bfloat16),
+)
 _WAY_OUT = "The fused loss makes no logits: remove the hook, or make them and use rnnt_loss"
 
 
@@ -40,28 +44,34 @@ def _has_hooks(layer: Any) -> bool:
     return before + after > 0 or "forward" in layer.__dict__
 
 
+def _version_of(tensor: Tensor) -> int | None:
+    """The count of writes to it, where PyTorch keeps one."""
+    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+
+
 class _Unchanged:
-    """Tells whether a tensor comes back from hooks with its values, but for a move or a cast."""
+    """Tells whether a tensor comes back from hooks as it was, but for a move or a cast.
+
+    It goes by what was done, never by the values: a clamp that leaves the costs as they are would
+    still have changed the logits.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self._version = self._version_now()
+        self._copies = [(tensor, _version_of(tensor))]
 
-    def _version_now(self) -> int:
-        has_none = torch.compiler.is_compiling() or self.tensor.is_inference()
-        return 0 if has_none else self.tensor._version
+    def add_copy(self, copy: Tensor) -> None:
+        self._copies.append((copy, _version_of(copy)))
 
     def matches(self, other: Any) -> bool:
-        if self._version_now() != self._version:
+        if not isinstance(other, Tensor) or other.requires_grad != self.tensor.requires_grad:
             return False
-        if other is self.tensor:
-            return True
-        if not isinstance(other, Tensor) or other.shape != self.tensor.shape:
-            return False
-        if hasattr(other, "placements"):  # A DTensor, which the loss refuses by name.
-            return True
-        ours = self.tensor.detach().to(other)
-        return ours.is_set_to(other) or bool(((ours == other) | ours.isnan()).all())
+        for copy, version in self._copies:
+            # FSDP and backward hooks pass on a view of the whole tensor.
+            if other is copy or (other.device == copy.device and other.is_set_to(copy)):
+                now = _version_of(copy)
+                return version is None or now is None or now == version
+        return False
 
 
 class _InPlaceOfLinear(TorchFunctionMode):
@@ -75,14 +85,17 @@ class _InPlaceOfLinear(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if (
-            function is not torch.nn.functional.linear
-            or self.result is not None
-            or not self._input.matches(args[0])
-        ):
-            return function(*args, **(kwargs or {}))
-        self.result = _Unchanged(self._costs(*args))
-        return self.result.tensor
+        if function is torch.nn.functional.linear and self.result is None:
+            is_dtensor = hasattr(args[0], "placements")  # The loss refuses it by name.
+            if is_dtensor or self._input.matches(args[0]):
+                self.result = _Unchanged(self._costs(*args))
+                return self.result.tensor
+        made = function(*args, **(kwargs or {}))
+        if function in _COPIES and not hasattr(args[0], "placements"):
+            followed = self._input if self.result is None else self.result
+            if made.is_floating_point() and followed.matches(args[0]):
+                followed.add_copy(made)
+        return made
 
 
 def as_forward_of(layer: Any, encoder_out: Tensor, costs: Costs) -> Tensor:

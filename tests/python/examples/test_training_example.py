@@ -1,7 +1,9 @@
 """examples/train.py and align.py, on a manifest of tones."""
 
 import json
+import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -14,6 +16,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
 import align
 import train
+from speech_data import normalise
 from speech_decoding import best_arc
 from speech_recipe import Recipe
 
@@ -49,10 +52,14 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def losses_in(output):
+    return [float(x) for x in re.findall(r"step \d+  loss (\S+)", output)]
+
+
 def step_losses(run, flags, steps):
     with mock.patch.object(train, "save_curve"):  # Drawing takes longer than the steps.
         output = run("--steps", str(steps), *flags.split())
-    return [float(x) for x in re.findall(r"step \d+  loss (\S+)", output)]
+    return losses_in(output)
 
 
 @pytest.mark.parametrize(
@@ -83,13 +90,57 @@ def test_first_steps_follow_torchaudio(run):
     "flags",
     [
         "--fastemit 0.5 --delay-penalty 0.5 --topology modified --hat --epochs 4",
-        "--fastemit 0.5 --durations 1 2 --sigma 0.1",
+        "--fastemit 0.5 --durations 1 2 --sigma 0.1 --delay-penalty 0.5 --delay-ramp 3",
     ],
 )
 def test_variants_are_the_same_fused_and_unfused(run, flags):
     fused = step_losses(run, flags, 4)
     assert len(fused) == 4
     assert fused == pytest.approx(step_losses(run, f"{flags} --loss transduct", 4), rel=1e-3)
+
+
+SCHEDULED = "--delay-penalty 0.2 --delay-ramp 12"
+
+
+def test_checkpointed_and_compiled_steps_follow_eager(run):
+    eager = step_losses(run, SCHEDULED, 12)
+    assert len(eager) == 12 and eager != pytest.approx(step_losses(run, "", 12), rel=1e-3)
+    assert step_losses(run, f"{SCHEDULED} --checkpoint", 12) == eager
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(recompile_limit=2, fail_on_recompile_limit_hit=True):
+        compiled = step_losses(run, f"{SCHEDULED} --compile aot_eager", 12)
+    assert compiled == pytest.approx(eager, rel=1e-4)
+
+
+def test_steps_under_fsdp_on_two_ranks_follow_one_process(run, tmp_path):
+    eager = step_losses(run, SCHEDULED, 6)
+    launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+    flags = f"--manifest m.jsonl --steps 6 {SCHEDULED} --fsdp --checkpoint"
+    job = subprocess.run(
+        [sys.executable, *launcher.split(), train.__file__, *flags.split()],
+        cwd=tmp_path,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert job.returncode == 0, job.stderr
+    assert losses_in(job.stdout) == pytest.approx(eager, rel=1e-4)
+    assert job.stdout.count("training character error") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("Cafe\u0301, CAF\u00c9!", "caf\u00e9 caf\u00e9"),
+        ("नमस्ते दुनिया।", "नमस्ते दुनिया"),
+        ("สวัสดี", "สวัสดี"),
+        ("क्\u200dष", "क्\u200dष"),  # The joiner chooses the letters' shape.
+        ("It's\t5 $.", "it's 5 $"),
+    ],
+)
+def test_text_keeps_its_marks_in_one_form(text, wanted):
+    assert normalise(text) == wanted
 
 
 def test_text_that_cannot_fit_is_left_out(run):
@@ -126,6 +177,8 @@ def test_greedy_step(options, logits, arc):
         ("--sigma 0.05", "--sigma needs --durations or --big-blanks"),
         ("--durations 1 1", "--durations takes up to 32 different numbers"),
         ("--durations 0", "--durations needs one above 0"),
+        ("--fsdp", "--fsdp and torchrun go together"),
+        ("--delay-ramp 5", "needs --delay-penalty"),
         ("--fastemit nan", "--fastemit must be finite"),
     ],
 )
@@ -157,7 +210,14 @@ def test_unknown_recording_is_named(run, capsys):
     assert "--recording 9.wav is not in the speech" in capsys.readouterr().err
 
 
-def test_bad_manifest_line_is_named(run, capsys):
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"text": "a"}', "'audio_filepath' is missing"),
+        ('{"audio_filepath": "1.wav", "text": null}', "text is null, but must be a string"),
+    ],
+)
+def test_bad_manifest_line_is_named(run, capsys, line, message):
     with pytest.raises(SystemExit):
-        run(extra_line='{"text": "a"}')
-    assert "line 17: 'audio_filepath' is missing" in capsys.readouterr().err
+        run(extra_line=line)
+    assert f"line 17: {message}" in capsys.readouterr().err

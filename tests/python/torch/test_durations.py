@@ -77,6 +77,7 @@ def test_sums_its_paths(device, kind, durations):
             kind, [shape], durations, 3, seed % 6 - 3, device=device, dtype=torch.float64, seed=seed
         )
         options["fastemit_lambda"] = 0.4 * (seed % 2)
+        options["delay_penalty"] = 0.3 * (seed % 3)
         ((logits, labels, own),) = utterances(batch, options)
         scores = [path[0] for path in paths(logits, labels, **own)]
         cost = -torch.stack(scores).logsumexp(0) if scores else 0 * logits.sum() + math.inf
@@ -108,6 +109,7 @@ def test_small_random_batches(device, kind, dtype):
         )
         options["sigma"] = rng.choice([0, 0.05])
         options["fastemit_lambda"] = rng.choice([0, 0.3])
+        options["delay_penalty"] = [0, 0.2, -0.1][seed % 3]
         options["clamp"] = rng.choice([-1, -1, 0.05])
         upstream = torch.tensor([rng.choice([1, 1, -0.75, 0, 0.3]) for _ in shapes])
         costs, gradient = expected(batch, upstream, **options)
@@ -151,7 +153,7 @@ def test_omega_one_is_the_plain_loss_of_the_tokens(device, inplace):
     assert_close(got[0], got[1][..., :6], (costs, gradient))
 
 
-def test_omega_is_a_chance_drawn_from_pythons_random():
+def test_omega_is_a_chance_drawn_from_pytorchs_generator():
     batch, options = case("tdt", SHAPES)
     plain = run("tdt", batch, omega=1.0, **options)[0]
 

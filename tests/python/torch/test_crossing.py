@@ -1,0 +1,89 @@
+"""Each loss inside each wrapper, against eager float64. docs/training.md says what to expect."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.utils.parametrizations import weight_norm
+
+from crossed_models import BATCHES, LOSSES, assert_right, in_float64, make_model
+from crossed_wrappers import WRAPPERS
+
+import crossing_ranks
+
+# A refusal names the loss, the wrapper and the way out.
+REFUSALS = {
+    "Forward mode": "transducer loss has no forward-mode derivative.*use backward",
+    "A second derivative": "transducer loss has no second derivative.*finite differences",
+}
+
+
+def read_table():
+    """The page's word for each (wrapper, loss)."""
+    page = (Path(__file__).parents[3] / "docs/training.md").read_text()
+    table = page[page.index("| Wrapper |") :].partition("\n\n")[0]
+    heading, _, *rows = ([x.strip() for x in line.split("|")[1:-1]] for line in table.splitlines())
+    return {(row[0], loss): row[i] for row in rows for i, loss in enumerate(heading[1:], 1)}
+
+
+TABLE = read_table()
+
+
+def test_the_table_has_every_pair_and_no_third_outcome():
+    wrappers = [*WRAPPERS, *crossing_ranks.WRAPPERS]
+    assert TABLE.keys() == {(wrapper, loss) for wrapper in wrappers for loss in LOSSES}
+    assert set(TABLE.values()) == {"right", "refused"}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_in_one_process(wrapper, loss):
+    model = make_model(loss)
+    if TABLE[wrapper, loss] == "refused":
+        with pytest.raises(RuntimeError, match=REFUSALS[wrapper]):
+            WRAPPERS[wrapper](model)(BATCHES[0])
+        return
+    if wrapper == "Parametrised weights":
+        weight_norm(model.output)
+    wanted, run = in_float64(model), WRAPPERS[wrapper](model)
+    for seed, batch in enumerate(BATCHES):
+        torch.manual_seed(seed)
+        assert_right(run(batch), wanted[seed], 5e-3 if "float16" in wrapper else 2e-5)
+
+
+@pytest.fixture(scope="module")
+def outputs(tmp_path_factory):
+    """Of the two ranks of one job, which makes all the checks."""
+    folder = tmp_path_factory.mktemp("job")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    children = []
+    try:
+        for rank in "01":
+            with (folder / rank).open("w") as log:
+                command = [sys.executable, crossing_ranks.__file__, rank, folder / "store"]
+                children.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
+        for child in children:
+            child.wait(400)
+    finally:
+        for child in children:
+            child.kill()
+    return [(folder / rank).read_text() for rank in "01"]
+
+
+def assert_passed(name, outputs):
+    for output in outputs:
+        assert f"passed {name}\n" in output, output.split(f"failed {name}\n")[-1][:5000]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("wrapper", crossing_ranks.WRAPPERS)
+def test_on_two_ranks(outputs, wrapper, loss):
+    assert TABLE[wrapper, loss] == "right"
+    assert_passed(f"{wrapper}, {loss}", outputs)
+
+
+def test_dtensors_are_refused_by_name(outputs):
+    assert_passed("DTensor", outputs)
