@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from transduct._loss.keywords import Keywords
 from transduct._loss.options import ArcOptions, SoftmaxOption, TopologyOptions
+from transduct.torch._keywords import TorchKeywords
 from transduct.torch._lattices import Lattices
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ class _PathOptions(ArcOptions, TopologyOptions, SoftmaxOption, total=False):
     """Those that change the paths or their scores."""
 
 
-_ALIGN = Keywords("rnnt_align", _PathOptions)
-_OCCUPANCY = Keywords("rnnt_occupancy", _PathOptions)
+_ALIGN = TorchKeywords("rnnt_align", _PathOptions)
+_OCCUPANCY = TorchKeywords("rnnt_occupancy", _PathOptions)
 
 
 def _frames_of(logits: Tensor, logit_lengths: Tensor) -> int:

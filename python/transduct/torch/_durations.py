@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from transduct._loss.keywords import Keywords
 from transduct._loss.options import DurationOptions, probability
+from transduct.torch._keywords import TorchKeywords
 from transduct.torch._lattices import Lattices
 from transduct.torch._reduction import check_reduction, reduce
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_TDT = Keywords("tdt_loss", DurationOptions)
-_MULTI_BLANK = Keywords("multiblank_loss", DurationOptions)
+_TDT = TorchKeywords("tdt_loss", DurationOptions)
+_MULTI_BLANK = TorchKeywords("multiblank_loss", DurationOptions)
 
 
 def draws_plain_loss(omega: float) -> bool | Tensor:

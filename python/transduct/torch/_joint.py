@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from transduct._arrays.torch_tensors import dtype_name
-from transduct._loss.keywords import Keywords
 from transduct._loss.options import FusedLossOptions
 from transduct.torch._durations import draws_plain_loss
 from transduct.torch._joint_ops import joint_forward
+from transduct.torch._keywords import TorchKeywords
 from transduct.torch._module import LossModule, refuse_scripted_call, with_options_of
 from transduct.torch._output_layer import as_forward_of, check_layer
 from transduct.torch._reduction import check_reduction, reduce
@@ -18,7 +18,7 @@ from transduct.torch._tensors import check_tensors, may_be_differentiated
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_KEYWORDS = Keywords("joint_rnnt_loss", FusedLossOptions)
+_KEYWORDS = TorchKeywords("joint_rnnt_loss", FusedLossOptions)
 _SEEDS = 2**62  # Dropout's seed is drawn below this, which every generator of PyTorch can do.
 
 

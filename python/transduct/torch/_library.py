@@ -89,8 +89,10 @@ class Operator:
         if not torch._C._are_functorch_transforms_active():
             return self.registered(*arguments)
         if torch.compiler.is_dynamo_compiling():  # It can't trace `_Transformed`; what follows can.
-            return torch._dynamo.nonstrict_trace(_transformed)(self.name, *arguments)
-        return _transformed(self.name, *arguments)
+            named = zip(self.schema.names, arguments, strict=True)
+            given = {name: x for name, x in named if x is not None}  # It can't pass on a None.
+            return torch._dynamo.nonstrict_trace(_transformed)(self.name, given)
+        return _Transformed.apply(self, *arguments)  # type: ignore[no-untyped-call]
 
     def _run_positional(self, *arguments: Any) -> Any:
         own, options = self.schema.unflatten(arguments)
@@ -138,8 +140,10 @@ class Operator:
         return *[None] * skipped, *map(self.derivative.gradients(ctx, upstream, wanted).get, needs)
 
 
-def _transformed(name: str, *arguments: Any) -> Any:
-    return _Transformed.apply(_operators[name], *arguments)  # type: ignore[no-untyped-call]
+def _transformed(name: str, given: Mapping[str, Any]) -> Any:
+    operator = _operators[name]
+    arguments = map(given.get, operator.schema.names)
+    return _Transformed.apply(operator, *arguments)  # type: ignore[no-untyped-call]
 
 
 def _stack_aligned(members: Sequence[Tensor]) -> Tensor:

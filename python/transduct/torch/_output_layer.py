@@ -6,7 +6,7 @@ takes the place of the one `linear` inside it. The layer itself is never changed
 replicas may share it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -49,6 +49,17 @@ def _version_of(tensor: Tensor) -> int | None:
     return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
 
 
+def _is_unwritten(tensor: Tensor, version: int | None) -> bool:
+    return version is None or _version_of(tensor) in (version, None)
+
+
+def _is_in_place(function: Any, kwargs: Mapping[str, Any]) -> bool:
+    """By PyTorch's naming, for the compiled graphs and inference tensors that count no writes."""
+    name = getattr(function, "__name__", "")
+    is_named_so = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return is_named_so or name == "__setitem__" or bool(kwargs.get("inplace"))
+
+
 class _Unchanged:
     """Tells whether a tensor comes back from hooks as it was, but for a move or a cast.
 
@@ -63,15 +74,25 @@ class _Unchanged:
     def add_copy(self, copy: Tensor) -> None:
         self._copies.append((copy, _version_of(copy)))
 
+    def forget(self) -> None:
+        """Nothing matches from now on."""
+        self._copies = []
+
     def matches(self, other: Any) -> bool:
-        if not isinstance(other, Tensor) or other.requires_grad != self.tensor.requires_grad:
+        if (
+            not isinstance(other, Tensor)
+            or other.shape != self.tensor.shape
+            or other.requires_grad != self.tensor.requires_grad
+        ):
             return False
         for copy, version in self._copies:
-            # FSDP and backward hooks pass on a view of the whole tensor.
-            if other is copy or (other.device == copy.device and other.is_set_to(copy)):
-                now = _version_of(copy)
-                return version is None or now is None or now == version
-        return False
+            if other is copy:
+                return _is_unwritten(copy, version)
+        # FSDP and backward hooks pass on a view of the whole tensor.
+        return any(
+            other.device == copy.device and other.is_set_to(copy) and _is_unwritten(copy, version)
+            for copy, version in self._copies
+        )
 
 
 class _InPlaceOfLinear(TorchFunctionMode):
@@ -91,10 +112,14 @@ class _InPlaceOfLinear(TorchFunctionMode):
                 self.result = _Unchanged(self._costs(*args))
                 return self.result.tensor
         made = function(*args, **(kwargs or {}))
-        if function in _COPIES and not hasattr(args[0], "placements"):
-            followed = self._input if self.result is None else self.result
+        if len(args) == 0 or hasattr(args[0], "placements"):
+            return made
+        followed = self._input if self.result is None else self.result
+        if function in _COPIES:
             if made.is_floating_point() and followed.matches(args[0]):
                 followed.add_copy(made)
+        elif _is_in_place(function, kwargs or {}) and followed.matches(args[0]):
+            followed.forget()
         return made
 
 

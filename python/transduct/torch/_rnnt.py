@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from transduct._loss.keywords import Keywords
 from transduct._loss.options import LossOptions, TopologyOptions
+from transduct.torch._keywords import TorchKeywords
 from transduct.torch._lattices import Lattices
 from transduct.torch._module import LossModule, refuse_scripted_call, with_options_of
 from transduct.torch._reduction import check_reduction, reduce
@@ -19,7 +19,7 @@ class _RnntOptions(LossOptions, TopologyOptions, total=False):
     """Those that torchaudio's signature lacks."""
 
 
-_KEYWORDS = Keywords("rnnt_loss", _RnntOptions)
+_KEYWORDS = TorchKeywords("rnnt_loss", _RnntOptions)
 
 
 @_KEYWORDS.documented

@@ -28,7 +28,7 @@ def may_be_differentiated(*inputs: Tensor | None) -> bool:
     """False only if no backward pass can reach these tensors through the call being made."""
     is_compiled_for_this_mode = (
         torch.compiler.is_dynamo_compiling()
-        and not torch.compiler.is_exporting()
+        and not torch.compiler._is_exporting_flag  # Dynamo reads `is_exporting()` as always true.
         and not torch._C._are_functorch_transforms_active()
     )
     if not (is_compiled_for_this_mode or are_plain(*inputs)):

@@ -104,6 +104,20 @@ def test_hook_that_changes_a_tensor_is_refused(layer, side, change):
     torch.testing.assert_close(fused(layer), unfused(layer))
 
 
+@pytest.mark.parametrize("mode", ["inference", "compiled"])
+def test_hook_that_writes_is_refused_where_writes_are_not_counted(layer, mode):
+    def halve(_, __, output):
+        output /= 2
+
+    layer.register_forward_hook(halve)
+    torch.compiler.reset()
+    loss = (
+        torch.compile(fused, backend="eager") if mode == "compiled" else torch.inference_mode(fused)
+    )
+    with pytest.raises(RuntimeError, match="hook on output_layer changes its output"):
+        loss(layer)
+
+
 def test_hook_that_needs_logits_is_refused(layer):
     layer.register_forward_hook(lambda _, __, logits: logits[:, :, :, 1:])
     with pytest.raises(RuntimeError, match=r"hook on output_layer failed on the costs.*rnnt_loss"):

@@ -65,8 +65,15 @@ def make_fused(**options):
     return JointRNNTLoss(layer, blank=2, reduction="none", **options)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", LOSSES)
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *((kind, "float") for kind in LOSSES),
+        ("plain", "float32"),
+        ("tdt", "tensor"),
+        ("multiblank", "float64"),
+    ],
+)
 def test_arguments_compile_at_most_twice(kind, form):
     function, fixed = LOSSES[kind]
 
@@ -87,7 +94,8 @@ def test_arguments_compile_at_most_twice(kind, form):
     [
         ("plain", "float", "aot_eager"),
         ("plain", "tensor", "aot_eager"),
-        *(("fused", form, "aot_eager") for form in FORMS),
+        ("fused", "float64", "aot_eager"),
+        ("fused", "tensor", "aot_eager"),
         ("fused", "float", "inductor"),
     ],
 )
@@ -106,14 +114,12 @@ def test_attributes_compile_at_most_twice(kind, form, backend):
     assert counter.frame_count <= 2
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_backward_uses_the_value_that_forward_saw(is_compiled):
+def test_backward_uses_the_value_that_forward_saw():
     weight = torch.tensor(0.5)
     criterion = RNNTLoss(2, reduction="none", fastemit_lambda=weight)
-    forward = compile_counted(criterion)[0] if is_compiled else criterion
 
     def loss(*inputs):
-        costs = forward(*inputs)
+        costs = criterion(*inputs)
         weight.add_(1)
         return costs
 

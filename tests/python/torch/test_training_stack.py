@@ -190,3 +190,12 @@ def test_the_fused_forward_prepares_no_backward_that_cannot_come(why):
     assert "lattice" in stages and "select_cells" not in stages
     if why == "compiled":  # The graph without backward's work is not used once gradients are on.
         assert "select_cells" in stages_of(partial(model, *BATCHES[0]))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_program_exported_without_gradients_can_still_be_trained(strict):
+    model, batch = make_model("Fused"), BATCHES[0]
+    wanted = step(model, batch)
+    with torch.no_grad():
+        program = torch.export.export(model, tuple(batch), strict=strict)
+    assert_right(step(program.module(), batch), wanted)
