@@ -65,7 +65,7 @@ def ctrl_c_raises():
 
 @pytest.fixture(params=[1, 2], ids=["1 thread", "2 threads"])
 def threads(request):
-    before = torch.get_num_threads(), transduct.num_threads()
+    before = torch.get_num_threads(), transduct.get_num_threads()
     torch.set_num_threads(request.param)
     transduct.set_num_threads(request.param)
     yield

@@ -58,7 +58,7 @@ def test_per_utterance_gradients_by_vmap(loss):
 
 @pytest.mark.parametrize("loss", ["Plain", "Fused"])
 def test_grad_compiles(loss):
-    model, (audio, *others) = make_model(loss), BATCHES[0]
+    model, (audio, *others) = make_model(loss).requires_grad_(False), BATCHES[0]
     gradient = torch.func.grad(lambda x: model(x, *others).sum())
     torch.compiler.reset()
     compiled = torch.compile(gradient, backend="aot_eager", fullgraph=True)
