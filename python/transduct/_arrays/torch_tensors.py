@@ -11,11 +11,16 @@ from transduct._arrays.frameworks import Framework
 
 # Bytes. Our pool saves the page faults of fresh memory, which smaller tensors don't incur.
 _SMALLEST_POOLED = 1 << 16
+_DTYPE_NAMES = {
+    dtype: str(dtype).removeprefix("torch.")
+    for dtype in vars(torch).values()
+    if type(dtype) is torch.dtype
+}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     """The name that NumPy uses."""
-    return str(dtype).removeprefix("torch.")
+    return _DTYPE_NAMES[dtype]
 
 
 class Torch(Framework):
@@ -38,7 +43,8 @@ class Torch(Framework):
             raise ValueError(f"{name} is on {array.device}; only the CPU and CUDA are supported")
         if array.layout != torch.strided:
             raise TypeError(f"{name} has layout {array.layout}, but must be a dense tensor")
-        array = array.resolve_neg()
+        if array.is_neg():
+            array = array.resolve_neg()
         dtype, index = dtype_name(array.dtype), array.get_device()
         return _core.View(name, array, array.data_ptr(), dtype, array.shape, array.stride(), index)
 

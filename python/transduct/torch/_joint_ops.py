@@ -75,8 +75,10 @@ def _trace_backward(
     )
 
 
-def _keep(targets: Tensor, windows: Tensor | None, **given: Any) -> dict[str, Any]:
-    return {**{name: given[name] for name in INPUT_NAMES}, "sizes": sizes_of(targets, windows)}
+def _keep(
+    targets: Tensor, windows: Tensor | None, **given: Any
+) -> tuple[dict[str, Tensor | None], dict[str, Any]]:
+    return {name: given[name] for name in INPUT_NAMES}, {"sizes": sizes_of(targets, windows)}
 
 
 def _differentiate(options: Options, wanted: Sequence[str], **saved: Any) -> dict[str, Tensor]:

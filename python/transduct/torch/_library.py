@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from transduct._loss.keywords import DEFAULTS, Options
-from transduct.torch._schema import TENSOR_ARGUMENTS, Schema, with_numbers
+from transduct.torch._schema import TENSOR_ARGUMENTS, Schema, tensors_among, with_numbers
 from transduct.torch._tensors import are_plain, refuse_forward_mode
 
 _library = torch.library.Library("transduct", "FRAGMENT")
@@ -20,18 +20,17 @@ class Derivative:
     """Of an operator that returns the costs and a workspace. Arguments go by name."""
 
     inputs: Sequence[str]  # Those that have a gradient.
-    keep: Callable[..., dict[str, Any]]  # From the arguments to what backward needs of them.
+    # From the arguments to what backward needs of them: the tensors, and the rest.
+    keep: Callable[..., tuple[dict[str, Tensor | None], dict[str, Any]]]
     # `apply(options, wanted, workspace=, upstream=, **kept)` gives the `wanted` inputs' gradients.
     apply: Callable[..., Mapping[str, Tensor]]
 
-    def save(self, ctx: Any, options: Options, own: Mapping[str, Any], workspace: Tensor) -> None:
-        """Keep what `gradients` needs."""
-        kept = self.keep(**own)
-        kept["workspace"] = workspace
-        kept.update({name: options[name] for name in TENSOR_ARGUMENTS})
-        ctx.tensor_names = [name for name, x in kept.items() if isinstance(x, Tensor)]
-        ctx.save_for_backward(*[kept.pop(name) for name in ctx.tensor_names])
-        ctx.options, ctx.others = options, kept
+    def save(self, ctx: Any, options: Options, own: Mapping[str, Any], **tensors: Tensor) -> None:
+        """Keep what `gradients` needs. `tensors` are the workspace and any tensor options."""
+        saved, ctx.others = self.keep(**own)
+        saved.update(tensors)
+        ctx.save_for_backward(*saved.values())
+        ctx.tensor_names, ctx.options = tuple(saved), options
         ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
 
     def gradients(
@@ -40,9 +39,10 @@ class Derivative:
         """Those of the `wanted` inputs, by name."""
         if upstream is None:
             return {}
-        kept = dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True), **ctx.others)
-        options = {**ctx.options, **{name: kept.pop(name) for name in TENSOR_ARGUMENTS}}
-        return self.apply(options, wanted, upstream=upstream, **kept)
+        saved, options = dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), ctx.options
+        for name in TENSOR_ARGUMENTS.keys() & saved.keys():
+            options = {**options, name: saved.pop(name)}
+        return self.apply(options, wanted, upstream=upstream, **saved, **ctx.others)
 
 
 class Operator:
@@ -76,13 +76,15 @@ class Operator:
 
     def __call__(self, options: Options, **own: Any) -> Any:
         """On plain tensors this skips the dispatcher, which costs more than a small batch does."""
-        if are_plain(*own.values(), *(options[name] for name in TENSOR_ARGUMENTS)):
-            options = with_numbers(options)
+        scheduled = tensors_among(options)
+        if are_plain(*own.values(), *scheduled.values()):
+            if scheduled:
+                options = with_numbers(options)
             if not torch.is_grad_enabled():
                 return self.run(options, **own)
             if self.derivative is not None:
                 inputs = [own[name] for name in self.derivative.inputs]
-                return _Direct.apply(self, options, own, *inputs)  # type: ignore[no-untyped-call]
+                return _apply_direct(self, options, own, *inputs)
         return self._dispatch(*self.schema.flatten(own, options))
 
     def _dispatch(self, *arguments: Any) -> Any:
@@ -124,7 +126,7 @@ class Operator:
         """Keep what `differentiate` needs."""
         if self.derivative is not None:
             own, options = self.schema.unflatten(inputs)
-            self.derivative.save(ctx, options, own, workspace=output[1])
+            self.derivative.save(ctx, options, own, workspace=output[1], **tensors_among(options))
 
     def differentiate(
         self, ctx: Any, upstream: Tensor | None, *_: Any, skipped: int = 0
@@ -162,7 +164,7 @@ class _Direct(torch.autograd.Function):
     def forward(ctx: Any, operator: Any, options: Options, own: dict[str, Any], *_: Any) -> Any:
         costs, workspace = operator.run(options, **own)
         ctx.derivative = operator.derivative
-        ctx.derivative.save(ctx, options, own, workspace)
+        ctx.derivative.save(ctx, options, own, workspace=workspace)
         return costs, workspace
 
     @staticmethod
@@ -172,6 +174,10 @@ class _Direct(torch.autograd.Function):
         wanted = [name for name, needed in zip(names, needs, strict=True) if needed]
         gradients = ctx.derivative.gradients(ctx, upstream[0], wanted)
         return None, None, None, *map(gradients.get, names)
+
+
+# `_Direct.apply`, without the Python round it that serves `torch.func`.
+_apply_direct = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
 
 
 class _Transformed(torch.autograd.Function):

@@ -119,15 +119,11 @@ def _keep(
     starts: Tensor | None,
     inplace: bool,
     **_: Any,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Tensor | None], dict[str, Any]]:
     # Autograd does not notice writes to what is saved through hooks, as under checkpointing.
-    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
-    return {
-        "logits": logits,
-        "starts": starts,
-        "sizes": sizes_of(targets, windows),
-        "inplace": inplace and not has_hooks,
-    }
+    inplace = inplace and torch._C._autograd._top_saved_tensors_default_hooks(False) is None
+    others = {"sizes": sizes_of(targets, windows), "inplace": inplace}
+    return {"logits": logits, "starts": starts}, others
 
 
 def _differentiate(

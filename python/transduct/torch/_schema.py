@@ -17,6 +17,7 @@ _FIRST_LATTICE_OPTIONS = (
     "delay_penalty topology hat durations big_blank_durations sigma ignore_durations best_path"
 )
 _FIRST_JOINER_OPTIONS = "activation negative_slope dropout tolerance product_dtype scratch_limit"
+_NUMBERS = (float, bool)  # Ruling these out is quicker than asking for a Tensor.
 _TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "int[]"}
 
 # These options may change at every step. A compiled graph would keep a number as a constant, so
@@ -49,10 +50,18 @@ def _workspace_version() -> int:
 _WORKSPACE_VERSION = _workspace_version()
 
 
+def tensors_among(options: Options) -> dict[str, Tensor]:
+    """The options that are given as tensors. Most calls have none."""
+    return {
+        name: value
+        for name in TENSOR_ARGUMENTS
+        if type(value := options[name]) not in _NUMBERS and isinstance(value, Tensor)
+    }
+
+
 def with_numbers(options: Options) -> Options:
     """The options with each tensor replaced by the number that it holds now."""
-    tensors = [name for name in TENSOR_ARGUMENTS if isinstance(options[name], Tensor)]
-    return {**options, **{name: options[name].item() for name in tensors}} if tensors else options
+    return {**options, **{name: x.item() for name, x in tensors_among(options).items()}}
 
 
 def _as_tensor(value: Any) -> Tensor | None:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
 
 def are_plain(*values: Any) -> bool:
     """Whether the tensors among them hold data, and nothing traces or intercepts operators."""
@@ -17,11 +19,13 @@ def are_plain(*values: Any) -> bool:
         or torch._C._get_tracing_state() is not None
     ):
         return False
-    return all(
-        type(x) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(x) and not x.is_meta
-        for x in values
-        if isinstance(x, Tensor)
-    )
+    for x in values:
+        if type(x) in _PLAIN_TYPES:
+            if x.is_meta or not torch._C._has_storage(x):
+                return False
+        elif x is not None and isinstance(x, Tensor):
+            return False
+    return True
 
 
 def may_be_differentiated(*inputs: Tensor | None) -> bool:
@@ -47,12 +51,13 @@ def refuse_forward_mode() -> NoReturn:
 def check_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) -> None:
     """Raise for what the operators can't take. The first tensor decides the device."""
     first_name, first = next(iter(required.items()))
-    given = {**required, **{name: x for name, x in optional.items() if x is not None}}
     may_be_dual = not torch.compiler.is_compiling() and forward_ad._current_level >= 0
-    for name, tensor in given.items():
+    for name, tensor in (*required.items(), *optional.items()):
+        if tensor is None and name in optional:
+            continue
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if hasattr(tensor, "placements"):
+        if type(tensor) is not Tensor and hasattr(tensor, "placements"):
             raise TypeError(
                 f"{name} is a DTensor, but the loss needs whole tensors. For an output layer that "
                 "FSDP shards, give the layer to JointRNNTLoss inside the model's forward, which "
