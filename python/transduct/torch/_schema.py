@@ -53,9 +53,9 @@ _WORKSPACE_VERSION = _workspace_version()
 def tensors_among(options: Options) -> dict[str, Tensor]:
     """The options that are given as tensors. Most calls have none."""
     return {
-        name: value
+        name: options[name]
         for name in TENSOR_ARGUMENTS
-        if type(value := options[name]) not in _NUMBERS and isinstance(value, Tensor)
+        if type(options[name]) not in _NUMBERS and isinstance(options[name], Tensor)
     }
 
 
