@@ -177,7 +177,7 @@ class _Direct(torch.autograd.Function):
 
 
 # `_Direct.apply`, without the Python round it that serves `torch.func`.
-_apply_direct = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
+_apply_direct: Callable[..., Any] = super(torch.autograd.Function, _Direct).apply
 
 
 class _Transformed(torch.autograd.Function):

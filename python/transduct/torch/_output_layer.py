@@ -82,7 +82,7 @@ class _Unchanged:
         if (
             not isinstance(other, Tensor)
             or other.shape != self.tensor.shape
-            or other.requires_grad != self.tensor.requires_grad
+            or (torch.is_grad_enabled() and other.requires_grad != self.tensor.requires_grad)
         ):
             return False
         for copy, version in self._copies:

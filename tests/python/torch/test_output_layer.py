@@ -75,6 +75,13 @@ def test_offloaded_layer(layer):
         torch.testing.assert_close(*results)
 
 
+def test_hook_may_copy_the_input_under_no_grad(layer):
+    wanted = unfused(layer)
+    layer.register_forward_pre_hook(lambda _, inputs: inputs[0].clone())
+    with torch.no_grad():
+        torch.testing.assert_close(fused(layer), wanted)
+
+
 def test_backward_hook_that_watches_runs(layer):
     wanted, seen = with_gradients(unfused(layer), layer), []
     layer.register_full_backward_hook(lambda _, __, upstream: seen.append(upstream[0].tolist()))
