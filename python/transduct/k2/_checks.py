@@ -11,6 +11,7 @@ from transduct._arrays.torch_tensors import dtype_name
 from transduct._loss.options import scheduled
 from transduct._runtime.arguments import integer, real
 from transduct.k2._operators import define
+from transduct.torch._keywords import traceable
 from transduct.torch._tensors import are_plain, check_tensors
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -88,7 +89,7 @@ def checked(bad: Tensor, values: Tensor, name: str, reason: str, *sizes: int) ->
 
 def check_scalar(value: Any, name: str) -> float | Tensor:
     """A float, or a float64 tensor where a graph would keep a number as a constant."""
-    value = scheduled(value, name)
+    value = scheduled(traceable(value), name)
     if isinstance(value, Tensor):
         return real(value, name) if are_plain(value) else value.double()
     if torch.compiler.is_compiling():

@@ -163,14 +163,14 @@ def stages_of(work):
     return [x.name.removeprefix("transduct::") for x in events if x.name.startswith("transduct::")]
 
 
-FUSED_FORWARD = ["prepare", "joiner_forward", "scores", "lattice"]
+FUSED_FORWARD = ["prepare", "select_cells", "joiner_forward", "scores", "lattice"]
 
 
 @pytest.mark.parametrize("loss", OURS)
 def test_the_profiler_shows_the_stages(loss):
     stages = stages_of(partial(step, make_model(loss), BATCHES[0]))
     if "Fused" in loss:
-        assert stages == [*FUSED_FORWARD, "select_cells", "joiner_backward"]
+        assert stages == [*FUSED_FORWARD, "gradient", "joiner_backward"]
     else:
         assert stages == ["prepare", "scores", "lattice", "gradient"]
 
@@ -187,9 +187,9 @@ def test_the_fused_forward_prepares_no_backward_that_cannot_come(why):
     with modes.get(why, torch.no_grad)():
         torch.testing.assert_close(model(*BATCHES[0]), wanted)
         stages = stages_of(partial(model, *BATCHES[0]))
-    assert "lattice" in stages and "select_cells" not in stages
+    assert "lattice" in stages and "gradient" not in stages
     if why == "compiled":  # The graph without backward's work is not used once gradients are on.
-        assert "select_cells" in stages_of(partial(model, *BATCHES[0]))
+        assert "gradient" in stages_of(partial(model, *BATCHES[0]))
 
 
 @pytest.mark.parametrize("strict", [False, True])
