@@ -26,8 +26,7 @@ TRANSDUCT_ANYWHERE int32_t bin_of(double number) {
 
 /// A number that no number in the bin exceeds.
 TRANSDUCT_ANYWHERE double upper_edge(int32_t bin) {
-  if (bin < bins_per_octave)
-    return FLT_MIN;  // Subnumberal floats, which may have been flushed to 0.
+  if (bin < bins_per_octave) return FLT_MIN;  // Subnormal floats, which may have been flushed to 0.
   constexpr int32_t exponent_bias = FLT_MAX_EXP - 1;
   const double mantissa = 1 + (bin % bins_per_octave + 1.0) / bins_per_octave;
   return ldexp(mantissa, bin / bins_per_octave - exponent_bias);

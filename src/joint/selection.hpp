@@ -84,8 +84,10 @@ TRANSDUCT_ANYWHERE void mark(const JointJob& job, Selection selection, int32_t r
 TRANSDUCT_ANYWHERE void note_count(Progress& progress, Selection selection, int32_t count) {
   if (is_first(selection)) progress = {};
   progress.count = count;
-  // Its probes were all its cells. `plan_round` relies on an utterance having some bounded ones.
-  if (selection == Selection::to_bound && count == 0) progress.shortlist_size = 0;
+  if (selection == Selection::to_bound) progress.bounded = count;
+  if (selection == Selection::to_refine) progress.bounded -= count;
+  // So `plan_round` sees only utterances that have bounded cells, which it can have listed.
+  if (progress.bounded <= 0) progress.shortlist_size = 0;
 }
 
 }  // namespace transduct::detail

@@ -1,4 +1,5 @@
-// The policy of the shortlist forward pass, on every back end. docs/joiner.md derives its bounds.
+// The policy of the shortlist forward pass, on every back end. docs/shortlist.md derives its
+// bounds.
 //
 // A cell is *exact* once it has been normalised over the whole vocabulary. Until then it is
 // *bounded*: normalised over its utterance's shortlist of blank and its own labels, which can only
@@ -150,8 +151,8 @@ TRANSDUCT_ANYWHERE void plan_round(const JointJob& job, int32_t b, int32_t round
   progress.threshold = bin_count;
   if (utterance.state == State::not_finite) return;  // The whole vocabulary holds that NaN too.
   if (utterance.state == State::no_path) {
-    // It has none when exact either, but a NaN off the shortlist must still show. Exact cells only
-    // lose arcs where such a NaN or +inf is, so this is round 0, and there are cells to list.
+    // It has none when exact either, but a NaN off the shortlist must still show. Its bounded
+    // cells are listed, and the next sum sets its state again.
     utterance.state = State::ordinary;
     return give_up_shortlist(progress);
   }
@@ -173,7 +174,7 @@ TRANSDUCT_ANYWHERE void plan_round(const JointJob& job, int32_t b, int32_t round
   // So each round aims below what is allowed, by a margin that grows: 4, 256, 2^18 and so on.
   const double margin = ldexp(1.0, 2 * (round + 1) * (round + 1));
   progress.threshold = lowest_kept_bin(counts, fmax(allowed, least_trusted) / margin);
-  // Only with untrusted sums can there be nothing to do, which would end the rounds.
+  // An untrusted sum may leave nothing to list. The rounds would then end with the bound unproved.
   if (progress.threshold == bin_count) give_up_shortlist(progress);
 }
 

@@ -19,6 +19,7 @@ struct Progress {
   int32_t first, count;    // Its part of the list.
   int32_t threshold;       // The lowest bin whose cells are to be listed next. See selection.hpp.
   int32_t shortlist_size;  // 0 once all its cells are exact, or are about to be made so.
+  int32_t bounded;         // While it has a shortlist: its cells that are not exact.
   double gradient_error;   // A bound, in the L1 norm, on what its bounded cells cause.
 };
 
@@ -40,7 +41,8 @@ struct JointWorkspace {
   int32_t* label_places;   // [B][max_labels + 1]: where each label is in its utterance's shortlist.
   int32_t* list;           // In order: the cells of the pass at hand, and at last backward's.
   int32_t* positions;      // On CUDA, for each cell: where it is in backward's list, or -1.
-  std::int16_t* statuses;  // For each cell: `exact_cell`, or the bin of its bounded occupancy.
+  std::int16_t* statuses;  // For each cell: `exact_cell`, or the bin of its occupancy, which is 0
+                           // until assessed.
 };
 
 /// The size of the arrays of `carve_workspace`.

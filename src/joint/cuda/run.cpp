@@ -157,7 +157,7 @@ class JointRun {
                     .row_indices = symbols,
                     .dtype = p_.product_dtype,
                     .target = scratch_.weight,
-                    .target_rows = p_.tiling.block,
+                    .target_rows = round_up(block.count, joint_unit),
                     .target_columns = scratch_.hidden},
                    stream_);
     launch_convert({.source = p_.bias,

@@ -166,6 +166,18 @@ def test_documented_bound_holds_at_any_tolerance(attack, tolerance):
     assert np.abs(of_encoded - exact.sum(2)).sum() <= tolerance * np.abs(exact).sum()
 
 
+@pytest.mark.parametrize("topology", ["regular", "modified"])
+@pytest.mark.parametrize(("frames", "mask"), [(12, np.finfo("f4").min), (40, -1e37)])
+def test_cost_that_overflows_only_once_exact_has_no_gradient(topology, frames, mask):
+    """Blank is masked, which its shortlist of one symbol can't show."""
+    random = np.random.default_rng(0)
+    floats = [random.normal(size=x).astype("f4") for x in [(1, frames, 8), (1, 1, 8), (64, 8), 64]]
+    floats[3][[0, 9]] = mask, 20
+    integers = np.zeros((1, 0), int), [frames], [0]
+    cost, gradients = transduct.joint_rnnt_loss(*floats, *integers, blank=0, topology=topology)
+    assert cost[0] == np.inf and not any(gradient.any() for gradient in gradients)
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_bad_weight_off_the_shortlist_shows(bad):
     speech = right(0, {})
