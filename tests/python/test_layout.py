@@ -31,7 +31,7 @@ PYTHON_LAYERS = [
     ["_core"],
     ["_runtime"],
     ["_arrays"],
-    ["_memory", "_comm", "_loss"],
+    ["_memory", "_comm", "_loss", "_models"],
     ["_decode", "hooks"],
     ["_moved"],
     ["__init__"],

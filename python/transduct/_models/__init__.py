@@ -1,0 +1,1 @@
+"""What is known of other libraries' models. Nothing here imports those libraries."""
