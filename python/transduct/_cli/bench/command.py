@@ -4,17 +4,17 @@ import argparse
 import importlib.util
 import json
 import math
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import transduct
 from transduct._cli.bench import numpy_contenders
 from transduct._cli.bench.measure import Host, measure
 from transduct._cli.bench.report import Row, rows_of, table
 from transduct._cli.bench.shapes_file import read_shapes
-from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
+from transduct._cli.bench.workloads import PARAKEET8, WARM_UP, WORKLOADS, Workload
 from transduct._runtime.machine import describe_machine
 
 # The largest error of the gradient against fp64. In 16 bits, rounding the result causes it.
@@ -73,8 +73,10 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
             raise ValueError("--symbols must be at least 2: blank and a label")
         shapes = tuple(read_shapes(arguments.shapes)[: arguments.batch])
         workloads.append(Workload("shapes", shapes, arguments.symbols))
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = Host().capacity()
     for workload in workloads:
+        if workload is PARAKEET8:  # It leaves out what does not fit.
+            continue
         # Rough counts of float32 buffers. The fp64 reference holds one utterance at a time.
         *cells, width = workload.padded_shape
         if arguments.joiner:
@@ -94,18 +96,29 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
     return workloads
 
 
+def _joint_inputs(workload: Workload, arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """Each kind of values that the workload has, and its `JointInputs`."""
+    from transduct._cli.bench import joint_contenders, parakeet, recorded_contenders
+
+    where = arguments.dtype, arguments.device
+    if workload is PARAKEET8:
+        batch = parakeet.parakeet8()
+        yield "real", recorded_contenders.RecordedInputs(workload.name, batch, *where)
+        return
+    for kind in ("flat", "peaked"):
+        peaked = kind == "peaked"
+        yield kind, joint_contenders.JointInputs(workload, arguments.hidden, peaked, *where)
+
+
 def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterator[Row]:
     from transduct._cli.bench import joint_contenders, torch_contenders
 
     meter = torch_contenders.Gpu() if arguments.device == "cuda" else Host()
-    for kind in ("flat", "peaked"):
-        inputs = joint_contenders.JointInputs(
-            workload, arguments.hidden, kind == "peaked", arguments.dtype, arguments.device
-        )
+    for kind, inputs in _joint_inputs(workload, arguments):
         steps = joint_contenders.contenders(inputs, not arguments.no_peers)
         rows = rows_of(measure(steps, arguments.repeats, meter), "products")
         yield {
-            "hidden": arguments.hidden,
+            "hidden": inputs.floats[0].shape[-1],
             "inputs": kind,
             "kept": inputs.share_kept(),
             "results": rows,
@@ -114,7 +127,7 @@ def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterat
 
 def _measure(workload: Workload, arguments: argparse.Namespace, with_torch: bool) -> Iterator[Row]:
     """One dictionary for each table: its `results`, and the settings that go in its title."""
-    if arguments.joiner:
+    if arguments.joiner or workload is PARAKEET8:
         yield from _measure_joiner(workload, arguments)
         return
     padded = arguments.layout == "padded"
@@ -168,6 +181,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--device cuda needs PyTorch")
     if arguments.joiner and not with_torch:
         raise ValueError("--joiner needs PyTorch")
+    if PARAKEET8 in workloads and not with_torch:
+        raise ValueError("parakeet8 needs PyTorch: pip install 'transduct[speech]'")
     machine["front"] = "transduct.rnnt_loss on NumPy arrays"
     if with_torch:
         import torch
@@ -185,6 +200,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"{hardware}\n{machine['front']}\n")
 
     list(_measure(WARM_UP, arguments, with_torch))
+    if PARAKEET8 in workloads and not arguments.joiner:
+        list(_measure_joiner(WARM_UP, arguments))
     reports = []
     for workload in workloads:
         facts = {

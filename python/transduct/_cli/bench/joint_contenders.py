@@ -44,12 +44,21 @@ def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
 class JointInputs:
     """A workload's encoder and predictor outputs and output layer, and what runs on them."""
 
+    timed_product_cells: int | None = None  # If set, the CPU's yardstick is scaled from these.
+
     def __init__(
         self, workload: Workload, hidden: int, peaked: bool, dtype: str, device: str
     ) -> None:
         self.workload = workload
         self.floats = [x.to(device, getattr(torch, dtype)) for x in _draw(workload, hidden, peaked)]
         self.integers = [torch.from_numpy(array).to(device) for array in workload.integers]
+        self.blank = BLANK
+        self.options: dict[str, Any] = {}  # Of the fused loss.
+
+    def checked_utterance(self) -> int:
+        """The one that is compared with float64: the largest."""
+        cells = [frames * (labels + 1) for frames, labels in self.workload.shapes]
+        return cells.index(max(cells))
 
     def autograd(self, name: str, loss: Callable[..., Tensor]) -> Contender:
         """`loss` takes the four float inputs. The step returns its costs and their gradients."""
@@ -63,7 +72,9 @@ class JointInputs:
 
     def _fused_costs(self, *floats: Any, **options: Any) -> Tensor:
         arguments: Any = (*floats, *self.integers)
-        return transduct.torch.joint_rnnt_loss(*arguments, blank=BLANK, reduction="none", **options)
+        return transduct.torch.joint_rnnt_loss(
+            *arguments, blank=self.blank, reduction="none", **self.options, **options
+        )
 
     def fused(self, name: str = "transduct, fused", **options: Any) -> Contender:
         """`transduct.torch.joint_rnnt_loss`."""
@@ -75,7 +86,7 @@ class JointInputs:
         targets, frames, labels = self.integers
         integers = arrays.integer_views(targets, frames, labels, None)
         inputs = dict(zip(INPUT_NAMES, self.floats, strict=True))
-        run = JointRun(arrays, inputs, integers, check_options(BLANK))
+        run = JointRun(arrays, inputs, integers, check_options(self.blank, **self.options))
         return run.statistics().backward_cells / max(self.workload.cells, 1)
 
     def unfused(self, name: str, loss: Callable[..., Tensor]) -> Contender:
@@ -110,7 +121,9 @@ class JointInputs:
         """The yardstick: the output layer's matrix product over all cells, by each library."""
         weight = self.floats[2]
         count = _PRODUCT_ROWS * (1 if weight.is_cpu else 16)
-        whole, rest = divmod(self.workload.cells, count)
+        cells = self.workload.cells
+        timed = min(cells, self.timed_product_cells or cells) if weight.is_cpu else cells
+        whole, rest = divmod(timed, count)
         rows = torch.randn(count, weight.shape[1]).to(weight)
         parts, out = [rows] * whole + [rows[:rest]] * (rest > 0), rows @ weight.T
 
@@ -118,7 +131,7 @@ class JointInputs:
             for part in parts:
                 torch.mm(part, weight.T, out=out[: len(part)])
 
-        found = [Contender("product (torch.mm)", by_mm)]
+        found = [Contender("product (torch.mm)", by_mm, scale=cells / timed)]
         if weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
             opaque = {len(part): part.to_mkldnn() for part in parts[:1] + parts[-1:]}
             opaque_weight = weight.to_mkldnn()
@@ -127,7 +140,7 @@ class JointInputs:
                 for part in parts:
                     linear(opaque[len(part)], opaque_weight)
 
-            found.append(Contender("product (oneDNN)", by_onednn))
+            found.append(Contender("product (oneDNN)", by_onednn, scale=cells / timed))
         return found
 
     def peers(self) -> list[Contender]:
@@ -174,9 +187,8 @@ def relative_error(given: Tensor, wanted: Tensor) -> float:
 
 
 def contenders(inputs: JointInputs, peers: bool) -> list[Contender]:
-    """Products, the fused step, and if asked the others. The largest utterance shows the errors."""
-    shapes = inputs.workload.shapes
-    b = max(range(len(shapes)), key=lambda i: shapes[i][0] * (shapes[i][1] + 1))
+    """Products, the fused step, and if asked the others. One utterance shows the errors."""
+    b = inputs.checked_utterance()
     (cost,), wanted = inputs.in_float64([b])
 
     def errors(output: tuple[Tensor, tuple[Tensor, ...]]) -> tuple[float, float]:

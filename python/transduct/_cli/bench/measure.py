@@ -1,6 +1,7 @@
 """Time, peak memory and error of contenders, taken in turns so that all meet the same machine."""
 
 import ctypes
+import os
 import re
 import statistics
 import time
@@ -20,6 +21,7 @@ class Contender:
     step: Callable[[], Any]
     reset: Callable[[], object] = lambda: None  # Untimed, before each step.
     errors: Callable[[Any], tuple[float | None, float]] | None = None  # Loss, gradient.
+    scale: float = 1  # Multiplies the time of a step that does only a part of the work.
 
 
 @dataclass
@@ -43,6 +45,10 @@ class Host:
 
     def synchronize(self) -> None:
         """Wait for queued work."""
+
+    def capacity(self) -> int:
+        """The bytes of memory that there are."""
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def start_peak(self) -> int:
         """Empty the caches, restart the peak, and return the bytes in use."""
@@ -81,7 +87,7 @@ def measure(
             result.loss_error, result.gradient_error = contender.errors(output)
         del output
         if seconds > patience:
-            result.seconds.append(seconds)
+            result.seconds.append(seconds * contender.scale)
         else:
             quick.append((contender, result))
         results.append(result)
@@ -90,5 +96,5 @@ def measure(
             contender.reset()
             seconds = _time(contender, meter)[0]
             if turn > 0:
-                result.seconds.append(seconds)
+                result.seconds.append(seconds * contender.scale)
     return results

@@ -23,6 +23,9 @@ class Gpu(Host):
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
+    def capacity(self) -> int:
+        return torch.cuda.mem_get_info()[1]
+
     def start_peak(self) -> int:
         torch.cuda.reset_peak_memory_stats()
         return torch.cuda.memory_allocated()

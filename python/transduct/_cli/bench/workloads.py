@@ -57,6 +57,13 @@ class Workload:
 # Run first, so that loading code is counted in nobody's time or memory.
 WARM_UP = Workload("warm-up", ((100, 20),), 100)
 
+# Real speech through a real model, so it has a joiner only. parakeet.py makes its values.
+PARAKEET8 = Workload(
+    "parakeet8",
+    ((379, 145), (390, 150), (318, 133), (275, 104), (271, 90), (225, 92), (205, 75), (190, 77)),
+    8198,
+)
+
 WORKLOADS = {
     workload.name: workload
     for workload in (
@@ -64,5 +71,6 @@ WORKLOADS = {
         Workload("libri30", _LIBRISPEECH, 500),
         Workload("chars", ((150, 40),) * 32, 28),
         Workload("wide", ((150, 20),) * 8, 5000),
+        PARAKEET8,
     )
 }
