@@ -12,7 +12,7 @@ IN_DEV := PATH="$(DEV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/python" PYTHONDONTWRITE
 CXX_FILES = $(shell git ls-files '*.h' '*.hpp' '*.c' '*.cpp' '*.cu' '*.cuh')
 
 .PHONY: run test test-native test-python test-asan test-tsan test-neon test-clang test-package \
-        lint format tools release build-asan build-tsan build-neon build-clang gpu-check clean
+        test-nemo lint format tools release build-asan build-tsan build-neon build-clang gpu-check clean
 
 RUN_PACKAGES := g++ python3-venv python3-dev
 TEST_PACKAGES := $(RUN_PACKAGES) git libgtest-dev
@@ -55,6 +55,16 @@ test-asan test-tsan test-neon test-clang: test-%: build-%
 
 test-package:
 	PYTHON=$(PYTHON) tests/package.sh
+
+NEMO ?= $(CURDIR)/build/venv-nemo
+
+$(NEMO)/installed: requirements-nemo.txt | $(DEV)/installed
+	$(DEV)/bin/uv venv --quiet --allow-existing --python $(DEV)/bin/python $(NEMO)
+	$(DEV)/bin/uv pip install --quiet --python $(NEMO) --cache-dir build/uv -r requirements-nemo.txt
+	touch $@
+
+test-nemo: release $(NEMO)/installed
+	$(IN_DEV) $(NEMO)/bin/python -m pytest -q tests/nemo
 
 gpu-check:
 	$(PYTHON) tests/gpu_check.py

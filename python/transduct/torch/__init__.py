@@ -3,12 +3,14 @@
 from transduct.torch import _distributed  # noqa: F401
 from transduct.torch._alignment import rnnt_align, rnnt_occupancy
 from transduct.torch._durations import multiblank_loss, tdt_loss
+from transduct.torch._fuse import fuse
 from transduct.torch._joint import JointRNNTLoss, joint_rnnt_loss
 from transduct.torch._rnnt import RNNTLoss, rnnt_loss
 
 __all__ = [
     "JointRNNTLoss",
     "RNNTLoss",
+    "fuse",
     "joint_rnnt_loss",
     "multiblank_loss",
     "rnnt_align",

@@ -1,0 +1,270 @@
+"""`fuse` on transformers' Parakeet, against the same model unfused."""
+
+import copy
+import inspect
+import pickle
+import subprocess
+import sys
+from functools import partial
+
+import accelerate
+import peft
+import pytest
+import torch
+import torchaudio
+import transformers
+from torch.distributed.fsdp import fully_shard
+
+from same_step import assert_same_step, loss_and_gradients
+from tiny_parakeet import tiny_batch, tiny_model
+from transduct.torch import fuse
+
+KINDS = ["TDT", "RNNT"]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def pair(kind="TDT", **settings):
+    return fuse(tiny_model(kind, **settings)), tiny_model(kind, **settings)
+
+
+def step_of(kind="TDT", **keywords):
+    return lambda model: model(**tiny_batch(kind), **keywords).loss
+
+
+def is_fused(model, kind="TDT"):
+    return model(**tiny_batch(kind)).logits is None
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reduction", [None, "mean", "mean_batch", "mean_volume", "sum", "none"])
+def test_same_loss_and_gradients(kind, reduction):
+    keywords = {"reduction": reduction, "sigma": 0.05} if reduction else {}
+    assert_same_step(*pair(kind), step_of(kind, **keywords))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "gelu", "silu", "swish", "leaky_relu", "linear"])
+def test_activations_and_durations(activation):
+    assert_same_step(*pair(hidden_act=activation, durations=[0, 1, 3]), step_of())
+
+
+def test_options_bound_to_the_loss_function():
+    models = pair()
+    for model in models:
+        model.loss_function = partial(model.loss_function, sigma=0.1, reduction="sum")
+    assert_same_step(*models, step_of())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_all_else_stays(kind, tmp_path):
+    model, plain, batch = tiny_model(kind).eval(), tiny_model(kind).eval(), tiny_batch(kind)
+    assert fuse(model) is model
+    assert type(fuse(model)).__mro__[1:].count(type(plain)) == 1
+    assert repr(model) == repr(plain)
+    names = [list(inspect.signature(x.forward).parameters) for x in (model, plain)]
+    assert names[0] == names[1]
+    output, wanted = model(**batch), plain(**batch)
+    assert list(output) == [name for name in wanted if name != "logits"]
+    torch.testing.assert_close(model(**batch, return_dict=False), output.to_tuple())
+    del batch["labels"]
+    assert torch.equal(model(**batch).logits, wanted.logits)
+    del batch["decoder_input_ids"]
+    assert torch.equal(model.generate(**batch).sequences, plain.generate(**batch).sequences)
+
+    model.save_pretrained(tmp_path / "fused")
+    plain.save_pretrained(tmp_path / "plain")
+    files = [{x.name: x.read_bytes() for x in (tmp_path / y).iterdir()} for y in ("fused", "plain")]
+    assert files[0] == files[1]
+    assert not is_fused(type(plain).from_pretrained(tmp_path / "fused"), kind)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_is_fused_and_has_its_own_weights(clone):
+    model, plain = pair()
+    copied = clone(model)
+    torch.nn.init.zeros_(model.joint.head.weight)
+    assert is_fused(copied)
+    assert_same_step(copied, plain, step_of())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_trainer(kind, tmp_path):
+    batch = tiny_batch(kind)
+    rows = [{name: x[b] for name, x in batch.items()} | {"unused": b} for b in range(3)]
+    arguments = transformers.TrainingArguments(
+        tmp_path,
+        max_steps=2,
+        gradient_accumulation_steps=2,
+        optim="sgd",
+        learning_rate=0.1,
+        gradient_checkpointing=True,
+        save_steps=2,
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    results = []
+    for model in pair(kind):
+        trainer = transformers.Trainer(model, arguments, train_dataset=rows * 4, eval_dataset=rows)
+        before = trainer.evaluate()["eval_loss"]
+        results.append([before, trainer.train().training_loss, trainer.evaluate()["eval_loss"]])
+        assert trainer.predict(rows).metrics["test_loss"] == pytest.approx(results[-1][2])
+    assert results[0] == pytest.approx(results[1], rel=1e-4)
+    assert results[0][2] < results[0][0]
+
+
+def test_autocast():
+    def step(model):
+        # oneDNN has no bfloat16 LSTM on some CPUs.
+        with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False):
+            return step_of()(model)
+
+    assert_same_step(*pair(), step, tolerance=0.05)
+
+
+def test_checkpointing_the_whole_model():
+    def step(model):
+        return torch.utils.checkpoint.checkpoint(step_of(), model, use_reentrant=False)
+
+    assert_same_step(*pair(), step)
+
+
+def test_frozen_encoder_run_beforehand():
+    def step(model):
+        batch = tiny_batch()
+        with torch.no_grad():
+            encoded = model.get_audio_features(
+                batch.pop("input_features"), batch.pop("attention_mask")
+            )
+        return model(encoder_outputs=encoded, **batch).loss
+
+    assert_same_step(*pair(), step)
+
+
+def test_compile():
+    model, plain = pair()
+    model.encoder.forward = torch.compiler.disable(model.encoder.forward)  # To save time.
+    model.compile(backend="aot_eager")
+    assert_same_step(model, plain, step_of())
+
+
+@pytest.fixture
+def process_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_distributed_data_parallel(process_group):
+    """The hook stands for a second rank: only a gradient that DDP reduces is halved."""
+
+    def halve(state, bucket):
+        future = torch.futures.Future()
+        future.set_result(bucket.buffer() / 2)
+        return future
+
+    models = [torch.nn.parallel.DistributedDataParallel(tiny_model()) for _ in range(2)]
+    for model in models:
+        model.register_comm_hook(None, halve)
+    assert fuse(models[0]) is models[0]
+    for _ in range(2):  # DDP reports an unused parameter at the second step.
+        assert_same_step(*models, step_of())
+    assert is_fused(models[0])
+
+
+def test_fsdp(process_group):
+    model, plain = pair()
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
+    for module in (model.joint.head, model):
+        fully_shard(module, mesh=mesh)
+    (_, gradients), (_, wanted) = (loss_and_gradients(x, step_of()) for x in (model, plain))
+    whole = {name: x.full_tensor() for name, x in gradients.items()}
+    torch.testing.assert_close(whole, wanted, rtol=1e-3, atol=1e-5)
+
+
+def test_after_accelerate_has_added_its_hooks():
+    model = accelerate.cpu_offload(tiny_model().eval(), torch.device("cpu"))
+    plain = tiny_model().eval()
+    assert is_fused(fuse(model))
+    torch.testing.assert_close(step_of()(model), step_of()(plain))
+
+
+def with_lora(model, **settings):
+    torch.manual_seed(2)
+    return peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False, **settings))
+
+
+@pytest.mark.parametrize("fuse_first", [False, True])
+@pytest.mark.parametrize("saved", [None, ["head"], ["joint"]])
+def test_lora(fuse_first, saved):
+    settings = {"target_modules": ["q_proj", "decoder_projector"], "modules_to_save": saved}
+    if fuse_first:
+        model = with_lora(fuse(tiny_model()), **settings)
+    else:
+        model = fuse(with_lora(tiny_model(), **settings))
+    assert_same_step(model, with_lora(tiny_model(), **settings), step_of())
+    assert is_fused(model)
+
+
+def test_an_adapter_on_the_output_layer_is_refused():
+    with pytest.raises(TypeError, match="exclude_modules"):
+        fuse(with_lora(tiny_model(), target_modules="all-linear"))
+    adapted_later = with_lora(fuse(tiny_model()), target_modules=["head"])
+    with pytest.raises(TypeError, match="exclude_modules"):
+        step_of()(adapted_later)
+    advised = {"exclude_modules": ["head"], "modules_to_save": ["head"]}
+    models = [with_lora(x, target_modules="all-linear", **advised) for x in pair()]
+    assert_same_step(*models, step_of())
+
+
+class OwnForward(transformers.ParakeetForTDT):
+    def forward(self, **batch):
+        return super().forward(**batch).logits.mean()
+
+
+def changed(change):
+    model = tiny_model()
+    change(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: torch.nn.Linear(2, 2), "Linear is not a transducer"),
+        (lambda: "nvidia/parakeet-tdt-0.6b-v3", "str is not a transducer"),
+        (lambda: tiny_model(hidden_act="mish"), "activation is Mish"),
+        (lambda: tiny_model(hidden_act="gelu_new"), "activation is NewGELU"),
+        (lambda: OwnForward(tiny_model().config), "a forward of its own"),
+        (lambda: changed(lambda x: setattr(x, "loss_function", print)), "loss_function"),
+        (lambda: changed(lambda x: setattr(x, "forward", partial(x.forward))), "replaced"),
+        (lambda: changed(lambda x: x.joint.register_forward_hook(print)), "has hooks"),
+    ],
+)
+def test_refusals(make, reason):
+    model = make()
+    own_class = type(model)
+    with pytest.raises(TypeError, match=f"{reason}.*JointRNNTLoss"):
+        fuse(model)
+    assert type(model) is own_class
+
+
+def test_torchaudio_is_refused():
+    parts = torchaudio.models.rnnt
+    model = parts.RNNT(torch.nn.Identity(), parts._Predictor(5, 4, 4, 1, 4), parts._Joiner(4, 5))
+    with pytest.raises(TypeError, match=r"returns logits.*JointRNNTLoss"):
+        fuse(model)
+
+
+def test_the_families_import_no_library():
+    code = (
+        "import sys, transduct._models.families\n"
+        "assert not {'torch', 'transformers', 'nemo'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
