@@ -22,6 +22,12 @@ DURATIONS = [0, 1, 2]
 WIDTH = 16
 
 
+@pytest.fixture(autouse=True)
+def stay_on_the_cpu(monkeypatch):
+    """NeMo's reference for TDT moves its sums to a GPU."""
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
+
+
 def tiny_model(loss="warprnnt_numba", options=None, joint=None, hybrid=False, **settings):
     """NeMo's loss `tdt` runs only on a GPU. `tdt_pytorch` is its reference for it."""
     options, joint = dict(options or {}), dict(joint or {})
@@ -31,6 +37,7 @@ def tiny_model(loss="warprnnt_numba", options=None, joint=None, hybrid=False, **
     jointnet = {"joint_hidden": 12, "activation": "relu", **joint.pop("jointnet", {})}
     config = {
         "labels": LETTERS,
+        "sample_rate": 16000,
         "model_defaults": {"enc_hidden": WIDTH, "pred_hidden": WIDTH},
         "preprocessor": {"_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor", "features": 8},
         "encoder": {
@@ -46,7 +53,13 @@ def tiny_model(loss="warprnnt_numba", options=None, joint=None, hybrid=False, **
             "prednet": {"pred_hidden": WIDTH, "pred_rnn_layers": 1},
         },
         "joint": {"_target_": f"{MODULES}.RNNTJoint", "jointnet": jointnet, **joint},
-        "decoding": {"strategy": "greedy_batch", "greedy": {"max_symbols": 3}},
+        "decoding": {
+            "strategy": "greedy_batch",
+            "greedy": {"max_symbols": 3},
+            "model_type": "tdt" if loss.startswith("tdt") else "rnnt",
+            "durations": [],
+            "big_blank_durations": [],
+        },
         "loss": {"loss_name": loss.removesuffix("_pytorch"), f"{loss}_kwargs": options},
         "optim": {"name": "sgd", "lr": 0.01},
         "log_prediction": False,
@@ -80,9 +93,11 @@ def trainer_for(**settings):
 
 
 def training_step(model):
+    """The model's own step, outside Lightning's loop."""
     if model._trainer is None:
         model.set_trainer(trainer_for())
         model.setup_optimization()
+        model.log_dict = lambda values: None  # Lightning logs only inside its loops.
     return model.training_step(tiny_batch(), 0)["loss"]
 
 
@@ -198,10 +213,23 @@ def test_all_else_stays(tmp_path):
     torch.testing.assert_close(restored.state_dict(), plain.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_is_fused_and_has_its_own_parts(clone):
-    model = fuse(tiny_model())
-    copied = without_logits(clone(model))
+def copyable(model):
+    """Takes off two wrappers of NeMo's, which keep even its own models from being copied."""
+    vars(model).pop("training_step", None)
+    vars(model.preprocessor.featurizer).pop("forward", None)
+    return model
+
+
+def test_the_joint_still_pickles():
+    """A whole model of NeMo's does not, fused or not."""
+    joint = fuse(tiny_model()).joint
+    inputs = {name: torch.randn(1, WIDTH, 3) for name in ("encoder_outputs", "decoder_outputs")}
+    assert torch.equal(pickle.loads(pickle.dumps(joint))(**inputs), joint(**inputs))
+
+
+def test_a_copy_is_fused_and_has_its_own_parts():
+    model = fuse(copyable(tiny_model()))
+    copied = without_logits(copy.deepcopy(model))
     torch.nn.init.zeros_(model.joint.joint_net[-1].weight)
     model.loss.reduction = "sum"
     assert_same_step(copied, tiny_model(), training_step)

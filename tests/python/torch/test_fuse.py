@@ -22,14 +22,6 @@ from transduct.torch import fuse
 KINDS = ["TDT", "RNNT"]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 def pair(kind="TDT", **settings):
     return fuse(tiny_model(kind, **settings)), tiny_model(kind, **settings)
 

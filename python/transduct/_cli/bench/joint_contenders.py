@@ -72,9 +72,8 @@ class JointInputs:
 
     def _fused_costs(self, *floats: Any, **options: Any) -> Tensor:
         arguments: Any = (*floats, *self.integers)
-        return transduct.torch.joint_rnnt_loss(
-            *arguments, blank=self.blank, reduction="none", **self.options, **options
-        )
+        options = {"blank": self.blank, "reduction": "none", **self.options, **options}
+        return transduct.torch.joint_rnnt_loss(*arguments, **options)
 
     def fused(self, name: str = "transduct, fused", **options: Any) -> Contender:
         """`transduct.torch.joint_rnnt_loss`."""
@@ -165,6 +164,15 @@ class JointInputs:
             found.append(self.pruned("pruned, fast_rnnt", fast))
         return found
 
+    def reference_backward(
+        self, encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor, labels: Tensor
+    ) -> float:
+        """One utterance's cost. Its gradients are added to the leaves behind the four floats."""
+        logits = linear((encoded[:, None] + predicted).tanh_(), weight, bias)
+        cost, gradient = reference_loss(logits.detach().numpy(), labels.numpy(), self.blank)
+        logits.backward(torch.from_numpy(gradient))
+        return cost
+
     def in_float64(self, utterances: Iterable[int]) -> tuple[list[float], list[Tensor]]:
         """Some utterances' costs and the four gradients of their sum, on the CPU."""
         leaves = [x.detach().cpu().double().requires_grad_() for x in self.floats]
@@ -172,12 +180,8 @@ class JointInputs:
         costs = []
         for b in utterances:
             frames, labels = self.workload.shapes[b]
-            hidden = (encoded[b, :frames, None] + predicted[b, : labels + 1]).tanh_()
-            logits = linear(hidden, weight, bias)
-            targets = self.workload.integers[0][b, :labels]
-            cost, gradient = reference_loss(logits.detach().numpy(), targets, BLANK)
-            logits.backward(torch.from_numpy(gradient))
-            costs.append(cost)
+            floats = encoded[b, :frames], predicted[b, : labels + 1], weight, bias
+            costs.append(self.reference_backward(*floats, self.integers[0][b, :labels].cpu()))
         return costs, [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
 
 

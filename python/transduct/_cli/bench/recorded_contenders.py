@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -63,13 +62,8 @@ class RecordedInputs(JointInputs):
 
         return [self.autograd(name, costs)]
 
-    def in_float64(self, utterances: Iterable[int]) -> tuple[list[float], list[Tensor]]:
-        leaves = [x.detach().cpu().double().requires_grad_() for x in self.floats]
-        encoded, predicted, weight, bias = leaves
-        costs = []
-        for b in utterances:
-            frames, labels = self.workload.shapes[b]
-            floats = encoded[b, :frames], predicted[b, : labels + 1], weight, bias
-            targets = self.integers[0][b, :labels].cpu()
-            costs.append(tdt_backward(*floats, targets, self.blank, self.options["durations"]))
-        return costs, [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+    def reference_backward(
+        self, encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor, labels: Tensor
+    ) -> float:
+        durations = self.options["durations"]
+        return tdt_backward(encoded, predicted, weight, bias, labels, self.blank, durations)

@@ -14,7 +14,7 @@ class Mixin:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle would look the subclass up by name, and find its base."""
-        _, _, *state = super().__reduce_ex__(protocol)
+        state = super().__reduce_ex__(protocol)[2:]
         return (_new_instance, type(self).__bases__, *state)
 
 
@@ -29,11 +29,11 @@ def _new_instance(mixin: type, base: type) -> Any:
     return object.__new__(_subclass(mixin, base))
 
 
-def mix_in(mixin: type[Mixin], module: Any) -> None:
+def mix_in(mixin: type, module: Any) -> None:
     """Give `module` the methods of `mixin`, unless it has them."""
     if isinstance(module, mixin):
         return
-    base = type(module)
+    base: Any = type(module)
     # Accelerate's offloading keeps the bound `forward` in `_old_forward`, and may later put it
     # back as an attribute. Either would bypass the mixin's.
     kept = "_old_forward" if "_old_forward" in vars(module) else "forward"

@@ -1,8 +1,8 @@
 """The fused training and validation steps of NeMo's RNN-T and TDT models.
 
 Each such model hands the transcripts to its joint, and gets the loss back, if the joint reports
-`fuse_loss_wer`. A fused joint always does. NeMo's own flag, `_fuse_loss_wer`, stays as configured,
-so that a call without transcripts, and export, do as before.
+`fuse_loss_wer`. A fused model's joint always does. NeMo's own flag, `_fuse_loss_wer`, stays as
+configured, so that a call without transcripts, and export, do as before.
 """
 
 from typing import Any
@@ -60,9 +60,17 @@ def _loss_options(loss: Any) -> dict[str, Any]:
 class FusedJoint(Mixin):
     """NeMo's RNNTJoint, which returns the fused loss when it is given transcripts."""
 
+    hypotheses: list[Any] | None
+    # The model's `loss` and `wer`, in a dict so that they do not become submodules.
+    _of_model: dict[str, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the model's parts behind. A copy of the model lends it its own."""
+        return {**super().__getstate__(), "_of_model": None}  # type: ignore[dict-item]
+
     @property
-    def fuse_loss_wer(self) -> bool:
-        return True
+    def fuse_loss_wer(self: Any) -> bool:
+        return bool(self._fuse_loss_wer or self._of_model)
 
     def set_loss(self: Any, loss: Any) -> None:
         if self._fuse_loss_wer:
@@ -80,7 +88,7 @@ class FusedJoint(Mixin):
     ) -> Any:
         """Given `transcripts`: the loss, and the word error rate, its numerator and denominator."""
         own_forward = super().forward  # type: ignore[misc]
-        if keywords.get("transcripts") is None:
+        if keywords.get("transcripts") is None or not self.fuse_loss_wer:
             return own_forward(
                 encoder_outputs=encoder_outputs, decoder_outputs=decoder_outputs, **keywords
             )
@@ -166,7 +174,14 @@ class FusedNemoModel(Mixin):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("joint", "loss", "wer"):
-            _fuse_joint(self)
+            try:
+                _fuse_joint(self)
+            except TypeError as reason:
+                raise refusal(reason) from None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[misc]
+        _fuse_joint(self)
 
 
 def _fuse_joint(model: Any) -> None:
@@ -176,7 +191,6 @@ def _fuse_joint(model: Any) -> None:
     if not isinstance(joint, FusedJoint):
         _checked_joiner(joint)
         mix_in(FusedJoint, joint)
-    # In a dict, so that they do not become submodules of the joint.
     joint._of_model = {name: getattr(model, name, None) for name in ("loss", "wer")}
 
 

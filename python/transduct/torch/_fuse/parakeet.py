@@ -32,7 +32,8 @@ def _loss_settings(model: Any) -> dict[str, Any]:
     """The keywords that the model's loss function takes when a call gives none."""
     function, bound = model.loss_function, {}
     if isinstance(function, partial):
-        function, bound = function.func, function.keywords
+        bound = function.keywords
+        function = function.func
     is_tdt = bool(parakeet_durations(model))
     own = "ParakeetForTDTLoss" if is_tdt else "ParakeetForRNNTLoss"
     if getattr(function, "__name__", None) != own:
