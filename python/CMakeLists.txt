@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/module.cpp
+  bindings/decoder.cpp
   bindings/hooks.cpp
   bindings/gil.cpp
   bindings/joint.cpp

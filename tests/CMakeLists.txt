@@ -24,6 +24,7 @@ add_subdirectory(runtime)
 add_subdirectory(memory)
 add_subdirectory(kernels)
 add_subdirectory(contract)
+add_subdirectory(decode)
 if(TRANSDUCT_COMM AND NOT CMAKE_CROSSCOMPILING)  # Its many processes are too slow under qemu.
   add_subdirectory(comm)
 endif()

@@ -4,6 +4,7 @@
 #include "transduct/allocator.hpp"
 #include "transduct/buffer.hpp"
 #include "transduct/communicator.hpp"
+#include "transduct/decoder.hpp"
 #include "transduct/device.hpp"
 #include "transduct/dtype.hpp"
 #include "transduct/error.hpp"

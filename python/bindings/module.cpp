@@ -33,6 +33,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_view(module);
   bind_rnnt(module);
   bind_joint(module);
+  bind_decoder(module);
   bind_runtime(module);
   bind_stream(module);
   bind_memory(module);

@@ -10,6 +10,7 @@ namespace nb = nanobind;
 void bind_view(nb::module_& module);
 void bind_rnnt(nb::module_& module);
 void bind_joint(nb::module_& module);
+void bind_decoder(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_memory(nb::module_& module);

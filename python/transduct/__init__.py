@@ -2,6 +2,10 @@
 
 from transduct import _core, _moved, hooks  # noqa: F401
 from transduct._comm.communicator import Communicator
+from transduct._decode.decoder import Decoder
+from transduct._decode.hypothesis import Hypothesis
+from transduct._decode.predictors import LstmLayer, LstmPredictor, StatelessPredictor
+from transduct._decode.stream import DecoderStream
 from transduct._loss.joint import joint_rnnt_loss
 from transduct._loss.rnnt import rnnt_loss
 from transduct._memory.allocator import Allocator, Block, default_allocator
@@ -14,7 +18,13 @@ __all__ = [
     "Allocator",
     "Block",
     "Communicator",
+    "Decoder",
+    "DecoderStream",
     "Event",
+    "Hypothesis",
+    "LstmLayer",
+    "LstmPredictor",
+    "StatelessPredictor",
     "Stream",
     "default_allocator",
     "get_num_threads",

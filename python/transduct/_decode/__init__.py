@@ -1,0 +1,1 @@
+"""Greedy and beam decoding, with hotwords and streaming."""

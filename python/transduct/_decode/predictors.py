@@ -1,0 +1,136 @@
+"""The kinds of predictor, as plain arrays of any framework.
+
+A *layer* is a pair `(weight, bias)`, whose bias may be None, or a weight alone. A linear layer's
+weight is `[outputs, inputs]`, as in PyTorch.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transduct._arrays.frameworks import is_instance
+from transduct._decode.host_arrays import host_view, on_host
+from transduct._runtime.arguments import real
+
+Layer = Any
+PredictorCallback = Callable[[NDArray[np.int64], list[Any]], tuple[Any, Sequence[Any]]]
+
+
+@dataclass(frozen=True, eq=False)
+class LstmLayer:
+    """A layer of N units. Its gates are in PyTorch's order: input, forget, cell, output.
+
+    `input` is `[4 N, the width below]` and `recurrent` `[4 N, N]`. `gate_norm` is a layer norm of
+    all the gates, and `cell_norm` one of the new cell, which is carried on normalised.
+    """
+
+    input: Layer
+    recurrent: Layer
+    gate_norm: Layer = None
+    cell_norm: Layer = None
+    epsilon: float = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class LstmPredictor:
+    """Embedding, layer norm, LSTM layers, projection to the joiner's width, layer norm.
+
+    It starts from a state of zeros and the blank. A layer that is None is left out.
+    """
+
+    embedding: Any
+    layers: Sequence[LstmLayer]
+    projection: Layer = None
+    embedding_norm: Layer = None
+    output_norm: Layer = None
+    epsilon: float = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class StatelessPredictor:
+    """Embedding, convolution over the last few tokens, ReLU, projection to the joiner's width.
+
+    `convolution` is `[channels, embedding width / groups, context]`, as in `torch.nn.Conv1d`.
+    It starts from blanks or, with `zero_padding`, from one blank with zeros before it.
+    """
+
+    embedding: Any
+    convolution: Layer = None
+    projection: Layer = None
+    zero_padding: bool = False
+
+
+class CheckedCallback:
+    """A caller's predictor, with its results checked and made what the extension reads."""
+
+    def __init__(self, callback: PredictorCallback, width: int) -> None:
+        self._callback = callback
+        self._width = width
+
+    def __call__(self, tokens: list[int], states: list[Any]) -> tuple[Any, list[Any]]:
+        result = self._callback(np.array(tokens, np.int64), states)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("the predictor must return a pair: (outputs, states)")
+        outputs, next_states = on_host(result[0]), list(result[1])
+        if is_instance(outputs, "torch", "Tensor"):
+            outputs = outputs.float().numpy()
+        outputs = np.require(outputs, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+        if outputs.shape != (len(tokens), self._width):
+            raise ValueError(
+                f"the predictor's outputs have shape {list(outputs.shape)}, "
+                f"but must be [{len(tokens)}, {self._width}]"
+            )
+        if len(next_states) != len(tokens):
+            raise ValueError(
+                f"the predictor returned {len(next_states)} states for {len(tokens)} tokens"
+            )
+        return outputs, next_states
+
+
+def layer_fields(layer: Layer, prefix: str) -> dict[str, Any]:
+    """A layer's views. Errors call its tensors `prefix` + weight and `prefix` + bias."""
+    if isinstance(layer, tuple) and len(layer) != 2:
+        raise TypeError(f"{prefix.rstrip('.')} must be a weight, or a pair (weight, bias)")
+    weight, bias = layer if isinstance(layer, tuple) else (layer, None)
+    return {
+        name: None if array is None else host_view(array, prefix + name)
+        for name, array in (("weight", weight), ("bias", bias))
+    }
+
+
+def _layers_of(owner: Any, prefix: str, *names: str) -> dict[str, Any]:
+    return {name: layer_fields(getattr(owner, name), f"{prefix}{name}.") for name in names}
+
+
+def _lstm_layer_fields(layer: LstmLayer, name: str) -> dict[str, Any]:
+    if not isinstance(layer, LstmLayer):
+        raise TypeError(f"{name} must be an LstmLayer, not {type(layer).__name__}")
+    fields = _layers_of(layer, f"{name}.", "input", "recurrent", "gate_norm", "cell_norm")
+    return fields | {"epsilon": real(layer.epsilon, f"{name}.epsilon")}
+
+
+def predictor_fields(predictor: Any, width: int) -> tuple[str, Any]:
+    """The predictor's kind, and what the extension takes for it. `width` is the joiner's."""
+    if isinstance(predictor, LstmPredictor):
+        layers = [_lstm_layer_fields(x, f"layers[{i}]") for i, x in enumerate(predictor.layers)]
+        return "lstm", {
+            "embedding": host_view(predictor.embedding, "embedding"),
+            "layers": layers,
+            "epsilon": real(predictor.epsilon, "epsilon"),
+            **_layers_of(predictor, "", "projection", "embedding_norm", "output_norm"),
+        }
+    if isinstance(predictor, StatelessPredictor):
+        return "stateless", {
+            "embedding": host_view(predictor.embedding, "embedding"),
+            "zero_padding": bool(predictor.zero_padding),
+            **_layers_of(predictor, "", "convolution", "projection"),
+        }
+    if not callable(predictor):
+        raise TypeError(
+            "predictor must be an LstmPredictor, a StatelessPredictor or a function, "
+            f"not {type(predictor).__name__}"
+        )
+    return "callback", CheckedCallback(predictor, width)

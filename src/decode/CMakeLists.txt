@@ -1,0 +1,6 @@
+target_sources(transduct_core PRIVATE
+  decoder.cpp frames.cpp model.cpp steps.cpp stream.cpp
+  networks/arcs.cpp networks/callback.cpp networks/joiner.cpp networks/linear.cpp networks/lstm.cpp
+  networks/stateless.cpp networks/weights.cpp
+  search/beam.cpp search/candidate.cpp search/greedy.cpp search/hotwords.cpp)
+transduct_cpu_kernels(decode/cpu/build.hpp)

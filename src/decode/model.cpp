@@ -1,0 +1,39 @@
+#include "decode/model.hpp"
+
+#include "runtime/errors/fail.hpp"
+
+namespace transduct::detail::decode {
+namespace {
+
+Joiner checked_joiner(const DecoderModel& given, const DecoderOptions& options) {
+  require(options.beam >= 1 && options.beam <= max_beam, "beam is ", options.beam,
+          ", but must be from 1 to ", max_beam);
+  require(options.max_symbols >= 1 && options.max_symbols <= max_symbols_limit, "max_symbols is ",
+          options.max_symbols, ", but must be from 1 to ", max_symbols_limit);
+  if (options.weight_dtype != DType::float32 && options.weight_dtype != DType::bfloat16) {
+    fail(ErrorCode::invalid_dtype, "weight_dtype is ", name_of(options.weight_dtype),
+         ", but must be float32 or bfloat16");
+  }
+  return {given, read_weights(given.output.weight, "weight", {any_extent, any_extent}),
+          options.weight_dtype};
+}
+
+}  // namespace
+
+Model::Model(const DecoderModel& given, const DecoderOptions& options)
+    : joiner(checked_joiner(given, options)),
+      settings{joiner.rules(), options.beam, options.max_symbols, {options, joiner.rules()}} {
+  const PredictorContext context{.hidden = joiner.hidden(),
+                                 .tokens = joiner.rules().tokens,
+                                 .blank = joiner.rules().blank,
+                                 .weight_dtype = options.weight_dtype};
+  predictor =
+      std::visit([&](const auto& kind) { return make_predictor(kind, context); }, given.predictor);
+}
+
+std::unique_ptr<Search> Model::start_search() const {
+  const bool is_greedy = settings.beam == 1 && settings.hotwords.empty();
+  return is_greedy ? make_greedy_search(settings) : make_beam_search(settings);
+}
+
+}  // namespace transduct::detail::decode

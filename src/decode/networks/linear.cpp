@@ -1,0 +1,78 @@
+#include "decode/networks/linear.hpp"
+
+#include <sys/mman.h>
+
+#include <bit>
+#include <cstring>
+
+#include "decode/cpu/kernels.hpp"
+#include "kernels/cpu/tasks.hpp"
+#include "runtime/cache_line.hpp"
+
+namespace transduct::detail::decode {
+namespace {
+
+/// Large matrices go on huge pages, because every step walks through all of them.
+void* allocate_zeros(std::size_t bytes) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  const std::size_t alignment = bytes >= huge_page ? huge_page : cache_line;
+  const std::size_t size = round_up(bytes, alignment);
+  void* memory = std::aligned_alloc(alignment, size);
+  if (memory == nullptr) throw std::bad_alloc();
+  if (alignment == huge_page) madvise(memory, size, MADV_HUGEPAGE);  // Refusal only costs speed.
+  return std::memset(memory, 0, size);
+}
+
+/// To nearest, ties to even. The value is finite.
+BFloat16 to_bfloat16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return {static_cast<std::uint16_t>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16)};
+}
+
+}  // namespace
+
+Linear::Linear(const Weights& weight, std::vector<float> bias, DType dtype)
+    : inputs_(weight.columns), is_bfloat16_(dtype == DType::bfloat16), bias_(std::move(bias)) {
+  const int64_t width = cpu::chosen_decode_kernels().strip_width;
+  strips_ = divide_up(weight.rows, width);
+  bias_.resize(strips_ * width, static_cast<float>(-infinity));
+  packed_.reset(allocate_zeros(stride() * inputs_ * size_of(dtype)));
+  cpu::run_in_parts(strips_, width * inputs_, [&](int64_t first, int64_t end) {
+    for (int64_t output = first * width; output < std::min(end * width, weight.rows); ++output) {
+      const int64_t lane = output % width, start = (output - lane) * inputs_ + lane;
+      for (int64_t k = 0; k < inputs_; ++k) {
+        if (is_bfloat16_) {
+          static_cast<BFloat16*>(packed_.get())[start + k * width] =
+              to_bfloat16(weight.row(output)[k]);
+        } else {
+          static_cast<float*>(packed_.get())[start + k * width] = weight.row(output)[k];
+        }
+      }
+    }
+  });
+}
+
+void Linear::apply(const float* in, int64_t rows, float* out, float* maxima, float* sums) const {
+  constexpr int64_t rows_in_cache = 128;   // Their inputs stay in L2 beside two strips.
+  constexpr int64_t tasks_per_thread = 4;  // Long for the prefetcher, yet enough to even out.
+  const int64_t worthwhile = divide_up(stride() * inputs_, cpu::smallest_task);
+  const int64_t tasks = std::min({strips_, worthwhile, current_team().size * tasks_per_thread});
+  const auto multiply = cpu::chosen_decode_kernels().multiply;
+  for (int64_t row = 0; row < rows; row += rows_in_cache) {
+    const cpu::ThinProduct product{.weights = packed_.get(),
+                                   .is_bfloat16 = is_bfloat16_,
+                                   .bias = bias_.data(),
+                                   .strips = strips_,
+                                   .depth = inputs_,
+                                   .in = in + row * inputs_,
+                                   .rows = std::min(rows_in_cache, rows - row),
+                                   .out = out + row * stride(),
+                                   .maxima = maxima ? maxima + row * strips_ : nullptr,
+                                   .sums = sums ? sums + row * strips_ : nullptr};
+    cpu::run_tasks(tasks, [&](int64_t i) {
+      multiply(product, strips_ * i / tasks, strips_ * (i + 1) / tasks);
+    });
+  }
+}
+
+}  // namespace transduct::detail::decode

@@ -1,0 +1,31 @@
+// What every predictor offers. A new kind is one file, with its own `make_predictor`.
+#pragma once
+
+#include "decode/networks/weights.hpp"
+
+namespace transduct::detail::decode {
+
+/// What a predictor must agree on with the joiner.
+struct PredictorContext {
+  int64_t hidden;  // H
+  int64_t tokens;  // The embedding needs a row for each.
+  int32_t blank;
+  DType weight_dtype;
+};
+
+class Predictor {
+ public:
+  virtual ~Predictor() = default;
+  /// The contract of `PredictorCallback`. It may be called from several threads at once.
+  virtual void step(std::span<const int32_t> tokens, std::span<PredictorState> states,
+                    float* outputs) const = 0;
+};
+
+std::unique_ptr<Predictor> make_predictor(const LstmPredictor& given,
+                                          const PredictorContext& context);
+std::unique_ptr<Predictor> make_predictor(const StatelessPredictor& given,
+                                          const PredictorContext& context);
+std::unique_ptr<Predictor> make_predictor(const PredictorCallback& given,
+                                          const PredictorContext& context);
+
+}  // namespace transduct::detail::decode

@@ -1,0 +1,52 @@
+// The first and the last layer of the built-in predictors.
+#pragma once
+
+#include <algorithm>
+
+#include "decode/networks/linear.hpp"
+#include "decode/networks/predictor.hpp"
+#include "runtime/errors/fail.hpp"
+
+namespace transduct::detail::decode {
+
+/// The rows of the tokens. Any others, as for durations or padding, are left out.
+inline Weights read_embedding(const HostTensor& embedding, const PredictorContext& context) {
+  Weights table = read_weights(embedding, "embedding", {any_extent, any_extent});
+  require(table.rows >= context.tokens, "embedding has ", table.rows, " rows, but there are ",
+          context.tokens, " tokens, the blank included");
+  table.rows = context.tokens;
+  return table;
+}
+
+/// A linear layer to the joiner's width, or a copy if the layer is absent.
+class Projection {
+ public:
+  Projection(const Affine& layer, int64_t inputs, const PredictorContext& context)
+      : hidden_(context.hidden) {
+    if (is_present(layer)) {
+      linear_.emplace(read_weights(layer.weight, "projection.weight", {hidden_, inputs}),
+                      read_bias(layer, "projection.", hidden_), context.weight_dtype);
+    }
+    require(linear_ || inputs == hidden_, "the predictor's width is ", inputs, " and the joiner's ",
+            hidden_, ", so it needs a projection");
+  }
+
+  /// From [rows, inputs] to [rows, H].
+  void apply(const float* in, int64_t rows, float* out) const {
+    if (!linear_) {
+      std::copy_n(in, rows * hidden_, out);
+      return;
+    }
+    std::vector<float> padded(rows * linear_->stride());
+    linear_->apply(in, rows, padded.data());
+    for (int64_t i = 0; i < rows; ++i) {
+      std::copy_n(&padded[i * linear_->stride()], hidden_, out + i * hidden_);
+    }
+  }
+
+ private:
+  int64_t hidden_;
+  std::optional<Linear> linear_;
+};
+
+}  // namespace transduct::detail::decode

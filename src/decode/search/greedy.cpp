@@ -1,0 +1,147 @@
+// Greedy decoding: the likeliest token and, apart from it, the likeliest duration.
+//
+// That rule can take steps that the lattice lacks, yet the score is always of the lattice's own
+// paths. A move that `max_symbols` forces pays for a blank. A last step that does not land on the
+// end with a blank is replaced by all the ways to end that do.
+#include <map>
+
+#include "decode/search/search.hpp"
+
+namespace transduct::detail::decode {
+namespace {
+
+double score_of(const std::vector<Arc>& arcs, int32_t duration) {
+  double score = -infinity;
+  for (const Arc& arc : arcs) {
+    if (arc.duration == duration) score = std::max(score, arc.score);
+  }
+  return score;
+}
+
+class Greedy final : public Search {
+ public:
+  explicit Greedy(const SearchSettings& settings)
+      : settings_(settings), prefix_(std::make_shared<Prefix>(Prefix{settings.rules.blank})) {}
+
+  std::unique_ptr<Search> clone() const override { return std::make_unique<Greedy>(*this); }
+
+  Requests advance(Extent extent, std::vector<Emission>& settled) override {
+    while (frame_ < extent.frames) {
+      cells_.erase(cells_.begin(), cells_.lower_bound(frame_));
+      if (cells_.empty() || cells_.begin()->first != frame_) return coming_frames(extent.frames);
+      step(cells_.begin()->second, settled);
+    }
+    const bool has_landed = settings_.rules.may_land(extent.frames - frame_, last_step_.by_label);
+    if (!extent.ended || has_landed) return {};
+    Requests requests;
+    for (int64_t frame = last_step_.frame; frame < extent.frames; ++frame) {
+      if (!cells_.contains(frame)) requests.needed.push_back({prefix_.get(), frame, 0});
+    }
+    if (requests.needed.empty()) land(extent.frames);
+    return requests;
+  }
+
+  void receive(const Request& request, Scores scores) override {
+    const ArcRules& rules = settings_.rules;
+    const Label label = scores.best_label(), blank = scores.best_blank;
+    const bool emits =
+        label.score > blank.score || (label.score == blank.score && label.token < blank.token);
+    int32_t duration = scores.likeliest_duration;
+    if (!emits) {
+      duration =
+          rules.durations.empty() ? rules.blanks[rules.blank - blank.token] : std::max(duration, 1);
+    }
+    cells_[request.frame] = {emits, label, duration, std::move(scores.arcs)};
+  }
+
+  int64_t first_open_frame() const override { return last_step_.frame; }
+
+  std::vector<Hypothesis> best(int64_t /*count*/) const override { return {{.score = score_}}; }
+
+ private:
+  /// The greedy choice at a frame, after the current prefix.
+  struct Choice {
+    bool emits;
+    Label label;
+    int32_t duration;
+    CellArcs arcs;
+  };
+
+  struct LastStep {
+    int64_t frame = 0;
+    bool by_label = false;
+    std::vector<Arc> starts{};  // Where the closing blanks may start, with the score up to there.
+  };
+
+  void step(const Choice& choice, std::vector<Emission>& settled) {
+    const bool is_forced = symbols_ == settings_.max_symbols;
+    const bool emits = choice.emits && !is_forced;
+    const int32_t duration = is_forced ? 1 : choice.duration;
+    blank_share_ += ((emits ? 0 : 1) - blank_share_) / steps_remembered;
+    if (emits) {
+      score_ += choice.label.score;
+      last_step_ = {frame_, true, choice.arcs.labels};
+      for (Arc& start : last_step_.starts) start.score += score_;
+      score_ += score_of(choice.arcs.labels, duration);
+      const auto confidence = static_cast<float>(std::exp(choice.label.score));
+      settled.push_back({frame_, choice.label.token, duration, confidence});
+      prefix_ = prefix_->extended(choice.label.token);
+      cells_.clear();  // `choice` is gone.
+    } else {
+      last_step_ = {frame_, false, {{0, score_}}};
+      score_ += score_of(choice.arcs.blanks, duration);
+    }
+    symbols_ = duration == 0 ? symbols_ + 1 : 0;
+    frame_ += duration;
+  }
+
+  /// Sums the paths from the last step that reach `end` by blanks.
+  void land(int64_t end) {
+    const int64_t span = end - last_step_.frame;
+    std::vector<double> reached(span + 1, -infinity);
+    for (const Arc& start : last_step_.starts) {
+      if (start.duration < span) reached[start.duration] = start.score;
+    }
+    for (int64_t from = 0; from < span; ++from) {
+      for (const Arc& arc : cells_.at(last_step_.frame + from).arcs.blanks) {
+        const int64_t to = from + arc.duration;
+        if (to <= span) reached[to] = log_sum(reached[to], reached[from] + arc.score);
+      }
+    }
+    score_ = reached[span];
+    frame_ = end;
+    last_step_.by_label = false;
+  }
+
+  /// The predictor stands still through a run of blanks, so that run's frames can be scored in one
+  /// pass. Half of a typical run is always worth it, and twice as many if the pass has room.
+  Requests coming_frames(int64_t end) const {
+    constexpr double longest_run = 16;
+    const double run = blank_share_ / std::max(1 - blank_share_, 1 / longest_run);
+    const int64_t needed = 1 + static_cast<int64_t>(run / 2);
+    const int64_t wanted = 1 + static_cast<int64_t>(run * 2);
+    Requests requests;
+    for (int64_t i = 0; i < wanted && frame_ + i < end; ++i) {
+      (i < needed ? requests.needed : requests.ahead).push_back({prefix_.get(), frame_ + i, 0});
+    }
+    return requests;
+  }
+
+  static constexpr double steps_remembered = 16;
+
+  const SearchSettings& settings_;
+  std::shared_ptr<Prefix> prefix_;
+  std::map<int64_t, Choice> cells_;  // By frame.
+  int64_t frame_ = 0, symbols_ = 0;  // `symbols_` tokens have been emitted at `frame_`.
+  double score_ = 0;
+  LastStep last_step_;
+  double blank_share_ = 0.5;  // Of the recent steps.
+};
+
+}  // namespace
+
+std::unique_ptr<Search> make_greedy_search(const SearchSettings& settings) {
+  return std::make_unique<Greedy>(settings);
+}
+
+}  // namespace transduct::detail::decode

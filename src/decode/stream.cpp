@@ -1,0 +1,103 @@
+#include <atomic>
+
+#include "decode/steps.hpp"
+#include "runtime/errors/fail.hpp"
+#include "runtime/observation.hpp"
+
+namespace transduct {
+namespace detail::decode {
+
+struct StreamState {
+  std::shared_ptr<const Model> model;
+  Utterance utterance;
+  std::atomic<bool> in_use{false};
+
+  /// Decodes up to the end of `frames`. If that throws, the utterance is put back as it was.
+  void advance_to(Frames frames, const Observer& observer) {
+    const Observation observation(observer);
+    const Stage stage("transduct::decode");
+    std::unique_ptr<Search> search = utterance.search->clone();
+    const std::size_t settled = utterance.settled.size();
+    std::swap(utterance.frames, frames);
+    try {
+      run_searches(*model, {&utterance, 1});
+      utterance.frames.keep_from(utterance.search->first_open_frame());
+    } catch (...) {
+      utterance.frames = std::move(frames);
+      utterance.search = std::move(search);
+      utterance.settled.resize(settled);
+      throw;
+    }
+  }
+};
+
+namespace {
+
+/// One call's hold on a stream. It refuses rather than waits, because the other call may be the one
+/// that a signal handler or a predictor's callback has interrupted.
+class StreamUse {
+ public:
+  explicit StreamUse(StreamState* state) : state_(state) {
+    require(state != nullptr, "the stream was moved from");
+    if (state->in_use.exchange(true))
+      fail(ErrorCode::runtime, "the stream is in use by another call");
+  }
+  ~StreamUse() { state_->in_use = false; }
+  StreamUse(const StreamUse&) = delete;
+  StreamUse& operator=(const StreamUse&) = delete;
+
+ private:
+  StreamState* state_;
+};
+
+}  // namespace
+}  // namespace detail::decode
+
+using detail::decode::StreamUse;
+
+DecoderStream::DecoderStream(std::shared_ptr<const detail::decode::Model> model) {
+  detail::decode::Utterance utterance{detail::decode::Frames(model->joiner.hidden()),
+                                      model->start_search()};
+  state_.reset(new detail::decode::StreamState{std::move(model), std::move(utterance)});
+}
+
+DecoderStream::DecoderStream(DecoderStream&&) noexcept = default;
+DecoderStream& DecoderStream::operator=(DecoderStream&&) noexcept = default;
+DecoderStream::~DecoderStream() = default;
+
+void DecoderStream::push(const HostTensor& frames, const Observer& observer) {
+  using namespace detail::decode;
+  const StreamUse use(state_.get());
+  Frames longer = state_->utterance.frames;
+  detail::require(!longer.extent().ended, "the stream has finished, so it takes no more frames");
+  const auto tensor =
+      checked_operand(frames, "frames", {any_extent, state_->model->joiner.hidden()});
+  longer.borrow(tensor, 0, frames.layout.shape[0], "frames");
+  state_->advance_to(std::move(longer), observer);
+}
+
+Hypothesis DecoderStream::partial(std::int64_t skipped) const {
+  const StreamUse use(state_.get());
+  const std::vector<Emission>& settled = state_->utterance.settled;
+  detail::require(skipped >= 0 && skipped <= std::ssize(settled), "skipped is ", skipped, ", but ",
+                  settled.size(), " tokens are final");
+  Hypothesis best = std::move(state_->utterance.search->best(1).front());
+  best.emissions.insert(best.emissions.begin(), settled.begin() + skipped, settled.end());
+  best.final_tokens = std::ssize(settled);
+  return best;
+}
+
+std::vector<Hypothesis> DecoderStream::finish(const Observer& observer) {
+  const StreamUse use(state_.get());
+  detail::decode::Frames all = state_->utterance.frames;
+  all.end();
+  state_->advance_to(std::move(all), observer);
+  return state_->utterance.results(state_->model->settings.beam);
+}
+
+std::int64_t DecoderStream::frames() const {
+  const StreamUse use(state_.get());
+  return state_->utterance.frames.extent().frames;
+}
+
+}  // namespace transduct

@@ -1,0 +1,97 @@
+"""`from_model` against each library's own classes, built small with random weights."""
+
+import peft
+import pytest
+import torch
+from torchaudio.models import RNNT, RNNTBeamSearch
+from torchaudio.models.rnnt import _Joiner, _Predictor
+
+import transduct
+from tiny_parakeet import BLANK, tiny_batch, tiny_model
+
+
+def lively_model(kind, **settings):
+    """Its tokens vary with the frame and with the tokens before."""
+    model = tiny_model(kind, **settings).eval()
+    with torch.no_grad():
+        for part in (model.decoder, model.joint, model.encoder_projector):
+            for parameter in part.parameters():
+                parameter.normal_(std=0.5)
+        model.joint.head.bias[BLANK] += 2
+    return model
+
+
+@torch.no_grad()
+def assert_decodes_as_generate(decoder, model):
+    inputs = {name: tiny_batch()[name] for name in ("input_features", "attention_mask")}
+    encoded = model.get_audio_features(**inputs)
+    lengths = encoded.attention_mask.sum(1)
+    found = decoder.decode(encoded.pooler_output, lengths)
+    theirs = model.generate(**inputs)
+    frames = theirs.durations.cumsum(1) - theirs.durations
+    for b, (hypothesis,) in enumerate(found):
+        emitted = (theirs.sequences[b] != BLANK) & (frames[b] < lengths[b])
+        assert hypothesis.tokens == theirs.sequences[b, emitted].tolist()
+        assert hypothesis.frames == frames[b, emitted].tolist()
+    assert len({token for (hypothesis,) in found for token in hypothesis.tokens}) > 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("TDT", {}), ("RNNT", {"max_symbols_per_step": 3, "hidden_act": "gelu"})],
+)
+def test_parakeet(kind, settings):
+    model = lively_model(kind, **settings)
+    assert_decodes_as_generate(transduct.Decoder.from_model(model), model)
+
+
+def test_adapters_count_and_their_dropout_does_not():
+    model = lively_model("TDT")
+    config = peft.LoraConfig(
+        target_modules=["head", "decoder_projector", "embedding"],
+        lora_dropout=0.5,
+        init_lora_weights=False,
+    )
+    wrapped = peft.get_peft_model(model, config).train()
+    decoder = transduct.Decoder.from_model(wrapped)
+    assert all(module.training for module in wrapped.modules())
+    assert_decodes_as_generate(decoder, model.eval())
+
+
+def test_what_is_not_understood_is_refused():
+    with pytest.raises(TypeError, match=r"Linear is not a transducer.*transduct\.Decoder\("):
+        transduct.Decoder.from_model(torch.nn.Linear(2, 2))
+    model = lively_model("TDT")
+    model.joint.head.register_forward_hook(lambda layer, inputs, output: output.tanh())
+    with pytest.raises(TypeError, match="not a linear layer"):
+        transduct.Decoder.from_model(model)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@torch.no_grad()
+def test_torchaudio(layer_norm):
+    torch.manual_seed(0)
+    predictor = _Predictor(6, 10, 7, 2, 9, layer_norm, lstm_layer_norm_epsilon=1e-2)
+    model = RNNT(torch.nn.Identity(), predictor, _Joiner(10, 6)).eval()
+    for parameter in model.parameters():
+        parameter.normal_(std=0.5)
+    frames, one = 2 * torch.randn(1, 12, 10), torch.tensor([1])
+
+    expected = []
+    predicted, _, state = model.predict(torch.tensor([[5]]), one, None)
+    for t in range(12):
+        for _ in range(3):
+            token = int(model.join(frames[:, t : t + 1], one, predicted, one)[0].argmax())
+            if token == 5:
+                break
+            expected.append((token, t))
+            predicted, _, state = model.predict(torch.tensor([[token]]), one, state)
+    ((found,),) = transduct.Decoder.from_model(model, max_symbols=3).decode(frames)
+    assert expected and list(zip(found.tokens, found.frames, strict=True)) == expected
+
+    # Each text of one frame has one path, so the two beam searches must give it the same score.
+    theirs = RNNTBeamSearch(model, 5, step_max_tokens=1)._search(frames[:, :1], None, 5)
+    (ours,) = transduct.Decoder.from_model(model, beam=9, max_symbols=1).decode(frames[:, :1])
+    scores = {tuple(hypothesis.tokens): hypothesis.score for hypothesis in ours}
+    for tokens, _, _, score in theirs:
+        assert scores[tuple(tokens[1:])] == pytest.approx(score, abs=1e-4)
