@@ -18,6 +18,8 @@ def lively_model(kind, **settings):
             for parameter in part.parameters():
                 parameter.normal_(std=0.5)
         model.joint.head.bias[BLANK] += 2
+        # transformers would never leave a frame whose likeliest duration stays 0.
+        model.joint.head.bias[BLANK + 1 : BLANK + 2] -= 5
     return model
 
 
@@ -27,7 +29,7 @@ def assert_decodes_as_generate(decoder, model):
     encoded = model.get_audio_features(**inputs)
     lengths = encoded.attention_mask.sum(1)
     found = decoder.decode(encoded.pooler_output, lengths)
-    theirs = model.generate(**inputs)
+    theirs = model.generate(**inputs, max_new_tokens=100)
     frames = theirs.durations.cumsum(1) - theirs.durations
     for b, (hypothesis,) in enumerate(found):
         emitted = (theirs.sequences[b] != BLANK) & (frames[b] < lengths[b])

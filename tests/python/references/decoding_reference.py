@@ -5,8 +5,10 @@ import math
 from collections import defaultdict
 
 import numpy as np
+import torch
 
 import transduct
+import transduct.torch
 
 VARIANTS = {
     "regular": {},
@@ -125,7 +127,9 @@ class TinyModel:
                 sigmoid(-logits[self.blank])
             )
         if self.durations:
-            return scores, dict(zip(self.durations, log_softmax(logits[self.tokens :]), strict=True))
+            return scores, dict(
+                zip(self.durations, log_softmax(logits[self.tokens :]), strict=True)
+            )
         return scores, {int("topology" in self.options): 0.0}
 
     def greedy(self, frames, max_symbols=10):
@@ -173,8 +177,11 @@ class TinyModel:
         prefixes = [tuple(tokens[:u]) for u in range(len(tokens) + 1)]
         logits = np.array([[[self.logits(x, prefix) for prefix in prefixes] for x in frames]])
         options = {name: x for name, x in self.options.items() if name != "activation"}
-        lengths = [len(frames)], [len(tokens)]
-        return transduct.rnnt_loss(logits, [tokens], *lengths, blank=self.blank, **options)[0][0]
+        loss = transduct.torch.tdt_loss if self.durations else transduct.torch.rnnt_loss
+        if len(self.blanks) > 1:
+            loss = transduct.torch.multiblank_loss
+        integers = [torch.tensor(x).int() for x in ([tokens], [len(frames)], [len(tokens)])]
+        return loss(torch.tensor(logits), *integers, blank=self.blank, **options).item()
 
 
 def covered(tokens, hotwords):

@@ -1,0 +1,68 @@
+"""Ways to decode `parakeet8` after the encoder: ours, transformers' own, and a floor."""
+
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+import transduct
+from transduct._cli.bench.measure import Contender
+
+Emitted = list[list[tuple[int, int]]]  # For each utterance, each token and its frame.
+BEAM = 4
+
+
+def emitted_by(found: list[list[transduct.Hypothesis]]) -> Emitted:
+    """Of each utterance's best hypothesis."""
+    return [list(zip(best.tokens, best.frames, strict=True)) for best, *_ in found]
+
+
+@torch.no_grad()
+def generate(model: Any, encoder_out: Tensor, lengths: Tensor) -> Emitted:
+    """transformers' greedy decoding, with `encoder_out` standing in for the encoder's work."""
+    from transformers.models.parakeet.modeling_parakeet import ParakeetEncoderModelOutput
+
+    batch, frames, _ = encoder_out.shape
+    mask = (torch.arange(frames) < lengths[:, None]).long()
+    encoded = ParakeetEncoderModelOutput(encoder_out, encoder_out, attention_mask=mask)
+    with mock.patch.object(model, "get_audio_features", return_value=encoded):
+        output = model.generate(
+            input_features=encoder_out.new_zeros(batch, 1, 1),
+            max_new_tokens=model.max_symbols_per_step * frames,
+        )
+    starts = output.durations.cumsum(1) - output.durations
+    is_token = (output.sequences != model.config.blank_token_id) & (starts < lengths[:, None])
+    pairs = torch.stack([output.sequences, starts], dim=2)
+    return [
+        [(token, frame) for token, frame in pairs[b, is_token[b]].tolist()] for b in range(batch)
+    ]
+
+
+def reading_the_weights(model: Any, passes: int) -> Contender:
+    """Sums as many floats as the weights that a step needs, which leaves out the first layer's
+    input weight, `passes` times."""
+    lstm = [weight for layer in model.decoder.lstm.all_weights for weight in layer[:2]]
+    weights = [*lstm[1:], model.decoder.decoder_projector.weight, model.joint.head.weight]
+    floats = torch.ones(sum(weight.numel() for weight in weights))
+    return Contender("reading the weights", lambda: [floats.sum() for _ in range(passes)])
+
+
+def contenders(
+    model: Any, encoder_out: Tensor, lengths: Tensor, weight_dtype: str, with_peers: bool
+) -> list[Contender]:
+    """The floor reads the weights once for each token of the longest result."""
+    greedy, beam = (
+        transduct.Decoder.from_model(model, width, weight_dtype=weight_dtype) for width in (1, BEAM)
+    )
+    passes = max(len(best.tokens) for (best,) in greedy.decode(encoder_out, lengths))
+    steps = [
+        reading_the_weights(model, passes),
+        Contender("transduct, greedy", lambda: greedy.decode(encoder_out, lengths)),
+        Contender(f"transduct, beam {BEAM}", lambda: beam.decode(encoder_out, lengths)),
+    ]
+    if with_peers:
+        steps.append(
+            Contender("transformers, greedy", lambda: generate(model, encoder_out, lengths))
+        )
+    return steps
