@@ -117,8 +117,8 @@ class Decoder:
     ) -> "Decoder":
         """The decoder of a Parakeet in transformers, a NeMo transducer, or torchaudio's `RNNT`.
 
-        `max_symbols`, `blank` and, in NeMo, `tokenizer` are by default the model's own. torchaudio's
-        model names no blank, so there it is by default the last token.
+        `max_symbols`, `blank` and, in NeMo, `tokenizer` are by default the model's own.
+        torchaudio's model names no blank, so there it is by default the last token.
         """
         try:
             from transduct._decode.sources import read_model
