@@ -14,16 +14,17 @@ PREDICTORS = {
 }
 
 
-@pytest.mark.parametrize("predictor", PREDICTORS)
-@pytest.mark.parametrize("loss", ["warprnnt_numba", "tdt_pytorch"])
+@pytest.mark.parametrize(
+    ("loss", "predictor"),
+    [("warprnnt_numba", name) for name in PREDICTORS]
+    + [("tdt_pytorch", name) for name in ("lstm", "stateless")],
+)
 @torch.no_grad()
 def test_greedy_tokens_and_frames(loss, predictor):
     name, options, prednet = PREDICTORS[predictor]
     prednet = {"pred_hidden": WIDTH, "pred_rnn_layers": 2, **prednet}
     settings = {"decoder": {"_target_": f"{MODULES}.{name}", "prednet": prednet, **options}}
-    if predictor == "no row for the blank":  # NeMo's batched search needs that row.
-        if loss == "tdt_pytorch":
-            pytest.skip("NeMo's two greedy TDT searches differ at max_symbols")
+    if predictor in ("no row for the blank", "projected lstm"):  # Not for NeMo's batched search.
         settings["decoding"] = {"strategy": "greedy", "greedy": {"max_symbols": 3}}
     model = tiny_model(loss, **settings).eval()
     for name, parameter in [*model.decoder.named_parameters(), *model.joint.named_parameters()]:

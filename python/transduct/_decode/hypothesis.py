@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass
 class Hypothesis:
     """A token sequence, with the times of its likeliest path.
 

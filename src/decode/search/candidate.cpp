@@ -45,13 +45,21 @@ void Candidate::add(const Paths& from, Arc arc, const Label* label) {
 
 std::vector<Label> leading_labels(const Scores& scores, const Match& match,
                                   const Hotwords& hotwords, int64_t count) {
-  const double greatest_boost = hotwords.promised(match) + hotwords.greatest_gain();
   const Label likeliest = scores.best_label();
   TopScores<Label> others(count);
-  double floor = -infinity;
+  const auto offer = [&](Label label, const Match& after) {
+    if (label.token != likeliest.token) others.offer(label.score + hotwords.promised(after), label);
+  };
+  // The few labels that can keep a large boost go first. The rest can gain little, so most of them
+  // are ruled out by their score alone.
+  for (const int32_t token : hotwords.continuations(match)) {
+    offer(scores.label(token), hotwords.after(match, token));
+  }
+  const double greatest_boost = hotwords.most_after_others(match);
+  double floor = others.floor() - greatest_boost;
   scores.for_labels_above(floor, [&](Label label) {
-    if (label.token == likeliest.token) return;
-    others.offer(label.score + hotwords.promised(hotwords.after(match, label.token)), label);
+    const Match after = hotwords.after(match, label.token);
+    if (!hotwords.continues(after)) offer(label, after);
     floor = others.floor() - greatest_boost;
   });
   std::vector<Label> labels;

@@ -49,7 +49,13 @@ Hotwords::Hotwords(const DecoderOptions& options, const ArcRules& rules)
           edges_.try_emplace(edge(reached[i], token), static_cast<int32_t>(nodes_.size()));
       if (is_new) {
         const int32_t fallback = depth == 1 ? 0 : follow(nodes_[reached[i]].fallback, token);
-        nodes_.push_back({depth, fallback, nodes_[fallback].phrase});
+        nodes_.push_back({.depth = depth,
+                          .fallback = fallback,
+                          .phrase = nodes_[fallback].phrase,
+                          .token = static_cast<int32_t>(token),
+                          .first_child = 0,
+                          .next_sibling = nodes_[reached[i]].first_child});
+        nodes_[reached[i]].first_child = child->second;
       }
       reached[i] = child->second;
       if (std::ssize(phrase) == depth) nodes_[reached[i]].phrase = depth;
@@ -64,6 +70,19 @@ int32_t Hotwords::follow(int32_t node, int64_t token) const {
     if (node == 0) return 0;
     node = nodes_[node].fallback;
   }
+}
+
+std::vector<int32_t> Hotwords::continuations(const Match& match) const {
+  std::vector<int32_t> tokens;
+  for (int32_t suffix = match.node; suffix != 0; suffix = nodes_[suffix].fallback) {
+    for (int32_t child = nodes_[suffix].first_child; child != 0;
+         child = nodes_[child].next_sibling) {
+      const int32_t token = nodes_[child].token;
+      const bool is_first = suffix == match.node || follow(match.node, token) == child;
+      if (is_first) tokens.push_back(token);
+    }
+  }
+  return tokens;
 }
 
 Match Hotwords::after(const Match& match, int32_t token) const {

@@ -30,15 +30,24 @@ class Hotwords {
   double earned(const Match& match) const { return boost_ * static_cast<double>(match.covered); }
   /// That and the boost of a phrase that has begun, which is taken back if it is not completed.
   double promised(const Match& match) const { return earned(match) + boost_ * match.pending; }
-  /// The most that one token adds to `promised`.
-  double greatest_gain() const { return empty() ? 0 : boost_; }
+
+  /// Whether the last token goes on with a phrase that had begun before it.
+  bool continues(const Match& match) const { return nodes_[match.node].depth > 1; }
+  /// Each token after which `continues` holds, once.
+  std::vector<int32_t> continuations(const Match& match) const;
+  /// The most that is `promised` after any other token.
+  double most_after_others(const Match& match) const {
+    return empty() ? 0 : earned(match) + boost_;
+  }
 
  private:
   /// A token sequence that begins a phrase. Nodes are in order of depth; the first is empty.
   struct Node {
     int32_t depth;
-    int32_t fallback;  // Its longest proper suffix that is a node.
-    int32_t phrase;    // The length of its longest suffix that is a whole phrase.
+    int32_t fallback;                   // Its longest proper suffix that is a node.
+    int32_t phrase;                     // The length of its longest suffix that is a whole phrase.
+    int32_t token;                      // Its last.
+    int32_t first_child, next_sibling;  // 0 if there is none.
   };
 
   static std::uint64_t edge(int32_t node, int64_t token) {

@@ -8,7 +8,7 @@ import torch
 
 import transduct
 
-EXAMPLE = runpy.run_path(Path(__file__).parents[3] / "examples/stream_stateless.py")
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples/stream_stateless.py"))
 
 
 def test_it_hears_what_was_said(capsys):
