@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from decoding_steps import BEAM, contenders, emitted_by, generate
 from targets import Figure, print_figures
 
 from transduct import Decoder
 from transduct._cli.bench import parakeet
+from transduct._cli.bench.decoding import BEAM, contenders, emitted_by, generate
 from transduct._cli.bench.measure import Contender, Host
 from transduct._runtime.machine import describe_machine
 from transduct.torch import joint_rnnt_loss

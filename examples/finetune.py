@@ -26,6 +26,7 @@ from speech_data import normalise
 
 MODELS = {"parakeet_tdt": ParakeetForTDT, "parakeet_rnnt": ParakeetForRNNT}
 HELD_OUT_SHARE = 0.2
+DECODED_AT_ONCE = 8
 LARGEST_GRADIENT_NORM = 1.0
 
 
@@ -70,37 +71,15 @@ def loss_of(model: Any, batch: list[Utterance], frozen: bool) -> Tensor:
     ).loss
 
 
-def greedy_tokens(model: Any, encoder_out: Tensor) -> list[int]:
-    """Decodes one utterance's `[T, H]`. transformers' `generate` would run the encoder again."""
-    config, predictor = model.config, model.decoder
-    tokens, state, frame, emitted_here = [], None, 0, 0
-    token, predicted = config.blank_token_id, None
-    while frame < len(encoder_out):
-        if predicted is None or token != config.blank_token_id:
-            embedded = predictor.embedding(torch.tensor([token], device=model.device))
-            hidden, state = predictor.lstm(embedded, state)
-            predicted = predictor.decoder_projector(hidden[0])
-        logits = model.joint(predicted, encoder_out[frame])
-        token, advance = int(logits[: config.vocab_size].argmax()), 0
-        if isinstance(model, ParakeetForTDT):
-            advance = config.durations[int(logits[config.vocab_size :].argmax())]
-        if token != config.blank_token_id:
-            tokens.append(token)
-            emitted_here += 1
-        if advance or token == config.blank_token_id or emitted_here == config.max_symbols_per_step:
-            frame += max(advance, 1)
-            emitted_here = 0
-    return tokens
-
-
 @torch.no_grad()
 def word_error(model: Any, processor: Any, utterances: list[Utterance], frozen: bool) -> float:
     """Letter case and punctuation do not count."""
     model.eval()
-    heard = []
-    for utterance in tqdm(utterances, "decoding", leave=False):
-        tokens = greedy_tokens(model, encode(model, [utterance], frozen).pooler_output[0])
-        heard.append(normalise(processor.decode(tokens, skip_special_tokens=True)))
+    decoder, heard = transduct.Decoder.from_model(model), []
+    for start in tqdm(range(0, len(utterances), DECODED_AT_ONCE), "decoding", leave=False):
+        encoded = encode(model, utterances[start : start + DECODED_AT_ONCE], frozen)
+        for (best,) in decoder.decode(encoded.pooler_output, encoded.attention_mask.sum(1)):
+            heard.append(normalise(processor.decode(best.tokens, skip_special_tokens=True)))
     return jiwer.wer([normalise(x.text) for x in utterances], heard)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tiny_parakeet import save_tiny_model
+from tiny_parakeet import BLANK, save_tiny_model, tiny_model
 from transduct._cli.bench import parakeet
 from transduct._cli.bench.measure import Contender, Host, measure
 from transduct._cli.bench.workloads import PARAKEET8
@@ -64,6 +64,24 @@ def test_a_missing_source_is_named_in_one_line(tmp_path, capsys, monkeypatch, mi
     assert main(COMMAND) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert {"library": "[speech]", "speech": "apt-get", "model": "the model"}[missing] in line
+
+
+def test_decoding(tmp_path, capsys):
+    model = tiny_model()
+    model.joint.head.bias.data[BLANK + 1] = -100  # transformers sets no limit to durations of 0.
+    model.save_pretrained(tmp_path / "model")
+    assert main(["bench", "--decode", "--repeats", "1", "--json"]) == 0
+    reports = json.loads(capsys.readouterr().out)["workloads"]
+    assert [(x["utterances"], x["as_transformers"]) for x in reports] == [(1, 1), (2, 2)]
+    assert main(["bench", "--decode", "--repeats", "1", "--no-peers", "--dtype", "bfloat16"]) == 0
+    output = capsys.readouterr().out
+    assert "transduct, beam 4" in output and "transformers" not in output
+
+
+@pytest.mark.parametrize("flags", ["libri8", "--joiner", "--dtype float16", "--device cuda"])
+def test_what_decoding_cannot_do_is_named(capsys, flags):
+    assert main(["bench", "--decode", *flags.split()]) == 2
+    assert "--decode" in capsys.readouterr().err
 
 
 def test_the_published_size():

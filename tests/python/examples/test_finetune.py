@@ -11,7 +11,7 @@ import soundfile
 import torch
 import transformers
 
-from tiny_parakeet import BLANK, save_tiny_model, tiny_batch, tiny_model
+from tiny_parakeet import save_tiny_model, tiny_model
 
 sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
 import finetune
@@ -56,18 +56,6 @@ def test_it_learns_and_plain_transformers_loads_the_result(run, kind, flags):
     start = tiny_model(kind).encoder.state_dict()
     is_frozen = all(torch.equal(x, start[name]) for name, x in model.encoder.state_dict().items())
     assert is_frozen == (not flags)
-
-
-@pytest.mark.parametrize("kind", ["TDT", "RNNT"])
-@torch.no_grad()
-def test_decoding_is_that_of_generate(kind):
-    model, features = tiny_model(kind).eval(), tiny_batch()["input_features"][:1]
-    if kind == "TDT":  # `generate` would stay at one frame for good, given durations of 0.
-        model.joint.head.bias[BLANK + 1] = -100
-    wanted = [x for x in model.generate(features).sequences[0].tolist() if x != BLANK]
-    assert wanted
-    encoder_out = model.get_audio_features(features).pooler_output[0]
-    assert finetune.greedy_tokens(model, encoder_out) == wanted
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
 import align
 import train
 from speech_data import normalise
-from speech_decoding import best_arc
+from speech_decoding import decoder_of
+from speech_model import Transducer
 from speech_recipe import Recipe
 
 WORDS = ["ab", "ba c", "Cab!", "b", "ac", "c, b", "bac", "a"]
@@ -150,20 +151,24 @@ def test_text_that_cannot_fit_is_left_out(run):
 
 
 @pytest.mark.parametrize(
-    ("options", "logits", "arc"),
+    "options",
     [
-        ({}, [0, 1, 2], (2, 0)),
-        ({"topology": "modified"}, [0, 1, 2], (2, 1)),
-        ({"hat": True}, [0.1, 5, 6], (None, 1)),  # A blank above one half wins.
-        ({"hat": True}, [-3, -9, -8], (2, 0)),
-        ({"loss": "transduct", "big_blanks": [2, 4]}, [3, 2, 1, 0], (None, 4)),
-        ({"loss": "transduct", "big_blanks": [2, 4]}, [0, 1, 2, 3], (3, 0)),
-        ({"durations": [0, 1, 3]}, [1, 0, 9, 2, 3], (None, 3)),  # A blank can't last no time.
-        ({"durations": [0, 1, 3]}, [0, 1, 9, 2, 3], (1, 0)),
+        {},
+        {"topology": "constrained"},
+        {"loss": "transduct", "big_blanks": [2, 4]},
+        {"durations": [0, 1, 3]},
     ],
 )
-def test_greedy_step(options, logits, arc):
-    assert best_arc(torch.tensor(logits).float(), Recipe(**options)) == arc
+@torch.no_grad()
+def test_the_decoder_has_the_models_probabilities(options):
+    torch.manual_seed(0)
+    model = Transducer(7, Recipe(**options), width=8, joint=8)
+    encoded = torch.randn(12, 8)
+    ((found,),) = decoder_of(model).decode(encoded[None])
+    predicted = model.predict(torch.tensor([found.tokens]))[0, :-1]
+    best = model.join(encoded[found.frames], predicted)[:, :7].softmax(1).max(1)
+    assert found.tokens and found.tokens == best.indices.tolist()
+    assert found.confidences == pytest.approx(best.values.tolist(), abs=1e-5)
 
 
 @pytest.mark.parametrize(

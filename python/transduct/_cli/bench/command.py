@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=_positive, default=8, help="rows of --shapes to take (default: 8)")
     add("--symbols", type=_positive, default=500, help="vocabulary of --shapes (default: 500)")
     add("--joiner", action="store_true", help="time joiner plus loss, fused and not (on libri8)")
+    add("--decode", action="store_true", help="time greedy and beam decoding (on parakeet8)")
     add("--hidden", type=_positive, default=512, help="width of --joiner (default: 512)")
     add("--dtype", choices=_TOLERANCES, default="float32")
     add("--layout", choices=("packed", "padded"), default="packed")
@@ -61,7 +62,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
+def _check_decoding(arguments: argparse.Namespace) -> None:
+    if arguments.shapes or set(arguments.workloads) - {PARAKEET8.name}:
+        raise ValueError("--decode needs a trained model, so its only workload is parakeet8")
+    if arguments.joiner or arguments.device == "cuda":
+        raise ValueError("--decode can't combine with --joiner or --device cuda")
+    if arguments.dtype not in ("float32", "bfloat16"):
+        raise ValueError("--decode takes --dtype float32 or bfloat16")
+
+
 def _workloads(arguments: argparse.Namespace) -> list[Workload]:
+    if arguments.decode:
+        _check_decoding(arguments)
+        return [PARAKEET8]
     defaults = ["libri8"] if arguments.joiner else ["libri8", "wide", "chars"]
     names = arguments.workloads or ([] if arguments.shapes else defaults)
     for name in names:
@@ -127,6 +140,11 @@ def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterat
 
 def _measure(workload: Workload, arguments: argparse.Namespace, with_torch: bool) -> Iterator[Row]:
     """One dictionary for each table: its `results`, and the settings that go in its title."""
+    if arguments.decode:
+        from transduct._cli.bench import decoding
+
+        yield from decoding.reports(arguments.dtype, arguments.repeats, not arguments.no_peers)
+        return
     if arguments.joiner or workload is PARAKEET8:
         yield from _measure_joiner(workload, arguments)
         return
@@ -161,6 +179,11 @@ def _is_exact(report: Row) -> bool:
 
 
 def _title(report: Row) -> str:
+    if "frames" in report:
+        title = "{name}: decoding {utterances} of its utterances, {frames:,} frames, {dtype}"
+        if "as_transformers" in report:
+            title += "; greedy tokens and frames are transformers' in {as_transformers}"
+        return title.format(**report)
     last = (
         "H={hidden}, {inputs} inputs, {kept:.1%} of cells kept"
         if "hidden" in report
@@ -189,6 +212,8 @@ def run(arguments: argparse.Namespace) -> int:
 
         torch.set_num_threads(transduct.get_num_threads())
         machine["front"] = f"forward plus backward through autograd, PyTorch {torch.__version__}"
+        if arguments.decode:
+            machine["front"] = f"decoding after the encoder, PyTorch {torch.__version__}"
         if arguments.device == "cuda":
             if not torch.cuda.is_available():
                 raise RuntimeError("--device cuda: PyTorch finds no GPU")
@@ -199,9 +224,10 @@ def run(arguments: argparse.Namespace) -> int:
         )
         print(f"{hardware}\n{machine['front']}\n")
 
-    list(_measure(WARM_UP, arguments, with_torch))
-    if PARAKEET8 in workloads and not arguments.joiner:
-        list(_measure_joiner(WARM_UP, arguments))
+    if not arguments.decode:
+        list(_measure(WARM_UP, arguments, with_torch))
+        if PARAKEET8 in workloads and not arguments.joiner:
+            list(_measure_joiner(WARM_UP, arguments))
     reports = []
     for workload in workloads:
         facts = {
@@ -215,10 +241,10 @@ def run(arguments: argparse.Namespace) -> int:
             reports.append({**facts, **measured})
             if not arguments.json:
                 print(table(_title(reports[-1]), measured["results"]), end="\n\n", flush=True)
-    exact = all(map(_is_exact, reports))
+    exact = arguments.decode or all(map(_is_exact, reports))
     if arguments.json:
         print(json.dumps({"machine": machine, "workloads": reports}, indent=2))
-    elif exact:
+    elif exact and not arguments.decode:
         print("Checked against fp64: the loss and gradient are within the stated precision.")
     if not exact:
         print("transduct: the results are NOT within the stated precision", file=sys.stderr)

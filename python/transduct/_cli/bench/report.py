@@ -6,11 +6,11 @@ from typing import Any
 from transduct._cli.bench.measure import Result
 
 Row = dict[str, Any]
-_YARDSTICKS = {"copies": "copy", "products": "product"}
+_YARDSTICKS = {"copies": "copy", "products": "product", "reads": "reading"}
 
 
 def rows_of(results: Sequence[Result], unit: str = "copies") -> list[Row]:
-    """One row a contender. `unit` is its time over the fastest copy's, or product's."""
+    """One row a contender. `unit` is its time over the fastest of its yardsticks'."""
     yardstick = min(r.median for r in results if r.name.startswith(_YARDSTICKS[unit]))
     return [
         {
@@ -31,10 +31,11 @@ def rows_of(results: Sequence[Result], unit: str = "copies") -> list[Row]:
 def table(title: str, rows: Sequence[Row]) -> str:
     """Aligned columns under a title."""
     unit = next(unit for unit in _YARDSTICKS if unit in rows[0])
+    has_errors = any(row["gradient_error"] is not None for row in rows)
     lines = [
         title,
         f"  {'':24}{'median ms':>10}{'min - max':>20}{unit:>9}{'peak MB':>9}"
-        f"{'loss err':>10}{'grad err':>10}",
+        + (f"{'loss err':>10}{'grad err':>10}" if has_errors else ""),
     ]
     for row in rows:
         spread = f"{row['min_ms']:.2f} - {row['max_ms']:.2f}" if row["runs"] > 1 else "one run"

@@ -1,5 +1,6 @@
 """Ways to decode `parakeet8` after the encoder: ours, transformers' own, and a floor."""
 
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -7,7 +8,9 @@ import torch
 from torch import Tensor
 
 import transduct
-from transduct._cli.bench.measure import Contender
+from transduct._cli.bench import parakeet
+from transduct._cli.bench.measure import Contender, Host, measure
+from transduct._cli.bench.report import Row, rows_of
 
 Emitted = list[list[tuple[int, int]]]  # For each utterance, each token and its frame.
 BEAM = 4
@@ -66,3 +69,23 @@ def contenders(
             Contender("transformers, greedy", lambda: generate(model, encoder_out, lengths))
         )
     return steps
+
+
+def reports(weight_dtype: str, repeats: int, with_peers: bool) -> Iterator[Row]:
+    """One for the first utterance alone, and one for the whole batch."""
+    batch = parakeet.parakeet8()
+    model, _ = parakeet.load_model()
+    for count in (1, len(batch["logit_lengths"])):
+        lengths = batch["logit_lengths"][:count]
+        inputs = batch["encoder_out"][:count, : int(lengths.max())], lengths
+        steps = contenders(model, *inputs, weight_dtype, with_peers)
+        report: Row = {
+            "utterances": count,
+            "frames": int(lengths.sum()),
+            "results": rows_of(measure(steps, repeats, Host()), "reads"),
+        }
+        if with_peers:
+            ours = transduct.Decoder.from_model(model, weight_dtype=weight_dtype).decode(*inputs)
+            pairs = zip(emitted_by(ours), generate(model, *inputs), strict=True)
+            report["as_transformers"] = sum(a == b for a, b in pairs)
+        yield report
