@@ -67,7 +67,7 @@ test-nemo: release $(NEMO)/installed
 	$(IN_DEV) $(NEMO)/bin/python -m pytest -q tests/nemo
 
 gpu-check:
-	$(PYTHON) tests/gpu_check.py
+	$(PYTHON) tests/gpu_check $(if $(LOGS),--logs "$(LOGS)") $(ARGS) $(ONLY)
 
 lint: $(DEV)/installed
 	.ci/packages libmimalloc-dev libopenmpi-dev openmpi-bin

@@ -1,0 +1,75 @@
+"""The runner of `make gpu-check`, on planted faults."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import transduct
+
+RUNNER = Path(__file__).resolve().parents[1] / "gpu_check"
+HEAD = """
+import ctypes, sys, time, types, pytest
+pytestmark = pytest.mark.gpu
+"""
+FAULTS = """
+def test_wrong():
+    assert 1 + 1 == 3
+def test_crash():
+    ctypes.string_at(0)
+def test_hang():
+    time.sleep(600)
+def test_sticky_error():
+    def synchronize():
+        raise RuntimeError("an illegal memory access was encountered")
+    cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
+    sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+def test_after_them():
+    assert "torch" not in sys.modules
+"""
+SOUND = """
+@pytest.mark.parametrize("device", ["cuda"])
+def test_rehearsed(device):
+    assert device == "cpu"
+"""
+
+
+def check(folder, *arguments):
+    (folder / "pytest.ini").write_text("[pytest]\nmarkers = gpu")
+    (folder / "test_contract.py").write_text(HEAD + FAULTS)
+    (folder / "test_joint.py").write_text(HEAD + SOUND)
+    command = [sys.executable, RUNNER, "--rehearse", "--tests", folder, "--logs", folder / "logs"]
+    command += ["--site", Path(transduct.__file__).parents[1], "--patience", "2", *arguments]
+    path = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PATH": path}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
+
+
+def test_each_fault_is_named_and_costs_no_other_test(tmp_path):
+    done = check(tmp_path, "joiner", "loss")
+    lines = done.stdout.splitlines()
+    assert done.returncode == 1, done.stderr
+    assert "failed: test_contract.py::test_wrong  assert (1 + 1) == 3" in lines[1]
+    assert "crashed: test_contract.py::test_crash  killed by SIGSEGV" in lines[2]
+    assert "hung: test_contract.py::test_hang" in lines[3]
+    assert "test_sticky_error  it left a CUDA error behind" in lines[4]
+    assert lines[5].endswith("2 failed, 1 crashed, 1 hung, 1 passed")
+    assert [line.split()[:2] for line in lines[5:]] == [
+        ["loss", "FAILED"],
+        ["joiner", "passed"],
+        ["Failed:", "loss"],
+    ]
+    assert (tmp_path / "logs" / "summary.txt").read_text() == done.stdout
+    assert "in test_hang" in (tmp_path / "logs" / "loss.log").read_text()  # Its stack.
+
+
+def test_a_sanitizers_finding_fails_a_group_whose_tests_pass(tmp_path):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text(
+        '#!/bin/sh\necho "========= Invalid __global__ read of size 4 bytes"\n'
+        'while [ "${1#--}" != "$1" ]; do shift 2; done\nexec "$@"\n'
+    )
+    sanitizer.chmod(0o755)
+    done = check(tmp_path, "memcheck-joiner")
+    assert done.returncode == 1
+    assert "1 passed, ========= Invalid __global__ read" in done.stdout
