@@ -8,6 +8,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/decoder.cpp
   bindings/hooks.cpp
   bindings/gil.cpp
+  bindings/interruption.cpp
   bindings/joint.cpp
   bindings/long_call.cpp
   bindings/memory.cpp

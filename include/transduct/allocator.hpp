@@ -24,8 +24,9 @@ struct Block {
   std::uint64_t opaque[4] = {};
 };
 
-/// Where an allocator gets its memory instead of mapping pages. Neither function may call that
-/// allocator, and `release` must not throw.
+/// Where an allocator gets its memory instead of mapping pages. No lock of the allocator is held
+/// in either function, so they may release its blocks. Threads take turns at them, unless a turn
+/// lasts more than two seconds. `release` must not throw.
 struct Upstream {
   /// Memory that every stream may use at once, or null if there is none.
   std::function<void*(std::size_t nbytes)> allocate;

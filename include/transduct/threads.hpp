@@ -5,7 +5,7 @@
 namespace transduct {
 
 /// The threads that CPU work uses. At first: TRANSDUCT_NUM_THREADS, else OMP_NUM_THREADS, else
-/// the cores that the process may run on.
+/// the cores that the process may run on, or its container's CPU quota if that is less.
 TRANSDUCT_API int num_threads();
 
 /// Sets it, from 1 to 1024. Results do not depend on it.

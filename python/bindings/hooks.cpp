@@ -1,53 +1,26 @@
 // What NumPy and PyTorch call in place of their own allocators. Both get the default allocators.
-#include <cstring>
 #include <map>
 
 #include "memory/address_book.hpp"
-#include "memory/policy.hpp"
+#include "memory/host_heap.hpp"
 #include "memory/registry.hpp"
 #include "module.hpp"
 
 namespace transduct::python {
 namespace {
 
-// NumPy passes only the pointer back, so the handle lies just before the data.
-constexpr std::size_t header_size = 64;  // Keeps the data aligned to a cache line.
-static_assert(sizeof(Block) <= header_size);
+namespace heap = detail::host_heap;
 
-const Block& header_of(void* data) {
-  return *reinterpret_cast<const Block*>(static_cast<std::byte*>(data) - header_size);
-}
+void* numpy_malloc(void*, std::size_t bytes) { return heap::allocate(bytes); }
 
-void* numpy_malloc(void*, std::size_t bytes) noexcept {
-  if (bytes > SIZE_MAX - header_size) return nullptr;
-  try {
-    // NumPy holds the GIL, which the work behind a pending release may need.
-    const Block block = detail::Policy::of(default_allocator())
-                            .allocate(bytes + header_size, {}, /*may_wait=*/false);
-    return reinterpret_cast<std::byte*>(new (block.ptr) Block(block)) + header_size;
-  } catch (const std::exception&) {
-    return nullptr;  // NumPy raises its own MemoryError.
-  }
-}
-
-void numpy_free(void*, void* data, std::size_t) noexcept {  // NOLINT(bugprone-exception-escape)
-  if (data != nullptr) default_allocator().release(Block(header_of(data)));
-}
-
-void* numpy_calloc(void*, std::size_t count, std::size_t size) noexcept {
+void* numpy_calloc(void*, std::size_t count, std::size_t size) {
   std::size_t bytes = 0;
-  if (__builtin_mul_overflow(count, size, &bytes)) return nullptr;
-  void* const data = numpy_malloc(nullptr, bytes);
-  return data != nullptr ? std::memset(data, 0, bytes) : nullptr;
+  return __builtin_mul_overflow(count, size, &bytes) ? nullptr : heap::allocate_zeroed(bytes);
 }
 
-void* numpy_realloc(void*, void* old, std::size_t bytes) noexcept {
-  void* const data = numpy_malloc(nullptr, bytes);
-  if (data == nullptr || old == nullptr) return data;
-  std::memcpy(data, old, std::min(bytes, header_of(old).nbytes - header_size));
-  numpy_free(nullptr, old, 0);
-  return data;
-}
+void* numpy_realloc(void*, void* data, std::size_t bytes) { return heap::resize(data, bytes); }
+
+void numpy_free(void*, void* data, std::size_t) { heap::release(data); }
 
 /// Version 1 of `PyDataMem_Handler` (NEP 49). Spelt out, so that a build needs no NumPy headers.
 struct NumpyHandler {

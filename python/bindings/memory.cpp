@@ -1,12 +1,13 @@
-// The allocator. Its calls may wait, or run Python callbacks under its lock, so they are all made
-// without the GIL.
+// The allocator. Its calls may wait for work that needs the GIL, so they are all made without it.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <thread>
 #include <vector>
 
-#include "gil.hpp"
+#include "interruption.hpp"
+#include "memory/policy.hpp"
 #include "memory/registry.hpp"
 #include "module.hpp"
 #include "runtime/backend.hpp"
@@ -21,7 +22,7 @@ using namespace nb::literals;
 
 template <class Call>
 auto without_gil(const Call& call) {
-  const GilReleased released;
+  const Interruptible interruptible;
   return call();
 }
 
@@ -37,14 +38,8 @@ class Callback {
   /// Calls the function, and returns its integer result as an address, or null for None.
   template <class... Arguments>
   void* call(Arguments... arguments) const {
+    const detail::os::InterruptionScope for_the_functions_calls(nullptr);
     const GilHeld held;
-    // A collection here could release a block, and so ask for the lock that this thread holds.
-    struct NoCollection {
-      const int was_enabled = PyGC_Disable();
-      ~NoCollection() {
-        if (was_enabled != 0) PyGC_Enable();
-      }
-    } const paused;
     const nb::object result = (*function_)(arguments...);
     return result.is_none() ? nullptr : reinterpret_cast<void*>(nb::cast<std::uintptr_t>(result));
   }
@@ -127,6 +122,21 @@ struct PythonAllocator {
   std::shared_ptr<Allocator> allocator;
 };
 
+/// An allocator's memory must outlive the work that uses it. If Ctrl-C ends the wait for that work,
+/// a thread takes the wait over.
+void destroy(Allocator* allocator) {
+  if (queued_calls_are_abandoned()) return;
+  const nb::error_scope pending_exception;
+  try {
+    const Interruptible interruptible;
+    if (!detail::host::on_worker_thread()) detail::Policy::of(*allocator).wait_for_streams();
+    delete allocator;
+  } catch (const Interrupted& interrupted) {
+    std::thread([allocator] { delete allocator; }).detach();
+    raise_later(interrupted);
+  }
+}
+
 PythonAllocator create(bool cuda, int index, std::size_t limit, nb::handle upstream_allocate,
                        nb::handle upstream_release) {
   AllocatorOptions options{limit};
@@ -137,7 +147,6 @@ PythonAllocator create(bool cuda, int index, std::size_t limit, nb::handle upstr
           f.notify(reinterpret_cast<std::uintptr_t>(ptr));
         }};
   }
-  const auto destroy = [](Allocator* owned) { without_gil([&] { delete owned; }); };
   return {{without_gil([&] { return new Allocator(device_of(cuda, index), std::move(options)); }),
            destroy}};
 }
@@ -156,7 +165,7 @@ nb::object host_bytes(std::size_t count) {
 
 void bind_allocator(nb::module_& module) {
   using Self = const PythonAllocator&;
-  using WithoutGil = nb::call_guard<GilReleased>;
+  using WithoutGil = nb::call_guard<Interruptible>;
   nb::class_<PythonAllocator>(module, "Allocator")
       .def_static("create", create, "cuda"_a, "index"_a, "limit"_a, "allocate"_a.none(),
                   "release"_a.none())

@@ -1,26 +1,28 @@
 #include "stream.hpp"
 
 #include <nanobind/stl/string.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <thread>
 #include <vector>
 
-#include "gil.hpp"
+#include "interruption.hpp"
 #include "module.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/errors/fail.hpp"
+#include "runtime/stream_state.hpp"
 
 namespace transduct::python {
 namespace {
 
-using WithoutGil = nb::call_guard<GilReleased>;
+using WithoutGil = nb::call_guard<Interruptible>;
 
 // A thread that asks for the GIL once the interpreter is finalising never returns, so exit waits
 // for the queued Python functions and refuses new ones.
 std::atomic<long> unfinished_calls{0};
-bool exiting = false;  // Under the GIL.
+std::atomic<bool> exiting{false};
 
 /// Leaves a reference for the main thread to drop. A function's captures may own blocks, events or
 /// tensors, whose destructors call CUDA, and CUDA forbids that in its callbacks. Needs the GIL.
@@ -50,7 +52,13 @@ void launch(const PythonStream& self, const nb::callable& function) {
       const GilHeld held;
       const std::unique_ptr<PyObject, void (*)(PyObject*)> called(
           reference, on_cuda ? drop_on_main_thread : Py_DecRef);
-      nb::handle(called.get())();
+      try {
+        nb::handle(called.get())();
+      } catch (const abi::__forced_unwind&) {
+        // Ctrl-C has cut the wait at exit short, and Python is ending this thread. It no longer has
+        // the GIL, which the destructors above need.
+        while (true) pause();
+      }
     });
   } catch (...) {
     --unfinished_calls;
@@ -61,7 +69,10 @@ void launch(const PythonStream& self, const nb::callable& function) {
 
 void finish_queued_calls() {
   while (unfinished_calls > 0) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (PyErr_CheckSignals() != 0) {
+      exiting = true;
+      throw nb::python_error();
+    }
     const GilReleased released;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -70,18 +81,29 @@ void finish_queued_calls() {
 
 }  // namespace
 
+bool queued_calls_are_abandoned() { return exiting && unfinished_calls > 0; }
+
 PythonStream::~PythonStream() {
   if (!stream || stream.device().is_cuda()) return;
   const nb::error_scope pending_exception;
+  detail::Queue& queue = detail::StreamState::of(stream)->queue();
   try {
-    const GilReleased released;
-    const Stream last = std::move(stream);
     // A worker must not wait: the stream may be waiting for that worker.
-    if (!detail::host::on_worker_thread() && !exiting) last.synchronize();
+    if (detail::host::on_worker_thread() || queued_calls_are_abandoned()) {
+      queue.detach();
+    } else if (!exiting) {
+      const Interruptible interruptible;
+      stream.synchronize();
+    }
+  } catch (const Interrupted& interrupted) {
+    queue.detach();
+    raise_later(interrupted);
   } catch (nb::python_error& unseen) {
     unseen.discard_as_unraisable("work queued on a transduct.Stream");
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its source has reported it.
   }
+  const GilReleased released;
+  stream = {};
 }
 
 Device device_of(bool cuda, int index) {

@@ -6,7 +6,7 @@
 namespace transduct::python {
 
 /// `_core.Stream`. Queued Python functions need the GIL, so its destructor releases the GIL and
-/// waits for them. Copies of `stream` that live longer then have none left to wait for.
+/// waits for them. Copies of `stream` that live longer then wait for none.
 struct PythonStream {
   nb::object owner;  ///< Of a wrapped handle. It must die after `stream`.
   Stream stream;
@@ -16,6 +16,9 @@ struct PythonStream {
   PythonStream(PythonStream&&) = default;
   ~PythonStream();
 };
+
+/// Whether Ctrl-C has ended the wait at exit. The queued Python functions will then never finish.
+bool queued_calls_are_abandoned();
 
 /// The stream of an argument that may be None.
 inline Stream stream_of(const PythonStream* argument) {

@@ -22,7 +22,7 @@ Allocator::Allocator(Device device, AllocatorOptions options) {
                                                      : detail::make_host_pages(options.limit),
                                     options.limit);
   policy_ = std::make_unique<Policy>(device, std::move(device_pool), std::move(options.on_leak));
-  // A fork must not wait for an upstream, which may need a lock that the forking thread holds.
+  // Whether an upstream's memory survives a fork is for the upstream to say.
   if (!device.is_cuda() && !has_upstream) detail::guard_across_fork(*policy_);
 }
 

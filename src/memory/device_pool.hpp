@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 
 #include "memory/free_ranges.hpp"
@@ -41,6 +42,10 @@ class DevicePool {
 
   explicit DevicePool(std::size_t limit) : limit_(limit) {}
   virtual ~DevicePool() = default;
+
+  /// Set by the allocator: calls its argument with none of the allocator's locks held. Only a pool
+  /// that moves no pages uses it, when it grows or trims, to run the user's code.
+  std::function<void(const std::function<void()>&)> run_unlocked;
 
   /// The memory, or an empty range.
   virtual Range take(const Request& request) = 0;
@@ -119,6 +124,9 @@ inline std::size_t granule_for(std::size_t limit, std::size_t smallest) {
   while (granule > smallest && granule > limit / fewest_granules) granule /= 2;
   return granule;
 }
+
+/// Whether unused addresses cost the process something, as they do under `ulimit -v`.
+bool address_space_is_limited();
 
 /// Reserves address space and maps pages on demand. Idle pages move to where they are needed
 /// before any new one is mapped, so it never holds more than were once in use together.

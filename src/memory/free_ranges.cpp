@@ -1,5 +1,7 @@
 #include "memory/free_ranges.hpp"
 
+#include <array>
+
 namespace transduct::detail {
 
 void FreeRanges::add_segment(Range segment) {
@@ -10,6 +12,33 @@ void FreeRanges::add_segment(Range segment) {
 void FreeRanges::remove_segment(Range segment) {
   remove(segment, segment.size);
   segments_.erase(segment.address);
+}
+
+void FreeRanges::cut_out(Range part) {
+  const auto holder = [&](const std::map<std::byte*, std::size_t>& ranges) {
+    const auto found = std::prev(ranges.upper_bound(part.address));
+    return Range{found->first, found->second};
+  };
+  const auto sides = [&](Range whole) {
+    return std::array{Range{whole.address, static_cast<std::size_t>(part.address - whole.address)},
+                      Range{part.end(), static_cast<std::size_t>(whole.end() - part.end())}};
+  };
+  const Range segment = holder(segments_), free = holder(by_address_);
+  segments_.erase(segment.address);
+  for (const Range side : sides(segment)) {
+    if (side) segments_.emplace(side.address, side.size);
+  }
+  remove(free, free.size);
+  for (const Range side : sides(free)) {
+    if (side) add(side);
+  }
+}
+
+std::vector<Range> FreeRanges::segments() const {
+  std::vector<Range> all;
+  all.reserve(segments_.size());
+  for (const auto& [address, size] : segments_) all.push_back({address, size});
+  return all;
 }
 
 std::vector<Range> FreeRanges::free_segments() const {

@@ -14,6 +14,9 @@ class FreeRanges {
   void add_segment(Range segment);
   /// Forgets a segment that is wholly free.
   void remove_segment(Range segment);
+  /// Forgets a part of a free range. What is left of its segment on either side is a segment.
+  void cut_out(Range part);
+  std::vector<Range> segments() const;
   std::vector<Range> free_segments() const;
   bool starts_segment(std::byte* address) const { return segments_.contains(address); }
 

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "memory/device_pool.hpp"
@@ -29,6 +30,7 @@ class HostPages final : public Pages {
   }
 
   void unreserve(std::byte* address, std::size_t bytes) override { munmap(address, bytes); }
+  bool unreserves_parts() const override { return true; }
 
   bool map(std::byte* address, std::size_t bytes) override {
     return mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;
@@ -40,21 +42,15 @@ class HostPages final : public Pages {
   }
 
   // The new address has no memory until it is touched, which is after the move.
-  bool begin_move(Move move) override { return map(move.to, page_size_); }
+  bool begin_moves(std::span<const Move> moves) override {
+    return map(moves.front().to, moves.size() * page_size_);
+  }
 
   void finish_moves(std::vector<Move> moves, const Stream& stream) override {
     stream.launch([moves = std::move(moves), size = page_size_] {
-      // DONTUNMAP (Linux 5.7) leaves no hole at `from` for another thread's mmap to land in.
-      const int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
-      for (const auto [from, to] : moves) {
-        if (mremap(from, size, size, flags, to) != MAP_FAILED) continue;
-        // As when the user's madvise or mlock has split the page. Linux may have unmapped `to`
-        // before it found that out. The old page is dropped, and a new one faults in.
-        madvise(from, size, MADV_DONTNEED);
-        const int anew = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS;
-        if (mmap(to, size, PROT_READ | PROT_WRITE, anew, -1, 0) == MAP_FAILED) {
-          fail(ErrorCode::out_of_memory, "out of memory on cpu: a page could not be moved");
-        }
+      for (const Move move : moves) {
+        // A page that can't move is dropped, and a new one faults in.
+        if (!move_host_page(move, size)) madvise(move.from, size, MADV_DONTNEED);
       }
     });
   }
@@ -64,6 +60,21 @@ class HostPages final : public Pages {
 };
 
 }  // namespace
+
+bool move_host_page(Pages::Move move, std::size_t page_size) {
+  // DONTUNMAP (Linux 5.7) leaves no hole at `from` for another thread's mmap to land in.
+  const long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+  // Not libc's mremap: UCX 1.13 replaces it by one that loses the last argument, and so moves the
+  // page over whatever is at an arbitrary address.
+  if (syscall(SYS_mremap, move.from, page_size, page_size, flags, move.to) != -1) return true;
+  // As when the user's madvise or mlock has split the page. Linux may have unmapped `to` before it
+  // found that out.
+  const int anew = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS;
+  if (mmap(move.to, page_size, PROT_READ | PROT_WRITE, anew, -1, 0) == MAP_FAILED) {
+    fail(ErrorCode::out_of_memory, "out of memory on cpu: a page could not be moved");
+  }
+  return false;
+}
 
 std::unique_ptr<Pages> make_host_pages(std::size_t limit) {
   return std::make_unique<HostPages>(granule_for(limit, sysconf(_SC_PAGESIZE)));

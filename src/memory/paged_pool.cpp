@@ -1,4 +1,6 @@
 // L1 over reserved address space.
+#include <sys/resource.h>
+
 #include <deque>
 
 #include "memory/device_pool.hpp"
@@ -7,9 +9,11 @@
 namespace transduct::detail {
 namespace {
 
-constexpr std::size_t smallest_segment = std::size_t{1} << 30;
+constexpr std::size_t smallest_segment = std::size_t{64} << 20;
 /// A new segment has this many times the addresses now needed, so that few are ever made.
 constexpr std::size_t segment_headroom = 8;
+/// With limited address space it has what is asked for, or one part in this many of the reserve.
+constexpr std::size_t limited_growth_divisor = 16;
 /// How many of the best fits are compared for the pages that they lack.
 constexpr std::size_t fits_compared = 8;
 
@@ -21,9 +25,9 @@ class PagedPool final : public DevicePool {
   ~PagedPool() override {
     for (const Range run : reservations()) pages_->unmap(run.address, run.size);
     for (const auto& [timeline, vacated] : vacated_) {
-      for (const auto& [position, page] : vacated) pages_->unmap(page, page_size_);
+      for (const auto& [position, run] : vacated) pages_->unmap(run.address, run.size);
     }
-    for (const auto& [address, size] : segments_) pages_->unreserve(address, size);
+    for (const Range segment : free_.segments()) pages_->unreserve(segment.address, segment.size);
   }
 
   Range take(const Request& request) override {
@@ -41,6 +45,7 @@ class PagedPool final : public DevicePool {
     if (request.offer != nullptr && !used_.contains(span.end() - page_size_)) {
       range.size = span.end() - range.address;
     }
+    const std::size_t moved_before = moved_;
     if (!back_with_pages(span, request.offer)) return {};
     for (auto page = used_.find(span.address); page != used_.end() && page->first < span.end();
          ++page) {
@@ -48,6 +53,7 @@ class PagedPool final : public DevicePool {
       page->second += overlap(page->first, range);
     }
     free_.remove(from, range.size);
+    if (moved_ != moved_before && address_space_is_limited()) unreserve_unmapped();
     return range;
   }
 
@@ -63,9 +69,9 @@ class PagedPool final : public DevicePool {
   void settle() override {
     for (auto& [timeline, vacated] : vacated_) {
       while (!vacated.empty() && timeline->has_finished(vacated.front().first)) {
-        std::byte* const page = vacated.front().second;
-        pages_->unmap(page, page_size_);
-        free_.add({page, page_size_});
+        const Range run = vacated.front().second;
+        pages_->unmap(run.address, run.size);
+        free_.add(run);
         vacated.pop_front();
       }
     }
@@ -73,17 +79,11 @@ class PagedPool final : public DevicePool {
   }
 
   void trim() override {
-    while (!idle_.empty()) {
-      Range run{*idle_.begin(), 0};
-      do {
-        used_.erase(run.end());
-        idle_.erase(run.end());
-        run.size += page_size_;
-      } while (idle_.contains(run.end()) && joins_at(run.end()));
+    for (const Range run : runs_of({idle_.begin(), idle_.end()})) {
       pages_->unmap(run.address, run.size);
-      note_unreserved(run);
+      forget(run);
     }
-    unreserve_empty_segments();
+    unreserve_unmapped();
   }
 
   std::size_t idle() const override { return idle_.size() * page_size_; }
@@ -91,12 +91,10 @@ class PagedPool final : public DevicePool {
   std::size_t granule() const override { return page_size_; }
 
   std::vector<Range> reservations() const override {
-    std::vector<Range> runs;
-    for (const auto& [page, used] : used_) {
-      if (runs.empty() || runs.back().end() != page || !joins_at(page)) runs.push_back({page, 0});
-      runs.back().size += page_size_;
-    }
-    return runs;
+    std::vector<std::byte*> pages;
+    pages.reserve(used_.size());
+    for (const auto& [page, used] : used_) pages.push_back(page);
+    return runs_of(std::move(pages));
   }
 
  private:
@@ -123,12 +121,11 @@ class PagedPool final : public DevicePool {
 
   Range add_segment(std::size_t bytes) {
     unreserve_empty_segments();
-    // Plenty of room to grow into, unless address space is limited.
-    for (std::size_t wanted = std::max(segment_headroom * (bytes + reserved()), smallest_segment);;
-         wanted /= 2) {
+    const std::size_t ample = std::max(segment_headroom * (bytes + reserved()), smallest_segment);
+    const std::size_t frugal = reserved() / limited_growth_divisor;
+    for (std::size_t wanted = address_space_is_limited() ? frugal : ample;; wanted /= 2) {
       const std::size_t size = round_up(std::max(wanted, bytes), page_size_);
       if (std::byte* address = pages_->reserve(size)) {
-        segments_.emplace(address, size);
         free_.add_segment({address, size});
         return {address, size};
       }
@@ -158,17 +155,17 @@ class PagedPool final : public DevicePool {
       throw;
     }
     if (!supply.idle.empty()) pages_->finish_moves(supply.idle, Stream());
-    for (const auto [from, to] : supply.idle) {
-      pages_->unmap(from, page_size_);
-      idle_.erase(from);
-      forget(from);
+    for (const Range run : origins_of(supply.idle)) {
+      pages_->unmap(run.address, run.size);
+      forget(run);
     }
-    for (const auto [from, to] : supply.offered) {
+    for (const Range run : origins_of(supply.offered)) {
       Timeline& timeline = timeline_of(offer->stream);
-      vacated_[timeline.shared_from_this()].emplace_back(timeline.now(), from);
-      forget(from);
-      ++offer->taken;
+      vacated_[timeline.shared_from_this()].emplace_back(timeline.now(), run);
+      forget(run);
+      offer->taken += run.size / page_size_;
     }
+    moved_ += (supply.idle.size() + supply.offered.size()) * page_size_;
     for (const Range run : supply.mapped) {
       for (std::byte* page = run.address; page < run.end(); page += page_size_)
         used_.emplace(page, 0);
@@ -177,38 +174,48 @@ class PagedPool final : public DevicePool {
     return true;
   }
 
+  /// Fills each gap of `span` with idle pages, then offered ones, then new ones.
   bool begin_supply(Range span, const Offer* offer, Supply& supply) {
     auto donor = idle_.rbegin();
-    for (Range gap{span.address, page_size_}; gap.address < span.end();
-         gap = {gap.end(), page_size_}) {
-      const auto next = used_.lower_bound(gap.address);
-      if (next != used_.end() && next->first == gap.address) continue;
-      while (donor != idle_.rend() && *donor >= span.address && *donor < span.end()) ++donor;
-      bool mapped = false;
-      if (donor != idle_.rend()) {
-        supply.idle.push_back({*donor, gap.address});
-        ++donor;
-        mapped = pages_->begin_move(supply.idle.back());
-      } else if (offer != nullptr && supply.offered.size() < offer->pages.size()) {
-        std::byte* const from = offer->pages[supply.offered.size()];
-        supply.offered.push_back({from, gap.address});
-        mapped = pages_->begin_move(supply.offered.back());
-      } else {
-        gap.size =
-            (next == used_.end() ? span.end() : std::min(span.end(), next->first)) - gap.address;
-        mapped = pages_->map(gap.address, gap.size);
+    for (const Range gap : gaps_in(span)) {
+      std::vector<Pages::Move> moves;
+      for (std::byte* page = gap.address; page < gap.end(); page += page_size_) {
+        while (donor != idle_.rend() && *donor >= span.address && *donor < span.end()) ++donor;
+        if (donor != idle_.rend()) {
+          moves.push_back({*donor, page});
+          supply.idle.push_back(moves.back());
+          ++donor;
+        } else if (offer != nullptr && supply.offered.size() < offer->pages.size()) {
+          moves.push_back({offer->pages[supply.offered.size()], page});
+          supply.offered.push_back(moves.back());
+        } else {
+          break;
+        }
       }
-      if (!mapped) return false;
-      supply.mapped.push_back(gap);
+      const Range moved{gap.address, moves.size() * page_size_};
+      if (moved) {
+        if (!pages_->begin_moves(moves)) return false;
+        supply.mapped.push_back(moved);
+      }
+      if (const Range fresh{moved.end(), gap.size - moved.size}) {
+        if (!pages_->map(fresh.address, fresh.size)) return false;
+        supply.mapped.push_back(fresh);
+      }
     }
     return true;
   }
 
-  /// Stops counting the old address of a page that has moved.
-  void forget(std::byte* page) {
-    used_.erase(page);
-    note_unreserved({page, page_size_});
-    moved_ += page_size_;
+  std::vector<Range> origins_of(const std::vector<Pages::Move>& moves) const {
+    std::vector<std::byte*> pages(moves.size());
+    std::ranges::transform(moves, pages.begin(), &Pages::Move::from);
+    return runs_of(std::move(pages));
+  }
+
+  /// Stops counting pages that have moved or gone.
+  void forget(Range run) {
+    used_.erase(used_.lower_bound(run.address), used_.lower_bound(run.end()));
+    idle_.erase(idle_.lower_bound(run.address), idle_.lower_bound(run.end()));
+    note_unreserved(run);
   }
 
   void unreserve_empty_segments() {
@@ -216,9 +223,44 @@ class PagedPool final : public DevicePool {
       const auto page = used_.lower_bound(segment.address);
       if (page != used_.end() && page->first < segment.end()) continue;
       free_.remove_segment(segment);
-      segments_.erase(segment.address);
       pages_->unreserve(segment.address, segment.size);
     }
+  }
+
+  /// Gives back the free addresses that have no memory behind them, as far as the back end can.
+  void unreserve_unmapped() {
+    if (!pages_->unreserves_parts()) return unreserve_empty_segments();
+    for (const Range free : free_.best_fits(page_size_, SIZE_MAX)) {
+      for (const Range gap : gaps_in(whole_pages(free, page_size_))) {
+        free_.cut_out(gap);
+        pages_->unreserve(gap.address, gap.size);
+      }
+    }
+  }
+
+  /// The runs of pages in `span` that are not mapped.
+  std::vector<Range> gaps_in(Range span) const {
+    std::vector<Range> gaps;
+    std::byte* start = span.address;
+    for (auto page = used_.lower_bound(start); start < span.end(); ++page) {
+      const bool is_last = page == used_.end() || page->first >= span.end();
+      std::byte* const end = is_last ? span.end() : page->first;
+      if (end > start) gaps.push_back({start, static_cast<std::size_t>(end - start)});
+      if (is_last) break;
+      start = end + page_size_;
+    }
+    return gaps;
+  }
+
+  /// Joins neighbouring pages. A call to the back end may block, whatever its size.
+  std::vector<Range> runs_of(std::vector<std::byte*> pages) const {
+    std::ranges::sort(pages);
+    std::vector<Range> runs;
+    for (std::byte* page : pages) {
+      if (runs.empty() || runs.back().end() != page || !joins_at(page)) runs.push_back({page, 0});
+      runs.back().size += page_size_;
+    }
+    return runs;
   }
 
   std::byte* page_of(std::byte* address) const {
@@ -236,14 +278,18 @@ class PagedPool final : public DevicePool {
 
   std::unique_ptr<Pages> pages_;
   const std::size_t page_size_;
-  std::map<std::byte*, std::size_t> segments_;
   std::map<std::byte*, std::size_t> used_;  // Of each mapped page: the bytes that are given out.
   std::set<std::byte*> idle_;               // The mapped pages with none.
   // The old addresses of pages that move in stream order, with the position that frees each.
-  std::map<std::shared_ptr<Timeline>, std::deque<std::pair<std::uint64_t, std::byte*>>> vacated_;
+  std::map<std::shared_ptr<Timeline>, std::deque<std::pair<std::uint64_t, Range>>> vacated_;
 };
 
 }  // namespace
+
+bool address_space_is_limited() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
 
 std::unique_ptr<DevicePool> make_paged_pool(std::unique_ptr<Pages> pages, std::size_t limit) {
   return std::make_unique<PagedPool>(std::move(pages), limit);

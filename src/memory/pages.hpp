@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "transduct/stream.hpp"
@@ -22,21 +23,27 @@ class Pages {
   /// Address space with no memory behind it, or null.
   virtual std::byte* reserve(std::size_t bytes) = 0;
   virtual void unreserve(std::byte* address, std::size_t bytes) = 0;
+  /// Whether `unreserve` takes a part of what `reserve` gave.
+  virtual bool unreserves_parts() const = 0;
   /// Puts memory behind reserved addresses. False, and nothing changed, if there is none.
   virtual bool map(std::byte* address, std::size_t bytes) = 0;
   virtual void unmap(std::byte* address, std::size_t bytes) = 0;
 
   // A page moves in three steps, so that work which is queued may still use its old address:
-  // `begin_move`, then `finish_moves` in stream order, and `unmap` of the old address once that
+  // `begin_moves`, then `finish_moves` in stream order, and `unmap` of the old address once that
   // point is complete. Until the second, an `unmap` of the new address undoes the first.
 
-  /// False, and nothing changed, if the new address can't be mapped.
-  virtual bool begin_move(Move move) = 0;
+  /// The new addresses are consecutive. False, and nothing changed, if they can't be mapped.
+  virtual bool begin_moves(std::span<const Move> moves) = 0;
   virtual void finish_moves(std::vector<Move> moves, const Stream& stream) = 0;
 };
 
 /// Anonymous memory, on transparent huge pages unless `limit` is too small for them.
 std::unique_ptr<Pages> make_host_pages(std::size_t limit);
+
+/// Moves a page of anonymous memory to `to`, and leaves both addresses mapped. If Linux refuses, it
+/// returns false, with the contents still at `from` and zeros at `to`.
+bool move_host_page(Pages::Move move, std::size_t page_size);
 
 namespace cuda {
 std::unique_ptr<Pages> make_pages(int index);

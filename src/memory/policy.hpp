@@ -72,6 +72,9 @@ class Policy {
   void detach(const Block& block, const Stream& stream);
   Block adopt(Range range, std::function<void()> deleter, const Stream& stream);
   void trim();
+  /// The wait with which the destructor starts, for a caller who can be interrupted in it. No other
+  /// thread may be using the allocator.
+  void wait_for_streams();
 
   AllocatorStats stats();
   std::vector<StreamStats> stream_stats();
@@ -137,6 +140,7 @@ class Policy {
   // The rest needs a Section, unless it opens one itself.
 
   // policy_pools.cpp
+  void run_unlocked(const std::function<void()>& call);
   StreamPool& enter(StreamPool& pool);
   void leave_pools(const StreamPool* kept = nullptr);
   StreamPool& pool_of(Timeline& timeline);
@@ -175,7 +179,6 @@ class Policy {
   std::size_t allocated();
   void set_recording(bool recording);
   std::vector<Snapshot::Block> blocks();
-  void wait_for_streams();
 
   const std::uint64_t id_;
   const Device device_;

@@ -14,7 +14,9 @@ Policy::Policy(Device device, std::unique_ptr<DevicePool> device_pool,
       device_(device),
       device_pool_(std::move(device_pool)),
       recorder_(device_pool_->recorder()),
-      on_leak_(std::move(on_leak)) {}
+      on_leak_(std::move(on_leak)) {
+  device_pool_->run_unlocked = std::bind_front(&Policy::run_unlocked, this);
+}
 
 Policy::Section::~Section() {
   std::vector<std::function<void()>> deleters;
@@ -31,6 +33,23 @@ void Policy::lock_all() {
 void Policy::unlock_all() {
   leave_pools();
   mutex_.unlock();
+}
+
+/// Lets go of the Section's locks while `call` runs. Other calls may change anything meanwhile.
+void Policy::run_unlocked(const std::function<void()>& call) {
+  const std::vector<StreamPool*> entered = entered_;
+  const auto lock_again = [&] {
+    mutex_.lock();
+    for (StreamPool* pool : entered) enter(*pool);
+  };
+  unlock_all();
+  try {
+    call();
+  } catch (...) {
+    lock_again();
+    throw;
+  }
+  lock_again();
 }
 
 StreamPool& Policy::enter(StreamPool& pool) {

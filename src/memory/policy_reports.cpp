@@ -9,6 +9,7 @@ namespace transduct::detail {
 using Origin = Tracked::Origin;
 
 Policy::~Policy() {
+  const os::InterruptionScope uninterrupted(nullptr);
   wait_for_streams();
   for (const auto& pool : all_pools_) {
     pool->each_node([&](const Node& node) {
@@ -30,10 +31,8 @@ void Policy::wait_for_streams() {
     for (const Tracked::Use& use : block.uses) ends[use.stamp.timeline.get()] = 0;
   }
   for (auto& [timeline, end] : ends) end = timeline->now();
-  for (const auto& [timeline, end] : ends) {
-    for (unsigned attempt = 0; timeline->poll(end) == Progress::running; ++attempt) {
-      back_off(attempt);
-    }
+  for (const auto& end : ends) {
+    os::poll_until([&] { return end.first->poll(end.second) != Progress::running; });
   }
 }
 

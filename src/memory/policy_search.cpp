@@ -27,7 +27,7 @@ void wait_for_any(std::vector<Stamp>& stamps) {
   const auto ended = [](const Stamp& stamp) {
     return stamp.timeline->poll(stamp.position) != Progress::running;
   };
-  for (unsigned attempt = 0; std::erase_if(stamps, ended) == 0; ++attempt) back_off(attempt);
+  os::poll_until([&] { return std::erase_if(stamps, ended) > 0; });
 }
 
 }  // namespace
@@ -160,6 +160,7 @@ Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Requ
     rest.bytes -= growing->size;
     rest.after = growing->range().end();
   }
+  // A request that is not for a given address may let go of the locks, unless it has an offer.
   Range range = device_pool_->take(rest);
   if (!range && growing != nullptr) range = device_pool_->take(request);
   if (!range) return nullptr;
@@ -288,7 +289,8 @@ void Policy::refuse(std::size_t nbytes, const Timeline& timeline) {
        " bytes requested, with ", allocated(), " allocated and ", device_pool_->reserved(),
        " reserved",
        limit == AllocatorOptions().limit ? "" : " under a limit of " + std::to_string(limit),
-       nbytes > largest_request ? "; no block is larger than 2^46 bytes" : "");
+       nbytes > largest_request ? "; no block is larger than 2^46 bytes" : "",
+       address_space_is_limited() ? "; the process's address space is limited (ulimit -v)" : "");
 }
 
 }  // namespace transduct::detail

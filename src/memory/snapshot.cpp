@@ -1,11 +1,14 @@
 #include "memory/snapshot.hpp"
 
+#include <algorithm>
 #include <string_view>
 
 namespace transduct::detail {
 namespace {
 
 /// Writes protocol 2 of Python's pickle: integers, strings, lists and dictionaries.
+/// Items are appended to a list one by one. The viewer passes the items of an APPENDS as the
+/// arguments of one JavaScript call, which overflows the stack if there are many.
 class Pickle {
  public:
   Pickle& put(std::uint64_t number) {
@@ -15,10 +18,19 @@ class Pickle {
     return little_endian(number, width);
   }
 
+  /// `text` is a literal. Each is written once, and referred to by one byte after that.
   Pickle& put(std::string_view text) {
+    const auto known = std::ranges::find(memo_, text);
+    const auto index = static_cast<char>(known - memo_.begin());
+    if (known != memo_.end()) {
+      bytes_ += {binget, index};
+      return *this;
+    }
+    memo_.push_back(text);
     bytes_ += binunicode;
     little_endian(text.size(), sizeof(std::uint32_t));
     bytes_ += text;
+    bytes_ += {binput, index};
     return *this;
   }
 
@@ -29,8 +41,8 @@ class Pickle {
 
   Pickle& open_dict() { return raw("}("); }  // EMPTY_DICT, MARK
   Pickle& close_dict() { return raw("u"); }  // SETITEMS
-  Pickle& open_list() { return raw("]("); }  // EMPTY_LIST, MARK
-  Pickle& close_list() { return raw("e"); }  // APPENDS
+  Pickle& list() { return raw("]"); }        // EMPTY_LIST
+  Pickle& append() { return raw("a"); }      // APPEND
   std::string finish() {
     raw(".");  // STOP
     return std::move(bytes_);
@@ -40,6 +52,9 @@ class Pickle {
   // Opcodes are named as in Python's `pickletools`.
   static constexpr char long1 = '\x8a';
   static constexpr char binunicode = 'X';
+  static constexpr char binput = 'q';
+  static constexpr char binget = 'h';
+
   Pickle& raw(std::string_view opcodes) {
     bytes_ += opcodes;
     return *this;
@@ -51,6 +66,7 @@ class Pickle {
   }
 
   std::string bytes_ = "\x80\x02";  // PROTO 2
+  std::vector<std::string_view> memo_;
 };
 
 std::uint64_t number_of(const std::byte* address) {
@@ -61,7 +77,7 @@ void put_block(Pickle& out, Range range, std::string_view state) {
   if (!range) return;
   out.open_dict().field("address", number_of(range.address)).field("size", range.size);
   out.field("requested_size", range.size).field("state", state);
-  out.put("frames").open_list().close_list().close_dict();
+  out.put("frames").list().close_dict().append();
 }
 
 void put_segments(Pickle& out, const Snapshot& snapshot) {
@@ -69,7 +85,7 @@ void put_segments(Pickle& out, const Snapshot& snapshot) {
   for (const Range segment : snapshot.reservations) {
     out.open_dict().field("device", snapshot.device_index).field("stream", 0U);
     out.field("address", number_of(segment.address)).field("total_size", segment.size);
-    out.field("segment_type", "large").put("blocks").open_list();
+    out.field("segment_type", "large").put("blocks").list();
     std::size_t allocated = 0;
     std::byte* cursor = segment.address;
     const auto put_gap = [&](std::byte* end) {
@@ -83,10 +99,7 @@ void put_segments(Pickle& out, const Snapshot& snapshot) {
       cursor = block->range.end();
     }
     put_gap(segment.end());
-    out.close_list()
-        .field("allocated_size", allocated)
-        .field("active_size", allocated)
-        .close_dict();
+    out.field("allocated_size", allocated).field("active_size", allocated).close_dict().append();
   }
 }
 
@@ -94,7 +107,7 @@ void put_entry(Pickle& out, const AllocatorRecord& record, std::string_view acti
   out.open_dict().field("action", action).field("addr", record.address);
   out.field("size", record.nbytes).field("stream", record.stream).field("time_us", record.time_us);
   if (record.action == AllocatorAction::out_of_memory) out.field("device_free", 0U);
-  out.put("frames").open_list().close_list().close_dict();
+  out.put("frames").list().close_dict().append();
 }
 
 void put_trace(Pickle& out, const std::vector<AllocatorRecord>& records) {
@@ -127,12 +140,12 @@ void put_trace(Pickle& out, const std::vector<AllocatorRecord>& records) {
 
 std::string to_pickle(const Snapshot& snapshot) {
   Pickle out;
-  out.open_dict().put("segments").open_list();
+  out.open_dict().put("segments").list();
   put_segments(out, snapshot);
-  out.close_list().put("device_traces").open_list();
-  for (int device = 0; device < snapshot.device_index; ++device) out.open_list().close_list();
-  put_trace(out.open_list(), snapshot.records);
-  return out.close_list().close_list().close_dict().finish();
+  out.put("device_traces").list();
+  for (int device = 0; device < snapshot.device_index; ++device) out.list().append();
+  put_trace(out.list(), snapshot.records);
+  return out.append().close_dict().finish();
 }
 
 }  // namespace transduct::detail

@@ -37,6 +37,8 @@ class Queue {
   virtual std::shared_ptr<Marker> record() = 0;
   virtual void wait(const std::shared_ptr<Marker>& marker) = 0;
   virtual void synchronize() = 0;
+  /// After this, destroying the queue does not wait for its work, which still runs.
+  virtual void detach() {}
 
   /// The timeline that a back end keeps if it counts all the queue's work itself. Otherwise null,
   /// and progress is learnt from events and from the three calls below.

@@ -11,6 +11,7 @@
 
 #include "runtime/errors/fail.hpp"
 #include "runtime/observation.hpp"
+#include "runtime/os/cpu_quota.hpp"
 #include "runtime/os/fork.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -41,8 +42,10 @@ int default_thread_count() {
     detail::require(!ours, name, " is '", text, "', which is not a positive number");
   }
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, max_threads);
+  const int usable = sched_getaffinity(0, sizeof cores, &cores) == 0
+                         ? CPU_COUNT(&cores)
+                         : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(std::min(usable, detail::os::cpu_quota().value_or(usable)), 1, max_threads);
 }
 
 }  // namespace

@@ -222,6 +222,7 @@ class Checker {
   std::unique_ptr<detail::DevicePool> paged_pool() {
     auto pages = std::make_unique<SimulatedPages>(page);
     pages_ = pages.get();
+    pages->like_the_host = !scenario_.opaque;
     pages->on_unmap = [this](detail::Range range) { require_unused(range); };
     pages->on_move = [this](detail::Range range, const Stream& on) {
       const auto slot = std::ranges::find(slots_, on.id(), [](Slot& s) { return s.stream.id(); });

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <future>
+#include <optional>
 #include <random>
 #include <thread>
 
@@ -185,6 +186,40 @@ TEST(HostAllocator, UpstreamGetsIdleSegmentsBackBeforeItGrows) {
     }
   }
   EXPECT_LE(peak, 8 * mib + 256);
+  EXPECT_EQ(held, 0U);
+}
+
+TEST(HostAllocator, UpstreamMayUseTheAllocatorWhileThreadsShareIt) {
+  std::optional<Allocator> allocator;
+  std::atomic<std::size_t> held{0};
+  std::atomic<bool> destroying{false};
+  const Upstream upstream{[&](std::size_t bytes) {
+                            allocator->release(allocator->allocate(0));
+                            held += bytes;
+                            return std::malloc(bytes);
+                          },
+                          [&](void* ptr, std::size_t bytes) {
+                            if (!destroying) allocator->stats();
+                            held -= bytes;
+                            std::free(ptr);
+                          }};
+  allocator.emplace(Device::cpu(), AllocatorOptions{.upstream = upstream});
+  const auto work = [&](std::uint32_t seed) {
+    std::minstd_rand random(seed);
+    const Stream stream(Device::cpu());
+    for (int step = 0; step < 100; ++step) {
+      const Buffer buffer(*allocator, 1 + random() % (3 * mib), stream);
+      pattern({buffer.data(), buffer.size()}, seed, true);
+      if (step % 4 == 0) allocator->trim();
+      EXPECT_TRUE(pattern({buffer.data(), buffer.size()}, seed, false));
+    }
+  };
+  {
+    const std::jthread first(work, 1), second(work, 2), third(work, 3);
+  }
+  EXPECT_EQ(allocator->stats().reserved, held);
+  destroying = true;
+  allocator.reset();
   EXPECT_EQ(held, 0U);
 }
 

@@ -40,6 +40,7 @@ class RandomProgram {
     EXPECT_EQ(checker_.undeleted, 0U);
     if (!scenario_.upstream) {
       EXPECT_TRUE(checker_.pages().mapped.empty());
+      EXPECT_EQ(checker_.pages().addresses_held, 0U);
     }
     return stats;
   }

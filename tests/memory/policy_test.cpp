@@ -121,6 +121,21 @@ TEST_P(Policy, GrowingRequestsStrandNothingWhileTheStreamIsBusy) {
   EXPECT_EQ(on.machine.host_waits, 0U);
 }
 
+TEST_P(Policy, PagesMoveInRuns) {
+  for (const bool busy : {false, true}) {
+    Checker fresh({.opaque = GetParam()});
+    fresh.allocate(a, 100 * page);
+    fresh.allocate(a, page);  // It keeps the first block from growing in place.
+    fresh.release(0, a);
+    if (!busy) fresh.machine.run_all();
+    const std::size_t before = fresh.pages().blocking_calls;
+    fresh.allocate(a, 150 * page);
+    fresh.machine.run_all();
+    EXPECT_EQ(fresh.allocator().stats().moved, 100 * page);
+    EXPECT_EQ(fresh.pages().blocking_calls - before, 3U);  // Move, map the rest, and unmap.
+  }
+}
+
 TEST_P(Policy, FullDeviceWaitsForPendingReleasesAndThenFails) {
   on.pages().capacity = 10;
   lend(8 * page);

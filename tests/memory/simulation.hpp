@@ -181,6 +181,10 @@ class SimulatedPages final : public detail::Pages {
 
   /// The most pages that the device has.
   std::size_t capacity = SIZE_MAX;
+  bool like_the_host = true;
+  std::size_t addresses_held = 0;
+  /// The calls that may block on CUDA.
+  std::size_t blocking_calls = 0;
   /// For each mapped address, the serial number of the physical page behind it.
   std::map<std::byte*, std::size_t> mapped;
   /// Told of memory that is about to go.
@@ -193,11 +197,18 @@ class SimulatedPages final : public detail::Pages {
 
   std::size_t page_size() const override { return page_size_; }
   std::byte* reserve(std::size_t bytes) override {
+    addresses_held += bytes;
     return reinterpret_cast<std::byte*>(std::exchange(next_, next_ + bytes));
   }
-  void unreserve(std::byte*, std::size_t) override {}
+  void unreserve(std::byte* address, std::size_t bytes) override {
+    const auto page = mapped.lower_bound(address);
+    if (page != mapped.end() && page->first < address + bytes) throw std::logic_error("in use");
+    addresses_held -= bytes;
+  }
+  bool unreserves_parts() const override { return like_the_host; }
 
   bool map(std::byte* address, std::size_t bytes) override {
+    ++blocking_calls;
     if (in_use() + bytes / page_size_ > capacity) return false;
     for (std::size_t offset = 0; offset < bytes; offset += page_size_)
       place(address + offset, ++made_);
@@ -205,6 +216,7 @@ class SimulatedPages final : public detail::Pages {
   }
 
   void unmap(std::byte* address, std::size_t bytes) override {
+    ++blocking_calls;
     on_unmap({address, bytes});
     for (std::size_t offset = 0; offset < bytes; offset += page_size_) {
       const std::size_t memory = mapped.at(address + offset);
@@ -213,8 +225,9 @@ class SimulatedPages final : public detail::Pages {
     }
   }
 
-  bool begin_move(Move move) override {
-    place(move.to, mapped.at(move.from));
+  bool begin_moves(std::span<const Move> moves) override {
+    ++blocking_calls;
+    for (const auto [from, to] : moves) place(to, mapped.at(from));
     return true;
   }
 

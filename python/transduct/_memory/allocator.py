@@ -128,7 +128,7 @@ class Allocator:
 
     It reserves at most `limit` bytes. `upstream(nbytes)`, if given, supplies them: it returns a
     contiguous array on the device, which is dropped when no longer needed, or None if it has no
-    memory. It must not call this allocator.
+    memory. It runs with no lock held, so it may release blocks of this allocator.
     """
 
     def __init__(

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <string>
 
 #include "runtime/errors/fail.hpp"
+#include "runtime/os/nvidia_library.hpp"
 
 #if __has_include(<cublas_v2.h>)
 #include <cublas_v2.h>
@@ -31,14 +31,14 @@ static_assert(std::ranges::all_of(declared, [](const int* pair) { return pair[0]
 #endif
 
 Cublas load_cublas() {
-  const std::string name = "libcublas.so." + std::to_string(CUDART_VERSION / 1000);
-  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  // Toolkits 12 and 13 declare these functions alike, so either's library serves.
+  constexpr int own_version = CUDART_VERSION / 1000;
+  constexpr int other_version = own_version == 12 ? 13 : 12;
+  void* const library =
+      os::load_nvidia_library("cublas", {own_version, other_version}, "the fused joiner");
   const auto bind = [&]<class Function>(Function& function, const char* symbol) {
-    function = library ? reinterpret_cast<Function>(dlsym(library, symbol)) : nullptr;
-    if (function == nullptr) {
-      fail(ErrorCode::unsupported, "the fused joiner needs ", name,
-           "; put its folder in LD_LIBRARY_PATH: ", dlerror());
-    }
+    function = reinterpret_cast<Function>(dlsym(library, symbol));
+    if (function == nullptr) fail(ErrorCode::unsupported, "this cuBLAS lacks ", symbol);
   };
   Cublas functions{};
   bind(functions.create, "cublasCreate_v2");

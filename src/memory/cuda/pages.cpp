@@ -4,6 +4,7 @@
 
 #include <cudaTypedefs.h>
 
+#include <cstdio>
 #include <unordered_map>
 
 #include "runtime/cuda/device.hpp"
@@ -57,6 +58,18 @@ class CudaPages final : public Pages {
     if (!granularity(&page_size_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM)) {
       fail(ErrorCode::out_of_memory, "out of memory in ", granularity.name);
     }
+    // PyTorch and CuPy copy between devices directly, and `cudaDeviceEnablePeerAccess` does not
+    // cover mapped memory.
+    access_.push_back({properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    for (int peer = 0; peer < cuda_device_count(); ++peer) {
+      int can_access = 0;
+      if (peer != index) {
+        check(cudaDeviceCanAccessPeer(&can_access, peer, index), "cudaDeviceCanAccessPeer");
+      }
+      if (can_access == 0) continue;
+      access_.push_back(access_.front());
+      access_.back().location.id = peer;
+    }
   }
 
   std::size_t page_size() const override { return page_size_; }
@@ -72,23 +85,24 @@ class CudaPages final : public Pages {
     giving_back([&] { unreserve_(on_device(address), bytes); });
   }
 
+  bool unreserves_parts() const override { return false; }
+
   bool map(std::byte* address, std::size_t bytes) override {
-    return bytes <= capacity_ && place(address, bytes, [this] { return create(); });
+    return bytes <= capacity_ && place(address, bytes, [this](std::size_t) { return create(); });
   }
 
   void unmap(std::byte* address, std::size_t bytes) override {
-    for (std::byte* page = address; page < address + bytes; page += page_size_) {
-      if (const auto placed = placed_.extract(page)) {
-        giving_back([&] { unmap_(on_device(page), page_size_); });
-      }
-    }
+    // It may block, so one call takes the whole run.
+    if (bytes > 0) giving_back([&] { unmap_(on_device(address), bytes); });
+    for (std::byte* page = address; page < address + bytes; page += page_size_) placed_.erase(page);
   }
 
   // The page has both addresses for a while. That is defined if streams or events order the
   // operations on one before those on the other ("Virtual Aliasing Support" in CUDA's programming
   // guide), as the invariant does. So nothing is left to do in stream order.
-  bool begin_move(Move move) override {
-    return place(move.to, page_size_, [&] { return placed_.at(move.from); });
+  bool begin_moves(std::span<const Move> moves) override {
+    return place(moves.front().to, moves.size() * page_size_,
+                 [&](std::size_t page) { return placed_.at(moves[page].from); });
   }
   void finish_moves(std::vector<Move>, const Stream&) override {}
 
@@ -105,28 +119,39 @@ class CudaPages final : public Pages {
             }};
   }
 
-  /// Maps what `next` gives at each page of the range, or leaves all of it unmapped.
-  template <class Next>
-  bool place(std::byte* address, std::size_t bytes, const Next& next) {
+  /// Maps `memory_of(n)` at page n of the range, or leaves all of it unmapped.
+  template <class MemoryOf>
+  bool place(std::byte* address, std::size_t bytes, const MemoryOf& memory_of) {
     const DeviceGuard guard(index_);
+    std::size_t mapped = 0;
     try {
-      std::byte* page = address;
-      for (; page < address + bytes; page += page_size_) {
-        const Memory memory = next();
+      for (; mapped < bytes; mapped += page_size_) {
+        const Memory memory = memory_of(mapped / page_size_);
+        std::byte* const page = address + mapped;
         if (!memory || !map_(on_device(page), page_size_, std::size_t{0}, *memory, 0ULL)) break;
         placed_.emplace(page, memory);
       }
-      const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-      if (page == address + bytes &&
-          set_access_(on_device(address), bytes, &access, std::size_t{1})) {
-        return true;
-      }
+      if (mapped == bytes && grant_access(address, bytes)) return true;
     } catch (const Error&) {
-      unmap(address, bytes);
+      unmap(address, mapped);
       throw;
     }
-    unmap(address, bytes);
+    unmap(address, mapped);
     return false;
+  }
+
+  /// It may block, so one call takes the whole run. A device that can't have peers still works.
+  bool grant_access(std::byte* address, std::size_t bytes) {
+    try {
+      return set_access_(on_device(address), bytes, access_.data(), access_.size());
+    } catch (const Error& error) {
+      if (access_.size() == 1) throw;
+      const bool granted = set_access_(on_device(address), bytes, access_.data(), std::size_t{1});
+      access_.resize(1);
+      std::fprintf(stderr, "transduct: other devices can't reach new memory of cuda:%d: %s\n",
+                   index_, error.what());
+      return granted;
+    }
   }
 
   /// Giving memory back also happens in destructors. It fails only once the context is lost, at
@@ -149,6 +174,7 @@ class CudaPages final : public Pages {
   const Entry<PFN_cuMemSetAccess_v10020> set_access_{"cuMemSetAccess"};
   int index_;
   CUmemAllocationProp properties_{};
+  std::vector<CUmemAccessDesc> access_;  // For this device, and then its peers.
   std::size_t page_size_ = 0;
   std::size_t capacity_ = 0;
   std::unordered_map<std::byte*, Memory> placed_;

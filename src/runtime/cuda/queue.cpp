@@ -2,6 +2,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/cuda/device.hpp"
 #include "runtime/errors/fail.hpp"
+#include "runtime/os/polling.hpp"
 
 namespace transduct::detail::cuda {
 namespace {
@@ -25,7 +26,11 @@ class CudaMarker final : public Marker {
     return true;
   }
 
-  void synchronize() const override { check(cudaEventSynchronize(event_), "cudaEventSynchronize"); }
+  void synchronize() const override {
+    // Nothing interrupts CUDA's own waits, so a caller who can be interrupted polls first.
+    if (os::interruption_check != nullptr) os::poll_until([&] { return done(); });
+    check(cudaEventSynchronize(event_), "cudaEventSynchronize");
+  }
 
  private:
   cudaEvent_t event_ = nullptr;
@@ -83,6 +88,8 @@ class CudaQueue final : public Queue {
   }
 
   void synchronize() override {
+    // The wait for an event can be interrupted, and leaves the next one little to wait for.
+    if (os::interruption_check != nullptr && untracked() == nullptr) record()->synchronize();
     const DeviceGuard guard(index_);
     check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
     failure_->rethrow();

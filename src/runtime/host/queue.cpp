@@ -1,9 +1,11 @@
 // Host streams: an in-order queue on a worker thread.
 #include <condition_variable>
 #include <deque>
+#include <system_error>
 #include <thread>
 
 #include "runtime/errors/fail.hpp"
+#include "runtime/os/deadline.hpp"
 #include "runtime/timeline.hpp"
 
 namespace transduct::detail::host {
@@ -53,7 +55,12 @@ class WorkList final : public Timeline {
     if (served == this) {
       fail(ErrorCode::runtime, "synchronize: queued work can't wait for its own stream");
     }
-    work_finished_.wait(held, [&] { return finished() >= position; });
+    const auto is_finished = [&] { return finished() >= position; };
+    while (!work_finished_.wait_for(held, os::longest_sleep, is_finished)) {
+      held.unlock();
+      os::check_interruption();
+      held.lock();
+    }
   }
 
   std::shared_ptr<Marker> marker_at(std::uint64_t position) override;
@@ -109,6 +116,16 @@ std::shared_ptr<Marker> WorkList::marker_at(std::uint64_t position) {
 
 class HostQueue final : public Queue {
  public:
+  HostQueue() {
+    try {
+      worker_ = std::make_unique<std::thread>(
+          [work = work_, failure = failure_] { work->serve(*failure); });
+    } catch (const std::system_error& error) {
+      fail(ErrorCode::runtime, "a host stream needs a thread, and the system gives no more (see ",
+           "`ulimit -u` and `ulimit -v`): ", error.what());
+    }
+  }
+
   ~HostQueue() override {
     if (work_->forked()) {
       // The worker does not exist here, and can be neither joined nor detached.
@@ -116,7 +133,8 @@ class HostQueue final : public Queue {
       return;
     }
     work_->end();
-    if (on_worker_thread()) {  // This stream may be the caller's own, or be waiting for it.
+    // For a worker, this stream may be its own, or be waiting for it.
+    if (detached_ || on_worker_thread()) {
       worker_->detach();
     } else {
       worker_->join();
@@ -136,6 +154,7 @@ class HostQueue final : public Queue {
     failure_->rethrow();
   }
 
+  void detach() override { detached_ = true; }
   std::shared_ptr<Timeline> exact_timeline() override { return work_; }
 
  private:
@@ -143,8 +162,8 @@ class HostQueue final : public Queue {
   // Apart from the timeline, which an allocator may drop under its lock: the destructor of an
   // exception can run any code.
   std::shared_ptr<FirstFailure> failure_ = std::make_shared<FirstFailure>();
-  std::unique_ptr<std::thread> worker_ =
-      std::make_unique<std::thread>([work = work_, failure = failure_] { work->serve(*failure); });
+  std::unique_ptr<std::thread> worker_;
+  std::atomic<bool> detached_{false};
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace transduct::detail::os {
 
@@ -18,6 +19,18 @@ inline thread_local void (*interruption_check)() = nullptr;
 inline void check_interruption() {
   if (interruption_check != nullptr) interruption_check();
 }
+
+/// While it lives, this thread's waits call `check`. With null, nothing interrupts them.
+class InterruptionScope {
+ public:
+  explicit InterruptionScope(void (*check)()) : outer_(std::exchange(interruption_check, check)) {}
+  ~InterruptionScope() { interruption_check = outer_; }
+  InterruptionScope(const InterruptionScope&) = delete;
+  InterruptionScope& operator=(const InterruptionScope&) = delete;
+
+ private:
+  void (*outer_)();
+};
 
 /// When a wait gives up. The timeout may be infinite.
 class Deadline {

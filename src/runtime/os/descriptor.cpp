@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -43,7 +44,10 @@ Descriptor sealed_memory(std::size_t bytes) {
   do {
     result = fallocate(file.get(), 0, 0, static_cast<off_t>(bytes));
   } while (result < 0 && errno == EINTR);
-  if (result < 0) fail(ErrorCode::out_of_memory, "no ", bytes, " bytes of shared memory to be had");
+  if (result < 0) {
+    fail(ErrorCode::out_of_memory, "no ", bytes,
+         " bytes of shared memory to be had: ", std::generic_category().message(errno));
+  }
   checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "fcntl");
   return file;
 }
@@ -65,8 +69,21 @@ std::byte* map_sealed(int file, std::size_t bytes) {
 int checked(int result, const char* call) {
   if (result >= 0) return result;
   const int error = errno;
+  if (error == EMFILE) fail(ErrorCode::runtime, call, " failed: ", out_of_descriptors());
   fail(error == ENOMEM ? ErrorCode::out_of_memory : ErrorCode::runtime, call,
        " failed: ", std::generic_category().message(error));
+}
+
+std::string out_of_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return "Too many open files: process " + std::to_string(getpid()) +
+         " has no file descriptors left of its " + std::to_string(limit.rlim_cur) + " (ulimit -n)";
+}
+
+Descriptor placeholder() {
+  const int number = eventfd(0, EFD_CLOEXEC);
+  return number >= 0 ? Descriptor(number) : Descriptor();
 }
 
 Descriptor::Descriptor(int number) : number_(number), generation_(fork_generation()) {

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <utility>
 
 namespace transduct::detail::os {
 
 /// Throws an Error that names `call` and errno if `result` is negative, and else returns it.
 int checked(int result, const char* call);
+
+/// Says that this process can open no more files, and what its limit is.
+std::string out_of_descriptors();
 
 /// An open file. It is closed in the child of a fork: a child that kept a socket open would hide
 /// the parent's death from the other end.
@@ -30,6 +34,9 @@ class Descriptor {
   int number_ = -1;
   unsigned generation_ = 0;
 };
+
+/// A descriptor that only takes up a place, or none if no place is free.
+Descriptor placeholder();
 
 /// Ends another thread's `poll`.
 class Wakeup {

@@ -1,5 +1,6 @@
 #include "runtime/os/socket.hpp"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -52,7 +53,11 @@ Address Address::tcp(const std::string& host, int port) {
   hints.ai_flags = AI_NUMERICSERV;
   addrinfo* found = nullptr;
   const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  if (status != 0) fail(ErrorCode::runtime, "host '", host, "': ", gai_strerror(status));
+  if (status != 0) {
+    // A resolver that can't open its files says that the name is unknown.
+    fail(ErrorCode::runtime, "host '", host,
+         "': ", placeholder() ? gai_strerror(status) : out_of_descriptors());
+  }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   const addrinfo* chosen = found;
   while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
@@ -86,6 +91,19 @@ int Address::port() const {
 bool Address::is_ours() const {
   const Address any_port = tcp(host(), 0);
   return bind(socket_for(any_port).get(), any_port.get(), any_port.length) == 0;
+}
+
+bool Address::is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
+
+Address Address::on_every_interface() const {
+  return tcp(storage.ss_family == AF_INET ? "0.0.0.0" : "::", port());
+}
+
+bool is_machine_name(const std::string& host) {
+  in_addr parsed{};
+  const bool is_number = inet_aton(host.c_str(), &parsed) != 0 || host.find(':') != host.npos;
+  return !is_number && strcasestr(host.c_str(), "localhost") == nullptr &&
+         strcasestr(host.c_str(), "loopback") == nullptr;
 }
 
 Descriptor listen_at(const Address& address, const std::string& what) {

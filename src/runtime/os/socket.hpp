@@ -29,7 +29,15 @@ struct Address {
   int port() const;
   /// Whether this machine has that IP address.
   bool is_ours() const;
+  /// Whether the IP address leads every host to itself.
+  bool is_loopback() const;
+  /// The same port on all of this machine's addresses of that IP version.
+  Address on_every_interface() const;
 };
+
+/// Whether `host` is a name, such as this machine's own, that may mean other things on other hosts.
+/// A number or "localhost" is not.
+bool is_machine_name(const std::string& host);
 
 /// Throws an Error that starts with `what` if the address is taken or not ours.
 Descriptor listen_at(const Address& address, const std::string& what);

@@ -1,6 +1,7 @@
 import collections
 import gc
 import pickle
+import pickletools
 import subprocess
 import sys
 import threading
@@ -191,6 +192,19 @@ def test_pytorch_reads_the_snapshot(tmp_path):
     assert [(b["address"], b["size"]) for b in live] == [(blocks[0].ptr, 20 * MIB)]
     assert "total_allocated: 20.0MiB" in viewer.segsum(snapshot)
     assert "9.0MiB" in viewer.trace(snapshot)
+
+
+def test_a_long_snapshot_keeps_to_what_the_viewer_reads(tmp_path):
+    pool = transduct.Allocator()
+    pool.start_recording()
+    blocks = [pool.allocate(256) for _ in range(3000)]
+    pool.dump_snapshot(tmp_path / "memory.pickle")
+    contents = (tmp_path / "memory.pickle").read_bytes()
+    # The viewer also knows APPENDS, but its stack overflows if that has many items.
+    known = "PROTO STOP EMPTY_DICT MARK SETITEMS EMPTY_LIST APPEND LONG1 BINUNICODE BINPUT BINGET"
+    assert {code.name for code, _, _ in pickletools.genops(contents)} <= set(known.split())
+    (trace,) = pickle.loads(contents)["device_traces"]
+    assert [x["addr"] for x in trace if x["action"] == "alloc"] == [x.ptr for x in blocks]
 
 
 def test_the_losss_buffers_come_from_the_default_allocator():

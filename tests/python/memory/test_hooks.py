@@ -47,6 +47,22 @@ def test_numpy_arrays_come_from_the_pool():
     assert allocated() - before < 4096
 
 
+def test_numpy_arrays_keep_their_contents_at_every_size():
+    rng, before = np.random.default_rng(0), allocated()
+    values = rng.integers(1, 256, 40 * MIB, np.uint8)
+    with transduct.hooks.install_numpy():
+        array = values[:100].copy()
+        for size in [*(2 ** rng.uniform(0, 25, 40)).astype(int), 9 * MIB, 40 * MIB, 5 * MIB, 1]:
+            kept = min(size, array.size)
+            array.resize(size, refcheck=False)
+            assert np.array_equal(array[:kept], values[:kept])
+            assert not array[kept:].any()
+            array[:] = values[:size]
+            np.full(size, 255, np.uint8)
+            assert not np.zeros(size, np.uint8).any()
+    assert allocated() - before < 4096
+
+
 def run(program):
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, timeout=120
@@ -89,6 +105,18 @@ with pytest.raises(RuntimeError, match="out of memory"):
     torch.empty(1 << 42, device="cuda")
 torch.cuda.empty_cache()
 assert pool.stats().reserved < 1 << 24
+""")
+
+
+@pytest.mark.gpu
+def test_pytorch_copies_between_devices():
+    if transduct._core.cuda_device_count() < 2:
+        pytest.skip("it needs two devices")
+    run("""
+import torch, transduct
+transduct.hooks.install_torch()
+values = torch.arange(1 << 22).view(1 << 11, -1)
+assert torch.equal(values.cuda(0).t()[::2].cuda(1).cpu(), values.t()[::2])
 """)
 
 
