@@ -42,7 +42,7 @@ class TRANSDUCT_API Communicator {
   /// host and is never created, or "tcp://host:port", where rank 0 listens.
   Communicator(int rank, int size, const std::string& rendezvous,
                const CommunicatorOptions& options = {});
-  /// Takes rank, size and rendezvous from the variables that torchrun or mpirun has set.
+  /// Takes rank, size and rendezvous from the variables that torchrun, mpirun or srun has set.
   static Communicator from_environment(const CommunicatorOptions& options = {});
 
   Communicator(Communicator&&) noexcept = default;

@@ -7,6 +7,7 @@ target_sources(transduct_core PRIVATE
   communicator.cpp engine.cpp switchboard.cpp
   channel/lane.cpp message/strided.cpp
   device/copier.cpp device/staging.cpp
+  rendezvous/doorway.cpp
   rendezvous/environment.cpp rendezvous/frame.cpp rendezvous/rendezvous.cpp)
 transduct_cuda_sources(SOURCES cuda/accelerator.cu STAND_IN cuda/absent.cpp)
 

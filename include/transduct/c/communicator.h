@@ -31,7 +31,7 @@ TRANSDUCT_API transduct_status transduct_comm_create(int32_t rank, int32_t size,
                                                      const char* rendezvous,
                                                      const transduct_comm_options* options,
                                                      transduct_comm* comm);
-/* Takes rank, size and rendezvous from the variables that torchrun or mpirun has set. */
+/* Takes rank, size and rendezvous from the variables that torchrun, mpirun or srun has set. */
 TRANSDUCT_API transduct_status
 transduct_comm_create_from_environment(const transduct_comm_options* options, transduct_comm* comm);
 /* Waits for the queued transfers, and returns a failure that nobody has seen. The communicator is

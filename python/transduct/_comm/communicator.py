@@ -27,7 +27,7 @@ class Communicator:
 
     Returns once all `size` ranks have arrived at `rendezvous`: a path, which serves as a name on
     this host and is never created, or "tcp://host:port", where rank 0 listens. Without those three
-    arguments, they come from the variables that torchrun or mpirun has set.
+    arguments, they come from the variables that torchrun, mpirun or srun has set.
 
     Args:
         timeout: Seconds for which set-up, or a transfer that its stream has reached, may stand

@@ -10,6 +10,9 @@
 
 namespace transduct::detail::comm {
 
+inline constexpr std::string_view tokens_differ =
+    "the tokens differ: give every rank the same `token` or TRANSDUCT_TOKEN";
+
 /// A connection and its first frame.
 struct Visitor {
   Descriptor socket;
@@ -27,47 +30,32 @@ class Doorway {
     return Address::of(listeners_.emplace_back(listen_at(address, what)));
   }
 
-  void close() {
-    listeners_.clear();
-    waiting_.clear();
-  }
+  void close();
 
   /// Sleeps until something happens here or to `others`, whose `revents` it fills in, and returns
   /// the visitors that it has admitted.
-  std::list<Visitor> admit(std::vector<pollfd>& others, int milliseconds) {
-    const std::size_t count = others.size();
-    for (const Descriptor& listener : listeners_) others.push_back({listener.get(), POLLIN, 0});
-    for (const Visitor& visitor : waiting_) others.push_back({visitor.socket.get(), POLLIN, 0});
-    poll(others.data(), others.size(), milliseconds);
-    others.resize(count);
+  std::list<Visitor> admit(std::vector<pollfd>& others, int milliseconds);
 
-    for (const Descriptor& listener : listeners_) {
-      if (Descriptor socket = accept_from(listener)) waiting_.push_back({std::move(socket), {}});
-    }
-    std::list<Visitor> admitted;
-    waiting_.remove_if([&](Visitor& visitor) {
-      const Frame::State state = visitor.frame.read(visitor.socket, longest_request);
-      if (state != Frame::State::whole) return state == Frame::State::failed;
-      if (is_foreign(visitor.socket)) {
-        send_refusal(visitor.socket, "it belongs to another user");
-      } else if (!visitor.frame.has_token(token_)) {
-        send_refusal(visitor.socket, "the tokens differ");
-      } else {
-        admitted.push_back(std::move(visitor));
-      }
-      return true;
-    });
-    while (waiting_.size() > most_waiting) waiting_.pop_front();
-    return admitted;
-  }
+  /// Tells those who are calling, and have not been admitted, why they never will be.
+  void turn_away(const std::string& reason);
+
+  /// Whether a caller has been refused for its token.
+  bool has_met_other_token() const { return has_met_other_token_; }
+  /// Whether a caller has been refused because this process could open no more files.
+  bool has_lacked_descriptors() const { return has_lacked_descriptors_; }
 
  private:
-  static constexpr std::size_t longest_request = std::size_t{32} << 10;
-  static constexpr std::size_t most_waiting = 256;
+  void accept(const Descriptor& listener);
+  /// Whether a visitor, whose frame is whole, may come in. If not, it is told why.
+  bool lets_in(const Visitor& visitor);
 
   std::string token_;
   std::vector<Descriptor> listeners_;
   std::list<Visitor> waiting_;
+  /// Given up when no other descriptor is left, so that a caller can be accepted and told so.
+  Descriptor spare_ = os::placeholder();
+  bool has_met_other_token_ = false;
+  bool has_lacked_descriptors_ = false;
 };
 
 }  // namespace transduct::detail::comm

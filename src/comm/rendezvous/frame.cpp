@@ -50,6 +50,10 @@ std::string printable(std::string_view text) {
 bool send_frame(const Descriptor& socket, FrameKind kind, std::string_view body,
                 const Deadline& deadline, std::string_view token,
                 std::initializer_list<int> files) {
+  // The answer brings a file. If we failed only then, the peer would take us for dead.
+  if (kind == FrameKind::open && files.size() > 0 && !os::placeholder()) {
+    fail(ErrorCode::runtime, os::out_of_descriptors());
+  }
   Preamble preamble{.kind = kind, .body_bytes = body.size()};
   std::string_view(version()).copy(preamble.release, sizeof preamble.release);
   token.copy(preamble.token, sizeof preamble.token);
@@ -85,6 +89,10 @@ Frame::State Frame::read(const Descriptor& socket, std::size_t longest) {
     const ssize_t count = recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC);
     if (count <= 0) return count < 0 && errno == EAGAIN ? State::partial : State::failed;
     take_files(parcel.header, files);
+    // Linux drops the files that it has no descriptor for, and those that the parcel can't hold.
+    if ((parcel.header.msg_flags & MSG_CTRUNC) != 0 && files.size() < most_files) {
+      lacked_descriptors = true;
+    }
     received_ += count;
     const bool is_ours = std::memcmp(preamble.magic, Preamble().magic, sizeof preamble.magic) == 0;
     if (!is_ours || files.size() > most_files) return State::failed;
@@ -107,6 +115,7 @@ Frame Frame::answer_of(int rank, const Descriptor& socket, const Deadline& deadl
     if (state == State::failed) fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
   }
   frame.check_version();
+  if (frame.lacked_descriptors) fail(ErrorCode::runtime, os::out_of_descriptors());
   if (frame.preamble.kind == FrameKind::refusal) {
     fail(ErrorCode::runtime, "refused by rank ", rank, ": ", printable(frame.body));
   }

@@ -65,13 +65,15 @@ class Frame {
   Preamble preamble;
   std::string body;
   std::vector<Descriptor> files;
+  /// Whether this process had no descriptor left for the frame's files, or for its socket.
+  bool lacked_descriptors = false;
 
   /// Reads what has arrived. `failed` is a closed socket, or bytes that are no frame of at most
   /// `longest` bytes.
   State read(const Descriptor& socket, std::size_t longest);
 
   /// Waits for the answer of `rank`. Throws, naming it, for silence, a lost connection, a refusal
-  /// or another version.
+  /// or another version, and also if this process can't take the answer's files.
   static Frame answer_of(int rank, const Descriptor& socket, const Deadline& deadline);
 
   bool has_token(std::string_view token) const;

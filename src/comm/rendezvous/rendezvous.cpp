@@ -19,6 +19,46 @@ constexpr int highest_port = 65535;
 constexpr std::size_t longest_rank_list = 200;
 /// The pause between attempts to reach rank 0 doubles up to this.
 constexpr int longest_retry_ms = 50;
+/// A rank that has reached rank 0 waits this much longer than it, to hear who is absent.
+constexpr std::chrono::milliseconds verdict_delay{500};
+
+/// Where ranks meet.
+struct Place {
+  std::string rendezvous;
+  Address address;
+  /// Debian, for one, resolves a machine's own name to 127.0.1.1, while other hosts get its real
+  /// address. The ranks on that machine can't know which this is, and so listen on all.
+  bool is_own_name = false;
+};
+
+struct Endpoint {
+  std::string host;
+  int port = 0;
+};
+
+Endpoint endpoint_of(const std::string& rendezvous) {
+  const std::size_t colon = rendezvous.rfind(':');
+  const char* const end = rendezvous.data() + rendezvous.size();
+  int port = 0;
+  const char* const parsed = std::from_chars(&rendezvous[colon + 1], end, port).ptr;
+  require(colon > tcp_scheme.size() && parsed == end && port > 0 && port <= highest_port,
+          "rendezvous must be tcp://host:port with a port from 1 to 65535, not '", rendezvous, "'");
+  std::string host = rendezvous.substr(tcp_scheme.size(), colon - tcp_scheme.size());
+  if (host.front() == '[' && host.back() == ']') host = host.substr(1, host.size() - 2);
+  return {host, port};
+}
+
+/// What besides absence can keep ranks apart, for the end of a timeout's message.
+std::string other_causes(const Place& place) {
+  if (!place.rendezvous.starts_with(tcp_scheme)) return "";
+  if (place.address.is_local()) {
+    return "; this rank has no token, so it meets only ranks on this host that have none: ranks on "
+           "other hosts need a token (TRANSDUCT_TOKEN)";
+  }
+  const bool is_enclosed = place.address.is_loopback() && !place.is_own_name;
+  return std::string("; this rank has a token, so it meets only ranks that have the same") +
+         (is_enclosed ? ", and its loopback address does not lead to other hosts" : "");
+}
 
 /// FNV-1a, which unlike std::hash is the same in every build.
 std::uint64_t hash(std::string_view text) {
@@ -32,6 +72,7 @@ std::uint64_t hash(std::string_view text) {
 std::uint64_t host_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  if (boot.empty() && !os::placeholder()) fail(ErrorCode::runtime, os::out_of_descriptors());
   struct stat network{};
   checked(stat("/proc/self/ns/net", &network), "stat of /proc/self/ns/net");
   return hash(boot + ' ' + std::to_string(network.st_ino) + ' ' + std::to_string(geteuid()) + ' ' +
@@ -64,7 +105,12 @@ void set_ip(Member& member, const std::string& ip) {
   ip.copy(member.ip, sizeof member.ip);
 }
 
-/// Listens for other hosts on the one IP address that the rendezvous itself uses.
+/// The address at which to listen, for a rank whose end of the rendezvous is `own`.
+Address listening_address(const Address& own, const Place& place) {
+  return place.is_own_name ? own.on_every_interface() : own;
+}
+
+/// Listens for other hosts on the IP address that the rendezvous itself uses.
 void listen_beside(const Address& address, Roster& roster) {
   if (address.is_local()) return;
   Member& own = roster.members[roster.settings.rank];
@@ -103,21 +149,32 @@ std::string absentees(const std::vector<Descriptor>& joined) {
   return list;
 }
 
-void gather(const Address& address, const std::string& rendezvous, Roster& roster) {
+/// Throws if the meeting can't succeed. Over TCP any stranger may call with another token, so that
+/// only explains a timeout. At a local socket the caller is this user's own process.
+void check_meeting(const Place& place, const Doorway& doorway, const Deadline& deadline,
+                   const std::vector<Descriptor>& joined) {
+  if (doorway.has_lacked_descriptors()) fail(ErrorCode::runtime, os::out_of_descriptors());
+  const std::string refusal = "a caller was refused because " + std::string(tokens_differ);
+  if (doorway.has_met_other_token() && place.address.is_local()) {
+    fail(ErrorCode::runtime, "at ", place.rendezvous, ", ", refusal);
+  }
+  if (!deadline.passed()) return;
+  fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ",
+       place.rendezvous, " for ", absentees(joined),
+       doorway.has_met_other_token() ? "; " + refusal : other_causes(place));
+}
+
+void gather(const Place& place, Roster& roster) {
+  const Address address = listening_address(place.address, place);
   const Deadline deadline(roster.settings.timeout);
   Doorway doorway(roster.settings.token);
-  doorway.listen(address, "listening as rank 0 at " + rendezvous);
+  doorway.listen(address, "listening as rank 0 at " + place.rendezvous);
   listen_beside(address, roster);
   std::vector<Descriptor> joined(roster.settings.size);
   std::list<Visitor> visitors;
   try {
     for (int missing = roster.settings.size - 1; missing > 0;) {
-      if (deadline.passed()) {
-        const bool needs_token = address.is_local() && rendezvous.starts_with(tcp_scheme);
-        fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ",
-             rendezvous, " for ", absentees(joined),
-             needs_token ? "; ranks on other hosts need a token (TRANSDUCT_TOKEN)" : "");
-      }
+      check_meeting(place, doorway, deadline, joined);
       std::vector<pollfd> watched;
       for (const Descriptor& socket : joined) {
         if (socket) watched.push_back({socket.get(), POLLIN, 0});
@@ -138,6 +195,7 @@ void gather(const Address& address, const std::string& rendezvous, Roster& roste
   } catch (const Error& error) {
     for (const Visitor& visitor : visitors) send_refusal(visitor.socket, error.what());
     for (const Descriptor& socket : joined) send_refusal(socket, error.what());
+    doorway.turn_away(error.what());
     throw;
   }
   doorway.close();  // Before anyone goes on, perhaps to meet here again.
@@ -148,31 +206,39 @@ void gather(const Address& address, const std::string& rendezvous, Roster& roste
   for (const Descriptor& socket : joined) send_frame(socket, FrameKind::roster, body, writing);
 }
 
-void join(const Address& address, const std::string& rendezvous, Roster& roster) {
+void join(const Place& place, Roster& roster) {
+  const auto& [rendezvous, address, is_own_name] = place;
   const Settings& settings = roster.settings;
   const Deadline deadline(settings.timeout);
   Descriptor socket = connect_to(address, deadline);
   for (int pause = 1; !socket; pause = std::min(2 * pause, longest_retry_ms)) {
     if (deadline.passed()) {
       fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ", rendezvous,
-           " for rank 0");
+           " for rank 0", other_causes(place));
     }
     poll(nullptr, 0, std::min(pause, deadline.next_sleep()));
     socket = connect_to(address, deadline);
   }
   if (is_foreign(socket)) fail(ErrorCode::runtime, rendezvous, " is held by another user");
-  listen_beside(Address::of(socket), roster);
+  listen_beside(listening_address(Address::of(socket), place), roster);
   Joining joining{settings.rank, settings.size, {}, roster.members[settings.rank]};
   settings.name.copy(joining.name, sizeof joining.name);
   send_frame(socket, FrameKind::join, bytes_of(joining), deadline, settings.token);
-  const Frame answer = Frame::answer_of(0, socket, deadline);
+  wait_for(socket, POLLIN, Deadline(verdict_delay));
+  const Frame answer = Frame::answer_of(0, socket, Deadline(settings.timeout));
   if (answer.preamble.kind != FrameKind::roster ||
       answer.body.size() != roster.members.size() * sizeof(Member)) {
     fail(ErrorCode::runtime, "rank 0 sent a corrupt list of ranks");
   }
   std::memcpy(roster.members.data(), answer.body.data(), answer.body.size());
-  // Rank 0 may know itself by another address than ours for it, such as 0.0.0.0.
-  if (!address.is_local()) set_ip(roster.members[0], address.host());
+  if (address.is_local()) return;
+  // Rank 0 may know its host by another address than ours for it. So do the ranks there that listen
+  // on every interface.
+  set_ip(roster.members[0], address.host());
+  for (Member& member : roster.members) {
+    const std::string ip = printable(member.ip);
+    if (ip == "0.0.0.0" || ip == "::") set_ip(member, address.host());
+  }
 }
 
 }  // namespace
@@ -190,14 +256,7 @@ Address meeting_point(const std::string& rendezvous, const Settings& settings) {
     require(!unreadable, "rendezvous '", rendezvous, "': ", unreadable.message());
     return local((resolved / "").string());
   }
-  const std::size_t colon = rendezvous.rfind(':');
-  const char* const end = rendezvous.data() + rendezvous.size();
-  int port = 0;
-  const char* const parsed = std::from_chars(&rendezvous[colon + 1], end, port).ptr;
-  require(colon > tcp_scheme.size() && parsed == end && port > 0 && port <= highest_port,
-          "rendezvous must be tcp://host:port with a port from 1 to 65535, not '", rendezvous, "'");
-  std::string host = rendezvous.substr(tcp_scheme.size(), colon - tcp_scheme.size());
-  if (host.front() == '[' && host.back() == ']') host = host.substr(1, host.size() - 2);
+  const auto [host, port] = endpoint_of(rendezvous);
   const Address address = Address::tcp(host, port);
   if (!settings.token.empty()) return address;
   // TCP can't tell who is calling. Without a token, ranks meet at a local socket, where the kernel
@@ -212,10 +271,13 @@ Roster meet(Settings settings, const std::string& rendezvous) {
   Roster roster = start_roster(std::move(settings));
   const Address address = meeting_point(rendezvous, roster.settings);
   if (roster.settings.size == 1) return roster;
+  const bool is_own_name = !address.is_local() && address.is_loopback() &&
+                           os::is_machine_name(endpoint_of(rendezvous).host);
+  const Place place{rendezvous, address, is_own_name};
   if (roster.settings.rank == 0) {
-    gather(address, rendezvous, roster);
+    gather(place, roster);
   } else {
-    join(address, rendezvous, roster);
+    join(place, roster);
   }
   return roster;
 }

@@ -60,8 +60,8 @@ using AllGather = std::function<std::vector<std::string>(const std::string&)>;
 /// Meets through a host program's own store. Such ranks reach only their own host.
 Roster meet(Settings settings, const AllGather& all_gather);
 
-/// Fills in the rank, the size and, if none is set, the job's token from the variables of torchrun
-/// or mpirun. Returns the rendezvous.
+/// Fills in the rank, the size and, if none is set, the job's token from the variables of torchrun,
+/// mpirun or srun. Returns the rendezvous.
 std::string read_environment(Settings& settings);
 
 /// An environment variable, or "".
