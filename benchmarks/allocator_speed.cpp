@@ -77,10 +77,17 @@ class Churn {
     for (const auto& block : blocks_) source_.release(block);
   }
 
-  /// Nanoseconds for a release and an allocation.
-  double run() {
+  /// Nanoseconds for a release and an allocation. A caller who has just used a block has its handle
+  /// in the cache. `prefetches` makes that so, and leaves only the allocator's own cache misses.
+  double run(bool prefetches = false) {
     const double time = seconds([&] {
-      for (const auto& [slot, bytes] : steps_) {
+      for (std::size_t step = 0; step < steps_.size(); ++step) {
+        if (prefetches && step + 2 < steps_.size()) {
+          const auto* handle = reinterpret_cast<const char*>(&blocks_[steps_[step + 2].first]);
+          __builtin_prefetch(handle);
+          __builtin_prefetch(handle + sizeof blocks_[0] - 1);
+        }
+        const auto [slot, bytes] = steps_[step];
         source_.release(blocks_[slot]);
         blocks_[slot] = source_.allocate(bytes);
       }
@@ -144,13 +151,17 @@ void two_threads() {
 }
 
 void many_blocks() {
-  std::puts("Allocate and release, by live blocks");
+  std::puts("Allocate and release, by live blocks (target: 2.5 times from the first to the last)");
   for (const std::size_t live : {100, 1'000, 10'000, 100'000}) {
     Allocator allocator;
     Churn churn(Ours{allocator}, live, false);
-    Samples times;
-    for (int round = 0; round < rounds; ++round) times.values.push_back(churn.run());
+    Samples times, with_handles_cached;
+    for (int round = 0; round < rounds; ++round) {
+      times.values.push_back(churn.run());
+      with_handles_cached.values.push_back(churn.run(/*prefetches=*/true));
+    }
     times.print(std::to_string(live), "ns");
+    with_handles_cached.print("  with the caller's handle cached", "ns");
   }
 }
 

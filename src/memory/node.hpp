@@ -12,6 +12,7 @@ struct alignas(cache_line) Node {
     spare,      ///< Unused, and ready to describe another block.
     fence,      ///< A sentinel at either end of a run of adjacent blocks.
     free,       ///< In its pool's bins.
+    queued,     ///< Free, but waiting in its pool to be merged.
     exclusive,  ///< Live, with one reference, of its pool's stream.
     tracked,    ///< Live, with its references in a Tracked.
     away,       ///< Released, but not yet ordered before its pool's stream.

@@ -52,12 +52,13 @@ class Policy {
     if (block.opaque[allocator_field] == id_) [[likely]] {
       StreamPool& pool = keeper_of(block);
       Node* const node = node_of(block);
+      __builtin_prefetch(node, 1);  // Taking the lock holds back the loads that follow it.
       const std::lock_guard lock(pool.lock);
       if (node->state == Node::State::exclusive && node->version == block.opaque[version_field] &&
           pool.timeline() == &timeline && !pool.recording) [[likely]] {
         pool.stats.allocated -= node->size;
         ++pool.stats.birth_recycles;
-        return pool.put(node, timeline.now());
+        return pool.put_soon(node, timeline.now());
       }
     }
     release_shared(block, timeline);

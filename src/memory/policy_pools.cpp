@@ -57,6 +57,7 @@ StreamPool& Policy::enter(StreamPool& pool) {
     entered_.push_back(&pool);
     pool.lock.lock();
     pool.entered = true;
+    pool.merge_queued();
   }
   return pool;
 }

@@ -83,6 +83,29 @@ class alignas(cache_line_pair) StreamPool {
     bins_.insert(node);
   }
 
+  /// As `put`. In a pool whose nodes don't fit the cache, the merge would wait for the neighbours
+  /// to load from memory. So there it is left for a later call, and they load meanwhile.
+  void put_soon(Node* node, std::uint64_t position) {
+    if (batches_.size() < cached_batches) [[likely]] {
+      return put(node, position);
+    }
+    node->state = Node::State::queued;
+    node->position = position;
+    __builtin_prefetch(node->left, 1);
+    __builtin_prefetch(node->right, 1);
+    Node* const oldest = std::exchange(queued_[next_queued_], node);
+    next_queued_ = (next_queued_ + 1) % queued_.size();
+    if (oldest != nullptr) put(oldest, oldest->position);
+  }
+
+  /// Finishes what `put_soon` has left. Whoever holds the shared lock sees no queued node.
+  void merge_queued() {
+    for (Node*& node : queued_) {
+      if (node != nullptr) put(node, node->position);
+      node = nullptr;
+    }
+  }
+
   /// Adds free memory, whose uses lie before `position`.
   void add(Range range, std::uint64_t position, const DevicePool& source);
   /// Takes the memory of `node`, which is in no bin, out of this pool. The node stays.
@@ -126,6 +149,10 @@ class alignas(cache_line_pair) StreamPool {
   static constexpr std::size_t page_bytes = 4096;
   using NodeBatch = std::array<Node, page_bytes / sizeof(Node)>;
 
+  /// Up to this many batches, 1 MiB, stay in a core's own cache.
+  static constexpr std::size_t cached_batches = 256;
+  static constexpr std::size_t most_queued = 4;
+
   static void connect(Node* left, Node* right) {
     left->right = right;
     right->left = left;
@@ -144,6 +171,8 @@ class alignas(cache_line_pair) StreamPool {
   std::atomic<Timeline*> timeline_{nullptr};
   Node* spare_ = nullptr;
   std::uint64_t last_version_ = 0;
+  std::array<Node*, most_queued> queued_{};  // A ring, whose oldest entry is at `next_queued_`.
+  std::size_t next_queued_ = 0;
   SizeBins bins_;
   std::shared_ptr<Timeline> owned_timeline_;
   // The fences before and after each run of neighbours, by the address that they stand at.

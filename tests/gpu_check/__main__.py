@@ -72,6 +72,8 @@ def values(name: str, seconds: float, setting: Setting) -> Result:
 def sanitize(name: str, seconds: float, setting: Setting) -> Result:
     tool, group = name.split("-")
     if not shutil.which("compute-sanitizer"):
+        if setting.rehearsal:
+            return run_group(name, group, seconds, setting, [], NOT_SANITIZED)
         return None, "compute-sanitizer is not on PATH"
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     sanitizer += ["--report-api-errors", "no"]  # We check our calls; PyTorch makes some to probe.

@@ -12,7 +12,7 @@ import gpu_process
 from gpu_plugin import read_journal
 
 # The first line of a finding of compute-sanitizer. Its exit status is lost if it is stopped.
-FINDING = re.compile(r"^=+ (?:Error: )?(?:Invalid|Race|Barrier|Uninitialized|Potential).*", re.M)
+FINDING = re.compile(r"^=+ (?:Error|Invalid|Race|Barrier|Uninitialized|Potential).*", re.M)
 # pytest's exit statuses when all passed, and when there were no tests.
 CLEAN_ENDS = (0, 5)
 # A sample starts no test in this last part of its time.
@@ -107,6 +107,8 @@ def run_group(
                 journal.settle(test, "crashed", gpu_process.describe(status))
             else:
                 journal.settle(test, "hung" if is_stuck and sanitizer is None else "cut short")
+        elif not journal.path.exists():
+            faults.append(f"pytest did not start ({gpu_process.describe(status)})")
         elif status not in CLEAN_ENDS and "failed" not in journal.outcomes.values():
             faults.append(gpu_process.describe(status))
         if status in CLEAN_ENDS and not test:

@@ -241,6 +241,25 @@ TEST(HostAllocator, DestructionWaitsReportsAndReclaims) {
   EXPECT_EQ(order, (std::vector<std::string>{"worked", "512", "512", "deleted"}));
 }
 
+TEST(HostAllocator, WithVeryManyBlocksReleasesAreStillCheckedAndMerged) {
+  constexpr std::size_t count = 32768, size = 256;
+  Allocator allocator(Device::cpu(), {.limit = count * size});
+  std::vector<Block> blocks(count);
+  for (Block& block : blocks) block = allocator.allocate(size);
+  std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(1));
+  for (std::size_t i = 0; i < count; i += 1000) {
+    const Block stale = blocks[i];
+    allocator.release(stale);
+    blocks[i] = allocator.allocate(size);  // The pool is full, so only this one can serve.
+    EXPECT_EQ(blocks[i].ptr, stale.ptr);
+  }
+  for (const Block& block : blocks) allocator.release(block);
+  EXPECT_TRUE(fails_with(ErrorCode::invalid_argument, {"double release"},
+                         [&] { allocator.release(blocks.back()); }));
+  EXPECT_EQ(Buffer(allocator, count * size).size(), count * size);
+  EXPECT_EQ(allocator.stats().moved, 0U);
+}
+
 TEST(HostAllocator, ServesStandardContainers) {
   Allocator allocator(Device::cpu(), {mib});
   MemoryResource resource(allocator);

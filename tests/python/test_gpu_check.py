@@ -73,3 +73,6 @@ def test_a_sanitizers_finding_fails_a_group_whose_tests_pass(tmp_path):
     done = check(tmp_path, "memcheck-joiner")
     assert done.returncode == 1
     assert "1 passed, ========= Invalid __global__ read" in done.stdout
+
+    sanitizer.write_text("#!/bin/sh\nexit 0\n")
+    assert "FAILED" in check(tmp_path, "memcheck-joiner").stdout
