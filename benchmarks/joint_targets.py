@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from targets import Figure, print_figures
 
+import transduct.k2
 from transduct._cli.bench.joint_contenders import JointInputs, relative_error
 from transduct._cli.bench.measure import Host, measure
 from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
@@ -25,11 +26,15 @@ def inputs_of(workload: Workload, peaked: bool, dtype: str = "float32") -> Joint
 
 def against_a_product(peaked: bool) -> Iterator[Figure]:
     inputs, name = inputs_of(LIBRI8, peaked), "peaked" if peaked else "flat"
-    steps = [inputs.fused(), inputs_of(LIBRI8, peaked, "bfloat16").fused(), *inputs.products()]
-    fused, halves, *products = measure(steps, 7, Host(), 20)
+    steps = [inputs.fused(), inputs_of(LIBRI8, peaked, "bfloat16").fused()]
+    steps += [inputs.pruned("pruned", transduct.k2), *inputs.products()]
+    fused, halves, pruned, *products = measure(steps, 7, Host(), 20)
     unit = min(product.median for product in products)
-    what = f"{name}, {inputs.share_kept():.1%} kept / product ({unit * 1e3:.0f} ms)"
-    yield what, fused.median / unit, "<=", 1.6 if peaked else 3.3
+    shares = "{exact:.1%} exact, {kept:.1%} kept".format(**inputs.shares())
+    what = f"{name}, {shares} / product ({unit * 1e3:.0f} ms)"
+    yield what, fused.median / unit, "<=", 0.55 if peaked else 3.3
+    if peaked:
+        yield "peaked / the pruned step of transduct.k2", fused.median / pruned.median, "<=", 1
     yield f"{name} peak MB, gradients included", fused.peak_bytes / 1e6, "<=", 64
     flags = Path("/proc/cpuinfo").read_text()
     if "avx512_bf16" in flags and "amx_bf16" not in flags:

@@ -16,11 +16,11 @@ consumed: deque[transduct.Event] = deque()
 
 
 def fill(block: transduct.Block, value: int) -> None:
-    np.from_dlpack(block).fill(value)
+    np.asarray(block).fill(value)
 
 
 def check(block: transduct.Block, value: int) -> None:
-    intact.append(bool((np.from_dlpack(block) == value).all()))
+    intact.append(bool((np.asarray(block) == value).all()))
 
 
 for batch in range(BATCHES):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from transduct import _core
 from transduct._memory.statistics import ACTIONS, AllocatorRecord, AllocatorStats, StreamStats
 from transduct._runtime.stream import Stream, native_stream, parse_device
@@ -70,7 +72,7 @@ class Block:
     """Memory from an `Allocator`, with a count of references for each stream.
 
     It keeps its allocator and its holders alive, and releases what is left when it is deleted.
-    DLPack shows it as uint8. An array made that way must not be used after the last release.
+    DLPack and `np.asarray` show it as uint8. An array made that way must not be used after the last release.
     """
 
     def __init__(self, native: _core.Block) -> None:
@@ -104,6 +106,15 @@ class Block:
     def __dlpack_device__(self) -> tuple[int, int]:
         cuda, index = parse_device(self._native.device())
         return (_DLPACK_CUDA, index) if cuda else (_DLPACK_CPU, 0)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """For `np.asarray`. Unlike `np.from_dlpack` before NumPy 2.2.5, that is writable."""
+        if self.device != "cpu":
+            raise TypeError(f"the block is on {self.device}, which NumPy can't read")
+        array = np.asarray(self._native.view())
+        if dtype is not None and np.dtype(dtype) != array.dtype:
+            raise TypeError("a block is uint8; use np.asarray(block).view(dtype)")
+        return array.copy() if copy else array
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         view = self._native.view()

@@ -99,3 +99,9 @@ def test_they_are_sent_but_not_received_into(wrap, ranks):
     receiver.recv(wrap(target), 0)
     sent.result()
     assert np.array_equal(target, message)
+
+
+def test_block_is_a_writable_numpy_array():
+    block = transduct.Allocator().allocate(64)
+    np.asarray(block).fill(7)
+    assert np.from_dlpack(block).tolist() == [7] * 64

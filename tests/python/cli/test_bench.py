@@ -71,6 +71,7 @@ def test_joiner(tmp_path, capsys, dtype):
     assert main([*command, "--json"]) == 0
     flat, peaked = json.loads(capsys.readouterr().out)["workloads"]
     assert 0 < peaked["kept"] < flat["kept"] <= 1
+    assert peaked["kept"] <= peaked["exact"] <= flat["exact"] == 1
     names = {row["name"] for row in flat["results"] if row["products"] >= 1}
     assert {"product (torch.mm)", "joiner + torchaudio", "pruned, transduct.k2"} <= names
     assert main([*command, "--no-peers"]) == 0

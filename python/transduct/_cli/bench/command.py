@@ -133,7 +133,7 @@ def _measure_joiner(workload: Workload, arguments: argparse.Namespace) -> Iterat
         yield {
             "hidden": inputs.floats[0].shape[-1],
             "inputs": kind,
-            "kept": inputs.share_kept(),
+            **inputs.shares(),
             "results": rows,
         }
 
@@ -185,7 +185,7 @@ def _title(report: Row) -> str:
             title += "; greedy tokens and frames are transformers' in {as_transformers}"
         return title.format(**report)
     last = (
-        "H={hidden}, {inputs} inputs, {kept:.1%} of cells kept"
+        "H={hidden}, {inputs} inputs, {exact:.1%} of cells made exact, {kept:.1%} kept"
         if "hidden" in report
         else "{layout}"
     )

@@ -79,14 +79,15 @@ class JointInputs:
         """`transduct.torch.joint_rnnt_loss`."""
         return self.autograd(name, partial(self._fused_costs, **options))
 
-    def share_kept(self) -> float:
-        """The fraction of the cells that the fused backward pass computes."""
+    def shares(self) -> dict[str, float]:
+        """The fractions of the cells that forward makes `exact`, and that backward has `kept`."""
         arrays = Torch(self.floats[0])
         targets, frames, labels = self.integers
         integers = arrays.integer_views(targets, frames, labels, None)
         inputs = dict(zip(INPUT_NAMES, self.floats, strict=True))
         run = JointRun(arrays, inputs, integers, check_options(self.blank, **self.options))
-        return run.statistics().backward_cells / max(self.workload.cells, 1)
+        found, cells = run.statistics(), max(self.workload.cells, 1)
+        return {"exact": found.exact_cells / cells, "kept": found.backward_cells / cells}
 
     def unfused(self, name: str, loss: Callable[..., Tensor]) -> Contender:
         """PyTorch's joiner on the padded batch, and a loss with torchaudio's arguments."""
