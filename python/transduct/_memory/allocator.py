@@ -72,7 +72,8 @@ class Block:
     """Memory from an `Allocator`, with a count of references for each stream.
 
     It keeps its allocator and its holders alive, and releases what is left when it is deleted.
-    DLPack and `np.asarray` show it as uint8. An array made that way must not be used after the last release.
+    DLPack and `np.asarray` show it as uint8. Such an array must not be used after the last
+    release.
     """
 
     def __init__(self, native: _core.Block) -> None:
