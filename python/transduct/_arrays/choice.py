@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from transduct import _core
-from transduct._arrays.frameworks import Framework, is_instance, on_cuda
+from transduct._arrays.frameworks import Framework, is_instance, on_cuda, refuse_jax_tracer
 
 
 class _Cupy(Framework):
@@ -29,18 +29,11 @@ class _Cupy(Framework):
 class _Jax(Framework):
     def __init__(self, logits: Any, name: str) -> None:
         self._jax = sys.modules["jax"]
-        if isinstance(logits, self._jax.core.Tracer):
-            raise TypeError(
-                f"{name} is being traced by JAX; use transduct.jax, or call this loss outside jit, "
-                "grad and vmap"
-            )
-        self._device = self._device_of(logits, name)
-        self._gpu = self._device if on_cuda(logits) else None
-
-    def _device_of(self, array: Any, name: str) -> Any:
-        if len(array.devices()) > 1:
+        refuse_jax_tracer(logits, name)
+        if len(logits.devices()) > 1:
             raise ValueError(f"{name} is sharded over several devices; use transduct.jax")
-        return next(iter(array.devices()))
+        (self._device,) = logits.devices()
+        self._gpu = self._device if on_cuda(logits) else None
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._gpu is None:

@@ -24,11 +24,21 @@ def on_cuda(array: Any) -> bool:
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
+def refuse_jax_tracer(array: Any, name: str) -> None:
+    """A tracer has no data to read."""
+    if is_instance(array, "jax.core", "Tracer"):
+        raise TypeError(
+            f"{name} is being traced by JAX; use transduct.jax, or call this loss outside jit, "
+            "grad and vmap"
+        )
+
+
 def capsule_of(array: Any, name: str, written: bool = False, **order: int) -> object:
     """`array`'s DLPack capsule: a versioned one if it can, since only those may be read-only."""
     try:
         capsule = array.__dlpack__(max_version=_DLPACK_VERSION, **order)
-    except TypeError:  # The producer is older than DLPack 1.0.
+    except (TypeError, ValueError, NotImplementedError, BufferError):
+        # The producer is older than DLPack 1.0, or knows the keyword and refuses it.
         capsule = array.__dlpack__(**order)
     if written and not _core.View.is_writable(capsule):
         raise ValueError(f"{name} is read-only")
@@ -68,6 +78,7 @@ class Framework:
         return self._dlpack_view(array, name, written=False)
 
     def _dlpack_view(self, array: Any, name: str, written: bool) -> _core.View:
+        refuse_jax_tracer(array, name)
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"{name} must be an array, not {type(array).__name__}")
         order = {"stream": self.cuda_stream or LEGACY_STREAM} if on_cuda(array) else {}

@@ -37,6 +37,13 @@ class Unversioned(Producer):
         return self.array.__dlpack__()
 
 
+class RefusesVersions(Producer):
+    def __dlpack__(self, *, stream=None, max_version=None):
+        if max_version is not None:
+            raise NotImplementedError("max_version is not supported")
+        return self.array.__dlpack__()
+
+
 def frozen(array):
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
@@ -47,7 +54,7 @@ def normal(*shape):
 
 VERSIONED = [pytest.param(kind, marks=needs_dlpack_1) for kind in (Producer, VersionedOnly)]
 READ_ONLY = pytest.mark.parametrize("wrap", [np.asarray, *VERSIONED])
-WRITABLE = pytest.mark.parametrize("wrap", [np.asarray, Unversioned, *VERSIONED])
+WRITABLE = pytest.mark.parametrize("wrap", [np.asarray, Unversioned, RefusesVersions, *VERSIONED])
 
 
 @pytest.fixture
