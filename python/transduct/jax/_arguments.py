@@ -69,20 +69,23 @@ def _is_traced(value: Any) -> bool:
 def split_options(
     keywords: Keywords, given: Mapping[str, Any], blank: int, **others: Any
 ) -> tuple[Options, Arrays]:
-    """The checked options, and apart from them the traced ones, which are read in each run."""
+    """The checked options, and apart from them the scalars given as JAX's arrays.
+
+    Those are read in each run, so a new value compiles nothing.
+    """
     keywords.refuse_others(given)
     for name, value in {**given, **others, "blank": blank}.items():
         if name not in _SCHEDULED and any(map(_is_traced, jax.tree.leaves(value))):
             raise TypeError(f"{name} is traced, but must be a static argument of jit")
-    traced = {name: value for name, value in given.items() if _is_traced(value)}
-    for name, value in traced.items():
+    scalars = {name: given[name] for name in _SCHEDULED if isinstance(given.get(name), jax.Array)}
+    for name, value in scalars.items():
         if value.ndim != 0 or not any(jnp.issubdtype(value.dtype, x) for x in _REAL):
             raise TypeError(f"{name} must be a real scalar, not {jax.typeof(value)}")
-    fixed = {name: value for name, value in given.items() if name not in traced}
+    fixed = {name: value for name, value in given.items() if name not in scalars}
     options = keywords.check(fixed, blank, **others)
-    if "sigma" in traced and not options["durations"]:
+    if "sigma" in scalars and not options["durations"]:
         raise ValueError("sigma needs durations")
-    return options, traced
+    return options, scalars
 
 
 def draw(options: Options, omega: float, key: Any) -> tuple[Options, Arrays]:

@@ -94,10 +94,10 @@ def joint_rnnt_loss(
     Returns:
         The `[B]` costs, in float32, or float64 if an input is.
     """
-    checked, traced = split_options(_KEYWORDS, options, blank)
+    checked, scalars = split_options(_KEYWORDS, options, blank)
     checked, drawn = draw(checked, omega, key)
     floats = as_arrays(
         encoder_out=encoder_out, predictor_out=predictor_out, weight=weight, bias=bias
     )
     integers = as_integers(targets, logit_lengths, target_lengths, windows)
-    return costs_of(_KEYWORDS.name, _LOSS, checked, floats | integers | traced | drawn)
+    return costs_of(_KEYWORDS.name, _LOSS, checked, floats | integers | scalars | drawn)

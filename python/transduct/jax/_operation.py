@@ -39,9 +39,7 @@ class Loss:
     plan: Callable[[Any, Options, Named], Needs]  # Raises for bad shapes and options.
     evaluate: Phase  # Writes `costs`, and may use `workspace`.
     forward: Phase  # Writes `costs` and `workspace`.
-    backward: (
-        Phase  # Also gets `workspace` and `upstream`. Writes gradients by their inputs' names.
-    )
+    backward: Phase  # Reads `workspace` and `upstream`. Writes gradients by their inputs' names.
 
 
 def integers_of(framework: Framework, arrays: Named) -> _core.IntegerViews:
@@ -124,6 +122,7 @@ def _logging_errors(phase: Phase) -> Phase:
 
 
 def _bytes(size: int) -> jax.ShapeDtypeStruct:
+    """Room for `size` bytes, rounded up to the alignment and never empty."""
     return jax.ShapeDtypeStruct((size + _ALIGNMENT - size % _ALIGNMENT,), np.uint8)
 
 

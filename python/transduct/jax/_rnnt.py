@@ -88,9 +88,9 @@ def rnnt_loss(
         jax.errors.JaxRuntimeError: While running, for a bad length or label. Inside `shard_map`
             that is logged instead, and the utterance costs NaN.
     """
-    checked, traced = split_options(_RNNT, options, blank)
+    checked, scalars = split_options(_RNNT, options, blank)
     arrays = as_arrays(logits=logits) | as_integers(targets, logit_lengths, target_lengths, windows)
-    return costs_of(_RNNT.name, _LOSS, checked, arrays | traced)
+    return costs_of(_RNNT.name, _LOSS, checked, arrays | scalars)
 
 
 @_TDT.documented
@@ -120,7 +120,7 @@ def tdt_loss(
     """
     if durations is None:
         raise TypeError("durations must be a sequence of integers, not None")
-    checked, traced = split_options(_TDT, options, blank, durations=durations)
+    checked, scalars = split_options(_TDT, options, blank, durations=durations)
     checked, drawn = draw(checked, omega, key)
     arrays = as_arrays(logits=logits) | as_integers(targets, logit_lengths, target_lengths, None)
-    return costs_of(_TDT.name, _LOSS, checked, arrays | traced | drawn)
+    return costs_of(_TDT.name, _LOSS, checked, arrays | scalars | drawn)

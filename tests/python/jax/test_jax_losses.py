@@ -157,6 +157,23 @@ def test_a_schedule_is_traced_once(loss, x, name):
         jax.grad(lambda value: loss(x, **{name: value}).sum())(0.1)
 
 
+def test_a_schedule_outside_jit_is_compiled_once(caplog):
+    first, second = jnp.float32(0.125), jnp.float32(0.25)
+    plain(LOGITS, delay_penalty=first)
+    with jax.log_compiles():
+        costs = plain(LOGITS, delay_penalty=second)
+    assert "Compiling" not in caplog.text
+    close(costs, transduct.rnnt_loss(LOGITS, *INTEGERS, delay_penalty=0.25)[0])
+
+
+def test_the_numpy_functions_name_any_traced_argument():
+    def total(weight):
+        return transduct.joint_rnnt_loss(*FLOATS[:2], weight, None, *INTEGERS, blank=0)[0].sum()
+
+    with pytest.raises(TypeError, match=r"weight is being traced by JAX; use transduct\.jax"):
+        jax.grad(total)(FLOATS[2])
+
+
 @pytest.mark.parametrize(
     ("loss", "x"), [(tdt, LOGITS), (partial(joint, durations=DURATIONS), FLOATS[0])]
 )
