@@ -5,8 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 _library = torch.library.Library("transduct", "FRAGMENT")
+
+
+def _member(arguments: Sequence[Any], axes: Sequence[Any], index: int) -> list[Any]:
+    """The arguments of one of a `vmap`'s calls. `axes` has an int for each that is mapped."""
+    return [
+        x.select(axis, index) if isinstance(axis, int) else x
+        for x, axis in zip(arguments, axes, strict=True)
+    ]
 
 
 def define(name: str, schema: str, run: Callable[..., Tensor], trace: Callable[..., Tensor]) -> Any:
@@ -17,15 +26,7 @@ def define(name: str, schema: str, run: Callable[..., Tensor], trace: Callable[.
     def run_each(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
         if info.batch_size == 0:
             raise ValueError("the transducer loss can't be under a vmap over no members")
-        results = [
-            operator(
-                *(
-                    x.select(axis, i) if isinstance(axis, int) else x
-                    for x, axis in zip(arguments, axes, strict=True)
-                )
-            )
-            for i in range(info.batch_size)
-        ]
+        results = [operator(*_member(arguments, axes, i)) for i in range(info.batch_size)]
         if any(result.shape != results[0].shape for result in results):
             raise ValueError(
                 "under vmap every member's ranges must have one width, but s_range is too small "
@@ -33,7 +34,8 @@ def define(name: str, schema: str, run: Callable[..., Tensor], trace: Callable[.
             )
         return torch.stack(results), 0
 
-    _library.impl(name, run, "CompositeExplicitAutograd")
+    # Where a graph breaks at the operator, torch.compile would go on to compile `run` itself.
+    _library.impl(name, _disable_dynamo(run), "CompositeExplicitAutograd")
     torch.library.register_fake(operator, trace, lib=_library)
     torch.library.register_vmap(operator, run_each, lib=_library)
     return operator

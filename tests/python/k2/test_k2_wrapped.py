@@ -1,5 +1,6 @@
 """The pruned pipeline inside what a training stack wraps round it, against eager float64."""
 
+import copy
 import math
 
 import pytest
@@ -90,6 +91,33 @@ def test_one_graph_serves_every_shape_and_value(function, options, backend):
         step(ours, am, lm, symbols, boundary + 1, *options)
 
 
+class Recipe(torch.nn.Module):
+    """icefall's steps, with a joiner that has weights."""
+
+    def __init__(self):
+        super().__init__()
+        self.output = torch.nn.Linear(7, 7)
+
+    def forward(self, am, lm, symbols, boundary):
+        simple, arcs = k2.rnnt_loss_smoothed(
+            lm, am, symbols, 0, 0.25, 0.0, boundary, return_grad=True
+        )
+        ranges = k2.get_rnnt_prune_ranges(*arcs, boundary, 3)
+        logits = self.output(torch.add(*k2.do_rnnt_pruning(am, lm, ranges)).tanh())
+        return simple / 2 + k2.rnnt_loss_pruned(logits, symbols, ranges, 0, boundary)
+
+
+def test_a_recipe_compiles_without_fullgraph():
+    torch.manual_seed(0)
+    model, counter = Recipe(), CompileCounterWithBackend("eager")
+    exact, ours = copy.deepcopy(model).double(), torch.compile(model, backend=counter)
+    for batch in inputs(), inputs([(17, 7), (11, 4)]):
+        assert_is_eagers(step(ours, *batch), exact, *batch)
+    torch.testing.assert_close(model.output.weight.grad, exact.output.weight.grad.float())
+    # The graph breaks at the ranges' operator, whose own code is not compiled.
+    assert not any("cummin" in graph.code for graph in counter.graphs)
+
+
 def test_bad_ranges_are_named_when_compiled():
     arguments = case("rnnt_loss_pruned", [(12, 5), (9, 3)])
     arguments["ranges"][1, 2, 1] = 9
@@ -99,9 +127,10 @@ def test_bad_ranges_are_named_when_compiled():
         compiled(k2.do_rnnt_pruning)(*inputs()[:2], arguments["ranges"])
 
 
-@pytest.mark.parametrize("kind", [float, torch.tensor])
-def test_scheduled_scalars_compile_at_most_twice(kind):
-    counter = CompileCounterWithBackend("aot_eager")
+# It is only after Dynamo that a float becomes a constant or an input, so that case needs aot_eager.
+@pytest.mark.parametrize(("kind", "backend"), [(float, "aot_eager"), (torch.tensor, "eager")])
+def test_scheduled_scalars_compile_at_most_twice(kind, backend):
+    counter = CompileCounterWithBackend(backend)
     ours, batch = compiled(pipeline, counter), inputs()
     batch[3][0, 1] = 2
     for values in (0.01, 0.5, 0.1), (0.02, 0.25, 0.2), (-0.5, 1.0, 0.0), (0.0, 0.0, 1.0):
