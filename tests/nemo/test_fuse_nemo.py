@@ -264,6 +264,19 @@ def with_temperature():
     return model
 
 
+def with_hook_on_the_loss():
+    model = tiny_model()
+    model.loss.register_forward_hook(lambda module, inputs, loss: 2 * loss)
+    return model
+
+
+def with_replaced_method():
+    model = tiny_model()
+    own = model.joint.joint_after_projection
+    model.joint.joint_after_projection = lambda f, g: own(f, 2 * g)
+    return model
+
+
 SAMPLED = {"_target_": f"{MODULES}.SampledRNNTJoint", "n_samples": 2, **OWN_FUSION}
 
 
@@ -276,6 +289,8 @@ SAMPLED = {"_target_": f"{MODULES}.SampledRNNTJoint", "n_samples": 2, **OWN_FUSI
         (with_joint_adapter, "has adapters"),
         (with_output_adapter, "has an adapter"),
         (with_temperature, "temperature"),
+        (with_hook_on_the_loss, "RNNTLoss has hooks"),
+        (with_replaced_method, "joint_after_projection .* replaced"),
     ],
 )
 def test_refusals(make, reason):

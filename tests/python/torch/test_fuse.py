@@ -5,7 +5,7 @@ import inspect
 import pickle
 import subprocess
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import accelerate
 import peft
@@ -138,6 +138,21 @@ def test_frozen_encoder_run_beforehand():
     assert_same_step(*pair(), step)
 
 
+def test_padding_never_counts_as_speech():
+    model, batch = fuse(tiny_model()), tiny_batch()
+    unmasked = model.get_audio_features(batch["input_features"])
+    for keywords in ({"encoder_outputs": unmasked}, {"output_attention_mask": False}):
+        with pytest.raises(ValueError, match="no attention_mask"):
+            model(**batch, **keywords)
+
+
+def test_without_a_mask_every_frame_counts():
+    (model, plain), batch = pair(), tiny_batch()
+    full = torch.ones_like(batch.pop("attention_mask"))
+    wanted = plain.eval()(**batch, attention_mask=full).loss
+    torch.testing.assert_close(model.eval()(**batch).loss, wanted)
+
+
 def test_compile():
     model, plain = pair()
     model.encoder.forward = torch.compiler.disable(model.encoder.forward)  # To save time.
@@ -168,6 +183,21 @@ def test_distributed_data_parallel(process_group):
     for _ in range(2):  # DDP reports an unused parameter at the second step.
         assert_same_step(*models, step_of())
     assert is_fused(models[0])
+
+
+@pytest.mark.parametrize("name", ["joint", "joint.head"])
+def test_a_distributed_part_of_the_joiner_is_refused(name, process_group):
+    model = tiny_model()
+    model.set_submodule(name, torch.nn.parallel.DistributedDataParallel(model.get_submodule(name)))
+    with pytest.raises(TypeError, match="would not average"):
+        fuse(model)
+
+
+@pytest.mark.parametrize("name", ["joint", "joint.head"])
+def test_a_compiled_part_of_the_joiner(name):
+    model, plain = tiny_model().eval(), tiny_model().eval()
+    model.set_submodule(name, torch.compile(model.get_submodule(name), backend="eager"))
+    torch.testing.assert_close(step_of()(fuse(model)), step_of()(plain))
 
 
 def test_fsdp(process_group):
@@ -215,6 +245,20 @@ def test_an_adapter_on_the_output_layer_is_refused():
     assert_same_step(*models, step_of())
 
 
+@pytest.mark.parametrize("name", ["joint", "joint.head"])
+def test_a_hook_on_a_wrapper_of_peft_is_refused(name):
+    saved = [name.rpartition(".")[2]]
+    model = with_lora(fuse(tiny_model()), target_modules=["q_proj"], modules_to_save=saved)
+    model.get_base_model().get_submodule(name).register_forward_hook(lambda *x: 2 * x[-1])
+    with pytest.raises(TypeError, match="ModulesToSaveWrapper has hooks"):
+        step_of()(model)
+
+
+def double_the_loss(model):
+    own = model.loss_function
+    model.loss_function = wraps(own)(lambda **keywords: 2 * own(**keywords))
+
+
 class OwnForward(transformers.ParakeetForTDT):
     def forward(self, **batch):
         return super().forward(**batch).logits.mean()
@@ -236,6 +280,9 @@ def changed(change):
         (lambda: OwnForward(tiny_model().config), "a forward of its own"),
         (lambda: changed(lambda x: setattr(x, "loss_function", print)), "loss_function"),
         (lambda: changed(lambda x: setattr(x, "forward", partial(x.forward))), "replaced"),
+        (lambda: changed(double_the_loss), "loss_function"),
+        (lambda: changed(lambda x: setattr(x.joint, "forward", torch.add)), "replaced"),
+        (lambda: changed(lambda x: setattr(x.config, "durations", [0, 1])), "2 durations"),
         (lambda: changed(lambda x: x.joint.register_forward_hook(print)), "has hooks"),
     ],
 )

@@ -14,12 +14,18 @@ from transduct._models.families import (
     Joiner,
     class_name,
     defined_by,
+    is_a,
     nemo_durations,
     nemo_joiner,
     unwrapped,
 )
 from transduct.torch._fuse.mixin import Mixin, mix_in
-from transduct.torch._fuse.refusal import check_no_hooks, check_output_layer, refusal
+from transduct.torch._fuse.refusal import (
+    check_not_replaced,
+    check_output_layer,
+    check_skipped,
+    refusal,
+)
 from transduct.torch._joint import JointRNNTLoss
 
 # The losses inside NeMo's RNNTLoss that we can stand for, and their options, named as ours are.
@@ -35,9 +41,10 @@ def _checked_joiner(joint: Any) -> Joiner:
     joiner = nemo_joiner(joint)
     if not isinstance(joint, FusedJoint) and defined_by(joint, "forward") != "nemo.RNNTJoint":
         raise TypeError(f"the joint is a {type(joint).__name__}, which has a forward of its own")
-    check_output_layer(joiner)
-    *before_output_layer, _ = joint.joint_net
-    check_no_hooks(joint.joint_net, *before_output_layer)
+    check_not_replaced(joint, "joint", "joint_after_projection")
+    *before_output_layer, output_layer = joint.joint_net
+    check_output_layer(output_layer)
+    check_skipped(joint.joint_net, *before_output_layer)
     normalises = joint.log_softmax
     if normalises is None:
         normalises = not joiner.output_layer.weight.is_cuda
@@ -47,12 +54,13 @@ def _checked_joiner(joint: Any) -> Joiner:
 
 
 def _loss_options(loss: Any) -> dict[str, Any]:
-    if defined_by(loss, "forward") != "nemo.RNNTLoss":
+    if not is_a(loss, "nemo.RNNTLoss") or defined_by(loss, "forward") != "nemo.RNNTLoss":
         raise TypeError(f"its loss is a {type(loss).__name__}, not NeMo's RNNTLoss")
     inner, durations = loss._loss, nemo_durations(loss)
     names = _LOSS_OPTIONS.get(class_name(type(inner)))
     if names is None:
         raise TypeError(f"its loss is a {type(inner).__name__}, which has no fused form")
+    check_skipped(loss, inner)
     options = {name: getattr(inner, name) for name in names}
     return {"blank": inner.blank, "durations": durations or None, **options}
 

@@ -14,7 +14,7 @@ from transduct._models.families import (
     unwrapped,
 )
 from transduct.torch._fuse.mixin import Mixin, mix_in
-from transduct.torch._fuse.refusal import check_no_hooks, check_output_layer, refusal
+from transduct.torch._fuse.refusal import check_output_layer, check_skipped, refusal, wrappers_of
 from transduct.torch._joint import JointRNNTLoss
 
 _OWN_FORWARDS = ("transformers.ParakeetForTDT", "transformers.ParakeetForRNNT")
@@ -23,21 +23,30 @@ _OWN_FORWARDS = ("transformers.ParakeetForTDT", "transformers.ParakeetForRNNT")
 def _checked_joiner(model: Any) -> Joiner:
     joint = unwrapped(model.joint)
     joiner = parakeet_joiner(joint)
-    check_output_layer(joiner)
-    check_no_hooks(joint, joint.activation)
+    check_output_layer(joint.head)
+    check_skipped(*wrappers_of(model.joint), joint, joint.activation)
+    tokens, durations = model.config.vocab_size, len(parakeet_durations(model))
+    if durations and joiner.output_layer.out_features != tokens + durations:
+        raise TypeError(
+            f"its joiner has {joiner.output_layer.out_features} outputs, but its config has "
+            f"{tokens} tokens and {durations} durations"
+        )
     return joiner
 
 
 def _loss_settings(model: Any) -> dict[str, Any]:
     """The keywords that the model's loss function takes when a call gives none."""
+    from transformers.loss.loss_rnnt import ParakeetForRNNTLoss
+    from transformers.loss.loss_tdt import ParakeetForTDTLoss
+
     function, bound = model.loss_function, {}
-    if isinstance(function, partial):
+    if type(function) is partial:
         bound = function.keywords
         function = function.func
     is_tdt = bool(parakeet_durations(model))
-    own = "ParakeetForTDTLoss" if is_tdt else "ParakeetForRNNTLoss"
-    if getattr(function, "__name__", None) != own:
-        raise TypeError(f"its loss_function is not transformers' {own}")
+    own = ParakeetForTDTLoss if is_tdt else ParakeetForRNNTLoss
+    if function is not own:
+        raise TypeError(f"its loss_function is not transformers' {own.__name__}")
     return {"reduction": "mean" if is_tdt else "mean_volume", "sigma": 0.0, **bound}
 
 
@@ -108,6 +117,10 @@ class FusedParakeet(Mixin):
                 attention_mask=attention_mask,
                 return_dict=True,
                 **kwargs,
+            )
+        if attention_mask is not None and encoder_outputs.attention_mask is None:
+            raise ValueError(
+                "the encoder's output has no attention_mask, so its padding would count as speech"
             )
         if use_decoder_cache and decoder_cache is None:
             decoder_cache = ParakeetRNNTDecoderCache(self.config)
