@@ -21,8 +21,8 @@ from transformers import AutoConfig, AutoProcessor, ParakeetForRNNT, ParakeetFor
 from transformers.models.parakeet.modeling_parakeet import ParakeetEncoderModelOutput
 
 import transduct.torch
-from finetune_data import Recording, list_manifest, list_prompts
 from speech_data import normalise
+from speech_recordings import Recording, list_manifest, list_prompts
 
 MODELS = {"parakeet_tdt": ParakeetForTDT, "parakeet_rnnt": ParakeetForRNNT}
 HELD_OUT_SHARE = 0.2
@@ -146,18 +146,21 @@ def main() -> None:
     arguments = parse_arguments()
     random.seed(arguments.seed)
     torch.manual_seed(arguments.seed)
+    frozen = not arguments.train_encoder
     try:
         recordings = choose_recordings(arguments)
-        model, processor = load(arguments.model)
         arguments.output.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+        if any(arguments.output.iterdir()):
+            raise ValueError(
+                f"{arguments.output} is not empty: remove it, or name another --output"
+            )
+        model, processor = load(arguments.model)
+        model = transduct.torch.fuse(model).to(arguments.device)
+        utterances = [prepare(model, processor, x, frozen) for x in tqdm(recordings, "preparing")]
+    except (ValueError, OSError, RuntimeError) as error:
         sys.exit(f"finetune.py: {error}")
 
-    model = transduct.torch.fuse(model).to(arguments.device)
-
-    frozen = not arguments.train_encoder
     model.encoder.requires_grad_(not frozen)
-    utterances = [prepare(model, processor, x, frozen) for x in tqdm(recordings, "preparing")]
     count = max(round(HELD_OUT_SHARE * len(utterances)), 1)
     held_out, training = utterances[:count], utterances[count:]
     words = sum(len(normalise(x.text).split()) for x in held_out)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from finetune_data import Recording, list_manifest, list_prompts
+from speech_recordings import Recording, list_manifest, list_prompts
 
 MELS = 40
 FRAMES_PER_SECOND = 100

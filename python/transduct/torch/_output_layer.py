@@ -79,11 +79,30 @@ class _Unchanged:
         self._copies = []
 
     def matches(self, other: Any) -> bool:
-        if (
-            not isinstance(other, Tensor)
-            or other.shape != self.tensor.shape
-            or (torch.is_grad_enabled() and other.requires_grad != self.tensor.requires_grad)
-        ):
+        """Whether `other` has the tensor's values, and passes its gradient back as it is."""
+        if not self.is_in(other):
+            return False
+        if not torch.is_grad_enabled() or other is self.tensor:
+            return True
+        return other.requires_grad == self.tensor.requires_grad and not self._has_own_backward(
+            other
+        )
+
+    def _has_own_backward(self, view: Tensor) -> bool:
+        """Whether a hook made it by an autograd Function of its own, such as gradient reversal."""
+        if torch.compiler.is_compiling():  # Only our own copies match there.
+            return False
+        node: Any = view.grad_fn
+        ours = [copy.grad_fn for copy, _ in self._copies]
+        while hasattr(node, "_forward_cls") and node not in ours:
+            if not node._forward_cls.__module__.startswith("torch."):
+                return True
+            node = node.next_functions[0][0]
+        return False
+
+    def is_in(self, other: Any) -> bool:
+        """Whether `other` is the memory of the tensor or of a copy, unwritten."""
+        if not isinstance(other, Tensor) or other.shape != self.tensor.shape:
             return False
         for copy, version in self._copies:
             if other is copy:
@@ -118,9 +137,25 @@ class _InPlaceOfLinear(TorchFunctionMode):
         if function in _COPIES:
             if made.is_floating_point() and followed.matches(args[0]):
                 followed.add_copy(made)
-        elif _is_in_place(function, kwargs or {}) and followed.matches(args[0]):
+        elif _is_in_place(function, kwargs or {}) and followed.is_in(args[0]):
             followed.forget()
         return made
+
+
+class _WithValues(torch.autograd.Function):
+    """The costs as they were before a hook cast them, with the gradient going through the hook."""
+
+    @staticmethod
+    def forward(cast: Tensor, values: Tensor) -> Tensor:
+        return values.to(cast.device, copy=True)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.dtype = inputs[0].dtype
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor, None]:
+        return gradients[0].to(ctx.dtype), None
 
 
 def as_forward_of(layer: Any, encoder_out: Tensor, costs: Costs) -> Tensor:
@@ -141,4 +176,8 @@ def as_forward_of(layer: Any, encoder_out: Tensor, costs: Costs) -> Tensor:
         raise RuntimeError(f"a hook on output_layer changes its input or its forward. {_WAY_OUT}")
     if not mode.result.matches(returned):
         raise RuntimeError(f"a hook on output_layer changes its output. {_WAY_OUT}")
-    return returned.to(mode.result.tensor.dtype)
+    found = mode.result.tensor
+    if returned.dtype == found.dtype:
+        return returned
+    unrounded: Tensor = _WithValues.apply(returned, found.detach())  # type: ignore[no-untyped-call]
+    return unrounded

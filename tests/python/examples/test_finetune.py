@@ -15,7 +15,7 @@ from tiny_parakeet import save_tiny_model, tiny_model
 
 sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
 import finetune
-from finetune_data import list_manifest
+from speech_recordings import list_manifest
 
 
 @pytest.fixture
@@ -59,6 +59,28 @@ def test_it_learns_and_plain_transformers_loads_the_result(run, kind, flags):
     assert is_frozen == (not flags)
 
 
+@pytest.mark.parametrize(
+    ("line", "flags", "message"),
+    [
+        ('{"audio_filepath": "none.wav", "text": "a"}', [], "line 8: there is no file"),
+        ('{"audio_filepath": "0.flac"}', [], "line 8: 'text' is missing"),
+        ('{"audio_filepath": "0.flac", "text": "a", "offset": 9}', [], "line 8: .* less than"),
+        ('{"audio_filepath": "0.flac", "text": null}', [], "line 8: text is null"),
+        ('{"audio_filepath": "0.flac", "text": "a", "offset": NaN}', [], "line 8: offset is NaN"),
+        ('{"audio_filepath": "0.flac", "text": "", "offset": 0, "duration": -1}', [], "is -1"),
+        ('["0.flac", "a"]', [], "line 8: it is not a JSON object"),
+        ("", ["--output", "."], "not empty"),
+        ("", ["--device", "abacus"], "abacus"),
+        ("", ["--minutes", "0.001"], "two utterances"),
+    ],
+)
+def test_bad_input(run, line, flags, message):
+    with open("speech.json", "a") as manifest:
+        manifest.write(line)
+    with pytest.raises(SystemExit, match=message):
+        run(*flags)
+
+
 def test_a_manifest_selects_the_samples(tmp_path):
     ramp = np.arange(8000, dtype=np.float32) / 8192
     soundfile.write(tmp_path / "a.wav", np.stack([ramp, 0 * ramp], 1), 8000, "FLOAT")
@@ -71,23 +93,3 @@ def test_a_manifest_selects_the_samples(tmp_path):
         assert recording.text == "A, b"
         np.testing.assert_array_equal(recording.read()[0], wanted / 2)
         assert len(recording.samples(16000)) == 2 * len(wanted)
-
-
-@pytest.mark.parametrize(
-    ("line", "flags", "message"),
-    [
-        ('{"audio_filepath": "none.wav", "text": "a"}', [], "line 8: there is no file"),
-        ('{"audio_filepath": "0.flac"}', [], "line 8: 'text' is missing"),
-        ('{"audio_filepath": "0.flac", "text": "a", "offset": 9}', [], "line 8: .* less than"),
-        ('{"audio_filepath": "0.flac", "text": null}', [], "line 8: text is null"),
-        ('{"audio_filepath": "0.flac", "text": "a", "offset": NaN}', [], "line 8: offset is NaN"),
-        ('{"audio_filepath": "0.flac", "text": "", "offset": 0, "duration": -1}', [], "is -1"),
-        ('["0.flac", "a"]', [], "line 8: it is not a JSON object"),
-        ("", ["--minutes", "0.001"], "two utterances"),
-    ],
-)
-def test_bad_input(run, line, flags, message):
-    with open("speech.json", "a") as manifest:
-        manifest.write(line)
-    with pytest.raises(SystemExit, match=message):
-        run(*flags)

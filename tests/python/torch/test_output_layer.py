@@ -89,7 +89,25 @@ def test_backward_hook_that_watches_runs(layer):
     assert seen == [[0.5, 0.5]]
 
 
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def test_hook_that_casts_the_output_does_not_round_the_costs(layer):
+    wanted = fused(layer)
+    layer.register_forward_hook(lambda _, __, output: output.bfloat16())
+    torch.testing.assert_close(fused(layer), wanted, rtol=0, atol=0)
+
+
 CHANGES = {
+    "through data": lambda x: (x.data.mul_(0.5), x)[1],
+    "gradient reversal": Reverse.apply,
     "scale": lambda x: 2 * x,
     "clamp that these values pass": lambda x: x.clamp(min=0),
     "in place": lambda x: x.relu_(),
