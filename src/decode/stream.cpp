@@ -13,8 +13,7 @@ struct StreamState {
   std::atomic<bool> in_use{false};
 
   /// Decodes up to the end of `frames`. If that throws, the utterance is put back as it was.
-  void advance_to(Frames frames, const Observer& observer) {
-    const Observation observation(observer);
+  void advance_to(Frames frames) {
     const Stage stage("transduct::decode");
     std::unique_ptr<Search> search = utterance.search->clone();
     const std::size_t settled = utterance.settled.size();
@@ -68,12 +67,13 @@ DecoderStream::~DecoderStream() = default;
 void DecoderStream::push(const HostTensor& frames, const Observer& observer) {
   using namespace detail::decode;
   const StreamUse use(state_.get());
+  const detail::Observation observation(observer);
   Frames longer = state_->utterance.frames;
   detail::require(!longer.extent().ended, "the stream has finished, so it takes no more frames");
   const auto tensor =
       checked_operand(frames, "frames", {any_extent, state_->model->joiner.hidden()});
   longer.borrow(tensor, 0, frames.layout.shape[0], "frames");
-  state_->advance_to(std::move(longer), observer);
+  state_->advance_to(std::move(longer));
 }
 
 Hypothesis DecoderStream::partial(std::int64_t skipped) const {
@@ -89,9 +89,10 @@ Hypothesis DecoderStream::partial(std::int64_t skipped) const {
 
 std::vector<Hypothesis> DecoderStream::finish(const Observer& observer) {
   const StreamUse use(state_.get());
+  const detail::Observation observation(observer);
   detail::decode::Frames all = state_->utterance.frames;
   all.end();
-  state_->advance_to(std::move(all), observer);
+  state_->advance_to(std::move(all));
   return state_->utterance.results(state_->model->settings.beam);
 }
 

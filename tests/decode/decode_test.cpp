@@ -186,6 +186,10 @@ TEST(Decode, ACancelledPushChangesNothing) {
       .context = &cancel};
   EXPECT_TRUE(
       fails_with(ErrorCode::cancelled, {}, [&] { stream.push(rows_of(frames, 0, 30), observer); }));
+  // The check of the frames is part of what can be cancelled.
+  const std::vector<float> nans(7, std::numeric_limits<float>::quiet_NaN());
+  const HostTensor unchecked{nans.data(), {DType::float32, {1, 7}}};
+  EXPECT_TRUE(fails_with(ErrorCode::cancelled, {}, [&] { stream.push(unchecked, observer); }));
   EXPECT_EQ(stream.frames(), 0);
   stream.push(rows_of(frames, 0, 30));
   EXPECT_EQ(stream.finish(), decoder.decode(frames)[0]);

@@ -21,9 +21,12 @@ def _speller(tokenizer: Any) -> _Speller:
         unknown = getattr(tokenizer, "unk_id", None)
         return _Speller(tokenizer.text_to_ids, tokenizer.ids_to_text, unknown)
     if is_instance(tokenizer, "tokenizers", "Tokenizer"):
-        return _Speller(
-            lambda text: tokenizer.encode(text, add_special_tokens=False).ids, tokenizer.decode
-        )
+
+        def encode(text: str) -> list[int]:
+            encoding = tokenizer.encode(text, add_special_tokens=False)
+            return list(itertools.compress(encoding.ids, encoding.attention_mask))  # No padding.
+
+        return _Speller(encode, tokenizer.decode)
     if hasattr(tokenizer, "convert_ids_to_tokens"):  # transformers'.
 
         def decode(tokens: list[int]) -> str:
@@ -36,7 +39,12 @@ def _speller(tokenizer: Any) -> _Speller:
             tokenizer.unk_token_id,
         )
     if hasattr(tokenizer, "encode_as_ids"):  # SentencePiece's.
-        return _Speller(tokenizer.encode_as_ids, tokenizer.decode, tokenizer.unk_id())
+        plain = {"add_bos": False, "add_eos": False, "enable_sampling": False}
+        return _Speller(
+            lambda text: tokenizer.encode_as_ids(text, **plain),
+            tokenizer.decode,
+            tokenizer.unk_id(),
+        )
     if hasattr(tokenizer, "tokenizer"):  # A processor.
         return _speller(tokenizer.tokenizer)
     if hasattr(tokenizer, "encode") and not isinstance(tokenizer, str):
@@ -74,6 +82,12 @@ def _spell(text: str, speller: _Speller | None) -> list[int]:
     return tokens
 
 
+def _tokens_of(phrase: Any, name: str, speller: _Speller | None) -> list[int]:
+    if isinstance(phrase, bytes | bytearray):  # They would pass for a sequence of tokens.
+        raise TypeError(f"{name} is bytes; decode it to text, or give a list of tokens")
+    return _spell(phrase, speller) if isinstance(phrase, str) else integers(phrase, name)
+
+
 def hotword_tokens(hotwords: Any, tokenizer: Any) -> list[list[int]]:
     """Each phrase's tokens. The extension checks them against the model."""
     if hotwords is None:
@@ -85,7 +99,4 @@ def hotword_tokens(hotwords: Any, tokenizer: Any) -> list[list[int]]:
         raise ValueError(f"there are too many hotwords; the limit is {_core.max_hotwords}")
     has_text = any(isinstance(phrase, str) for phrase in phrases)
     speller = _speller(tokenizer) if has_text and tokenizer is not None else None
-    return [
-        _spell(phrase, speller) if isinstance(phrase, str) else integers(phrase, f"hotwords[{i}]")
-        for i, phrase in enumerate(phrases)
-    ]
+    return [_tokens_of(phrase, f"hotwords[{i}]", speller) for i, phrase in enumerate(phrases)]

@@ -13,6 +13,9 @@ from transduct._models import families
 
 # For a model that sets no limit of its own. Speech never has as many tokens in a frame.
 _MOST_SYMBOLS = 100
+# A layer is measured on inputs this large, so that in 16 bits its bias does not round its weights
+# away. A power of two scales exactly, and this one leaves float16 room for weights up to 255.
+_PROBE_SIZE = 256
 
 
 @contextlib.contextmanager
@@ -34,21 +37,32 @@ def _a_weight(module: nn.Module) -> Tensor:
     return next((x for x in module.parameters() if x.is_floating_point()), torch.empty(0))
 
 
-def _is_plain(module: nn.Module, kind: type) -> bool:
-    """Whether the module does no more than its class says with the weights that it shows."""
-    return type(module) is kind and not module._forward_pre_hooks and not module._forward_hooks
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_pre_hooks or module._forward_hooks)
+
+
+def _hooked_part(whole: nn.Module, *called: nn.Module | None) -> nn.Module | None:
+    """A module of `whole` that has hooks, outside those that are read by calling them."""
+    exempt = {inner for module in called if module is not None for inner in module.modules()}
+    return next((x for x in whole.modules() if x not in exempt and _has_hooks(x)), None)
+
+
+def _refuse_hooks(hooked: nn.Module | None, owner: str) -> None:
+    if hooked is not None:
+        name = type(hooked).__name__
+        raise TypeError(f"the {owner}'s {name} has hooks, which the decoder would not run")
 
 
 def _linear(module: Any, name: str) -> tuple[Tensor, Tensor | None]:
     """The weight and bias. An adapter such as LoRA's, or a hook, is measured by calling it."""
-    if _is_plain(module, nn.Linear):
+    if type(module) is nn.Linear and not _has_hooks(module):
         return module.weight, module.bias
     if hasattr(module, "in_features"):
         like, width = _a_weight(module), module.in_features
         basis = torch.eye(width, dtype=like.dtype, device=like.device)
         bias = module(basis.new_zeros(1, width))[0].float()
-        weight = (module(basis).float() - bias).T
-        # An affine map is also right for the opposite inputs, to within a few roundings.
+        weight = (module(_PROBE_SIZE * basis).float() - bias).T / _PROBE_SIZE
+        # An affine map is also right for small inputs of the other sign, to within a few roundings.
         error = (module(-basis).float() - (bias - weight.T)).abs().max()
         if error <= 16 * torch.finfo(like.dtype).eps * (weight.abs().max() + bias.abs().max()):
             return weight, bias
@@ -111,17 +125,26 @@ def _nemo_callback(parts: families.Transducer) -> PredictorCallback:
     return step
 
 
-def _read_parts(parts: families.Transducer) -> dict[str, Any]:
-    weight, bias = _linear(parts.joiner.output_layer, "the joiner's output layer")
-    predictor: LstmPredictor | PredictorCallback
-    if parts.lstm is not None:
-        predictor = _lstm(parts, parts.lstm, tokens=len(weight) - len(parts.durations))
-    elif parts.family == "nemo":
-        predictor = _nemo_callback(parts)
-    else:
+def _predictor(parts: families.Transducer, tokens: int) -> LstmPredictor | PredictorCallback:
+    embedding = None if parts.lstm is None else parts.lstm.embedding
+    hooked = _hooked_part(parts.predictor, embedding, parts.predictor_projection)
+    if parts.family == "nemo" and (parts.lstm is None or hooked is not None):
+        return _nemo_callback(parts)
+    if parts.family == "transformers":  # `fuse` calls this predictor, and so takes any.
+        families.check_forward(parts.predictor, "transformers.ParakeetRNNTDecoder", "predictor")
+    if parts.lstm is None:
         raise TypeError("the predictor's LSTM has been replaced")
+    _refuse_hooks(hooked, "predictor")
+    return _lstm(parts, parts.lstm, tokens)
+
+
+def _read_parts(parts: families.Transducer) -> dict[str, Any]:
+    joint = parts.model.joiner if parts.family == "torchaudio" else parts.model.joint
+    layers = (parts.joiner.output_layer, parts.predictor_projection, parts.encoder_projection)
+    _refuse_hooks(_hooked_part(families.unwrapped(joint), *layers), "joiner")
+    weight, bias = _linear(parts.joiner.output_layer, "the joiner's output layer")
     return {
-        "predictor": predictor,
+        "predictor": _predictor(parts, tokens=len(weight) - len(parts.durations)),
         "weight": weight,
         "bias": bias,
         "blank": parts.blank,

@@ -91,6 +91,12 @@ def defined_by(value: Any, method: str) -> str:
     return next(class_name(cls) for cls in type(value).__mro__ if method in vars(cls))
 
 
+def check_forward(module: Module, name: str, role: str) -> None:
+    """Raise TypeError unless the module's `forward` is that of the class `name`."""
+    if defined_by(module, "forward") != name:
+        raise TypeError(f"the {role} is a {type(module).__name__}, which has a forward of its own")
+
+
 def unwrapped(module: Module) -> Module:
     """The module that does the work of a wrapper."""
     if is_a(module, "peft.PeftModel"):
@@ -129,8 +135,7 @@ def _lstm_predictor(embedding: Module, lstm: Module, from_zeros: bool) -> LstmPr
 def parakeet_joiner(joint: Module) -> Joiner:
     """Of the `joint` of a Parakeet in transformers."""
     joint = unwrapped(joint)
-    if defined_by(joint, "forward") != "transformers.ParakeetRNNTJointNetwork":
-        raise TypeError(f"the joint is a {type(joint).__name__}, which has a forward of its own")
+    check_forward(joint, "transformers.ParakeetRNNTJointNetwork", "joint")
     return _joiner(joint.activation, joint.head)
 
 
@@ -219,9 +224,11 @@ def _torchaudio_layers(cells: Sequence[Module]) -> tuple[LstmLayer, ...]:
 
 def _torchaudio(model: Module) -> Transducer:
     predictor, joiner = model.predictor, model.joiner
-    if not is_a(joiner, "torchaudio._Joiner") or not is_a(predictor, "torchaudio._Predictor"):
-        raise TypeError("the predictor or the joiner of this RNNT is not torchaudio's own")
+    check_forward(joiner, "torchaudio._Joiner", "joiner")
+    check_forward(predictor, "torchaudio._Predictor", "predictor")
     cells = predictor.lstm_layers
+    for cell in cells:
+        check_forward(cell, "torchaudio._CustomLSTM", "predictor's layer")
     is_plain = all(is_a(x, "torch.Linear") for cell in cells for x in (cell.x2g, cell.p2g))
     lstm = None
     if is_plain:

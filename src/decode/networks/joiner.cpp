@@ -48,7 +48,7 @@ Joiner::Joiner(const DecoderModel& model, const Weights& weight, DType weight_dt
 }
 
 Linear Joiner::rearranged(const DecoderModel& model, const Weights& weight, DType dtype) const {
-  const std::vector<float> bias = read_bias(model.output, "", weight.rows);
+  const std::vector<float> bias = read_output_bias(model.output, weight.rows);
   const int64_t blanks_at = label_strips_ * strip_width_;
   const int64_t durations_at = blanks_at + std::ssize(rules_.blanks);
   Weights moved{durations_at + std::ssize(rules_.durations), hidden_};

@@ -74,8 +74,13 @@ Weights read_weights(const HostTensor& tensor, const std::string& name,
 
 std::vector<float> read_bias(const Affine& layer, const std::string& name, int64_t count) {
   if (!is_present(layer.bias)) return std::vector<float>(count);
-  std::vector<float> bias = copy_tensor(layer.bias, name + "bias", {count}).values;
-  require(std::ranges::all_of(bias, [](float value) { return value < infinity; }), name,
+  return read_weights(layer.bias, name + "bias", {count}).values;
+}
+
+std::vector<float> read_output_bias(const Affine& layer, int64_t count) {
+  if (!is_present(layer.bias)) return std::vector<float>(count);
+  std::vector<float> bias = copy_tensor(layer.bias, "bias", {count}).values;
+  require(std::ranges::all_of(bias, [](float value) { return value < infinity; }),
           "bias holds NaN or infinity");
   return bias;
 }

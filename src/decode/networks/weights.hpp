@@ -39,8 +39,10 @@ struct Weights {
 Weights read_weights(const HostTensor& tensor, const std::string& name,
                      const std::vector<int64_t>& expected);
 
-/// Zeros if the bias is absent. It may hold -inf, with which an output layer rules a token out.
+/// Zeros if the bias is absent. Throws unless it is finite.
 std::vector<float> read_bias(const Affine& layer, const std::string& name, int64_t count);
+/// The same for the output layer, whose bias may also hold -inf to rule a token out.
+std::vector<float> read_output_bias(const Affine& layer, int64_t count);
 
 /// A layer norm, or the identity if the layer is absent.
 class LayerNorm {

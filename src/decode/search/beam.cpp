@@ -114,8 +114,9 @@ class Beam final : public Search {
   void run_round(int64_t frame, int64_t frames) {
     const std::vector<Source> sources = follow_blanks(frame, frames);
     const Hotwords& hotwords = settings_.hotwords;
-    // The one that just misses the beam sets the floor for paths. The best without its promised
-    // boost also stays, or phrases that are never completed could crowd out what was said.
+    // `leading` holds one contender more than the beam: paths that rank below it are dropped.
+    // `unaided` holds the best by earned boost alone. That one stays too, or phrases that are never
+    // completed could crowd out what was said.
     TopScores<Contender> leading(settings_.beam + 1), unaided(1);
     const auto offer = [&](double score, const Match& match, const Contender& contender) {
       leading.offer(score + hotwords.promised(match), contender);

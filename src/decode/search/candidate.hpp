@@ -34,7 +34,7 @@ struct Candidate {
   /// There must be some.
   const Paths& likeliest() const;
   bool waits_at(int64_t frame) const;
-  /// Removes and returns the paths that go on at `frame`, of which it `waits_at`.
+  /// Removes and returns the paths that go on at `frame`. There must be some.
   Paths take(int64_t frame);
   /// Merges in the paths `from`, followed by `arc`: with `label`, or if that is null with a blank.
   void add(const Paths& from, Arc arc, const Label* label);

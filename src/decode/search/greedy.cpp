@@ -114,7 +114,7 @@ class Greedy final : public Search {
   }
 
   /// The predictor stands still through a run of blanks, so that run's frames can be scored in one
-  /// pass. Half of a typical run is always worth it, and twice as many if the pass has room.
+  /// pass. It asks for half of a typical run, and for two whole runs if the pass has spare rows.
   Requests coming_frames(int64_t end) const {
     constexpr double longest_run = 16;
     const double run = blank_share_ / std::max(1 - blank_share_, 1 / longest_run);

@@ -8,7 +8,7 @@
 
 namespace transduct::detail::decode {
 
-/// How a token sequence stands to the hotwords.
+/// The hotwords that a token sequence has completed, and the one that it has begun.
 struct Match {
   int32_t node = 0;          // Its longest suffix that begins a phrase.
   int32_t pending = 0;       // The tokens of that suffix that lie in no whole phrase.

@@ -70,6 +70,7 @@ def test_a_bias_of_minus_infinity_rules_a_token_out(model):
         ({"hotword_boost": np.nan}, ValueError, "hotword_boost is"),
         ({"hotwords": "word"}, TypeError, "list of phrases"),
         ({"hotwords": [1, 2]}, TypeError, r"hotwords\[0\] must be a sequence"),
+        ({"hotwords": [b"\1\2"]}, TypeError, r"hotwords\[0\] is bytes"),
         ({"hotwords": ["word"]}, TypeError, "'word' is text, so it needs a tokenizer"),
         ({"hotwords": [[1], []]}, ValueError, r"hotwords\[1\] has 0 tokens"),
         ({"hotwords": [[1] * 65]}, ValueError, "from 1 to 64"),
@@ -92,6 +93,8 @@ def test_bad_options_are_named(model, options, error, message):
         ("lstm", {"layers": []}, "no layers"),
         ("lstm", {"projection": None}, "needs a projection"),
         ("lstm", {"projection": (np.ones((19, 5)), np.ones(3))}, "projection.bias has shape"),
+        ("lstm", {"projection": (np.ones((19, 5)), [-np.inf] * 19)}, "projection.bias holds NaN"),
+        ("lstm", {"output_norm": (np.ones(19), [-np.inf] * 19)}, "output_norm.bias holds NaN"),
         ("stateless", {"convolution": np.ones((4, 4, 2))}, "does not split"),
         ("stateless", {"convolution": np.ones((4, 3, 0))}, "convolution.weight is empty"),
     ],
@@ -156,6 +159,16 @@ def test_text_hotwords(model, wrapped, unknown):
     for hotword in ("abc", " "):
         with pytest.raises(ValueError, match=f"can't spell the hotword '{hotword}'"):
             model.decoder(hotwords=["a", hotword], **options)
+
+
+def test_a_tokenizers_padding_is_no_part_of_a_hotword(model):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1, "<pad>": 2}, []))
+    tokenizer.add_special_tokens(["<pad>"])
+    tokenizer.enable_padding(pad_id=2, pad_token="<pad>", length=8)
+    frames, options = model.frames(1, 9), {"beam": 3, "hotword_boost": 5}
+    found = model.decoder(hotwords=["ab"], tokenizer=tokenizer, **options).decode(frames)
+    assert found == model.decoder(hotwords=[[0, 1]], **options).decode(frames)
 
 
 def test_a_function_as_tokenizer(model):

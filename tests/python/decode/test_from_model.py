@@ -7,6 +7,7 @@ from torchaudio.models import RNNT, RNNTBeamSearch
 from torchaudio.models.rnnt import _Joiner, _Predictor
 
 import transduct
+import transduct.torch
 from tiny_parakeet import BLANK, tiny_batch, tiny_model
 
 
@@ -58,6 +59,50 @@ def test_adapters_count_and_their_dropout_does_not():
     decoder = transduct.Decoder.from_model(wrapped)
     assert all(module.training for module in wrapped.modules())
     assert_decodes_as_generate(decoder, model.eval())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@torch.no_grad()
+def test_a_large_bias_does_not_round_away_an_adapted_layers_weights(dtype):
+    model = lively_model("RNNT", max_symbols_per_step=2).to(dtype)
+    model.joint.head.weight /= 4
+    model.joint.head.bias.fill_(-30)
+    frames = 4 * torch.randn(1, 20, 12)
+    ((expected,),) = transduct.Decoder.from_model(model).decode(frames)
+    wrapped = peft.get_peft_model(model, peft.LoraConfig(target_modules=["head"]))  # Adds zero.
+    ((found,),) = transduct.Decoder.from_model(wrapped).decode(frames)
+    assert found.tokens == expected.tokens
+    assert found.confidences == pytest.approx(expected.confidences, rel=0.02)
+
+
+def test_a_fused_model_decodes_as_before():
+    model, frames = lively_model("TDT"), torch.randn(1, 9, 12)
+    expected = transduct.Decoder.from_model(model).decode(frames)
+    transduct.torch.fuse(model)
+    assert transduct.Decoder.from_model(model).decode(frames) == expected
+
+
+@pytest.mark.parametrize("name", ["decoder", "decoder.lstm", "joint", "joint.activation"])
+def test_a_hook_that_would_not_run_is_refused(name):
+    model = lively_model("TDT")
+    model.get_submodule(name).register_forward_pre_hook(lambda module, inputs: None)
+    with pytest.raises(TypeError, match="has hooks, which the decoder would not run"):
+        transduct.Decoder.from_model(model)
+
+
+@pytest.mark.parametrize("name", ["decoder", "predictor", "predictor.lstm_layers.0", "joiner"])
+def test_a_part_with_a_forward_of_its_own_is_refused(name):
+    torchaudio_model = RNNT(torch.nn.Identity(), _Predictor(6, 10, 7, 1, 9), _Joiner(10, 6))
+    model = lively_model("TDT") if name == "decoder" else torchaudio_model
+    part = model.get_submodule(name)
+
+    class Changed(type(part)):
+        def forward(self, *inputs):
+            return super().forward(*reversed(inputs))
+
+    part.__class__ = Changed
+    with pytest.raises(TypeError, match="Changed, which has a forward of its own"):
+        transduct.Decoder.from_model(model)
 
 
 def test_what_is_not_understood_is_refused():
