@@ -79,6 +79,7 @@ struct Tiny {
 
   double exact_score(const HostTensor& encoder_out, const Hypothesis& hypothesis) const {
     std::vector<int32_t> labels;
+    labels.reserve(hypothesis.emissions.size());
     for (const Emission& emission : hypothesis.emissions) labels.push_back(emission.token);
     const int64_t frames = encoder_out.layout.shape[1], count = std::ssize(labels);
     Doubles logits;
