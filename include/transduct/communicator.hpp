@@ -46,7 +46,8 @@ class TRANSDUCT_API Communicator {
   static Communicator from_environment(const CommunicatorOptions& options = {});
 
   Communicator(Communicator&&) noexcept = default;
-  /// Closes it and throws nothing. During stack unwinding, queued transfers fail at once.
+  /// Closes it and throws nothing. During stack unwinding, queued transfers fail at once. In work
+  /// on a stream it returns at once, and the communicator closes when its transfers have ended.
   ~Communicator();
 
   const std::string& name() const;
@@ -93,6 +94,8 @@ class TRANSDUCT_API Communicator::Group {
             int tag = 0);
 
   /// Queues the calls in their order, waits for those with a null stream, and is empty again.
+  /// Throws, and queues nothing, if a receive's buffer overlaps that of a send, or that of a receive
+  /// from another rank.
   void submit();
 
  private:

@@ -2,11 +2,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <list>
+#include <thread>
 
 #include "comm/engine.hpp"
-#include "gil.hpp"
-#include "message.hpp"
+#include "operations.hpp"
 #include "stream.hpp"
 
 namespace transduct::python {
@@ -14,38 +13,47 @@ namespace {
 
 namespace comm = detail::comm;
 
-/// How long `close` waits for other threads to leave their calls.
-constexpr int close_patience_ms = 200;
-/// Up to this many arrays in use, every call looks for all the finished ones.
-constexpr std::size_t short_list = 64;
-
-void check_signals() {
-  const GilHeld held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+comm::Call call_of(const Operation& operation) {
+  return {operation.transfer, stream_of(nb::cast<const PythonStream*>(operation.stream))};
 }
 
-/// Lets other threads run, and lets Ctrl-C end the waits of this one.
-class Blocking {
- public:
-  Blocking() : outer_(std::exchange(detail::os::interruption_check, check_signals)) {}
-  ~Blocking() { detail::os::interruption_check = outer_; }
+void report_unraisable(const std::string& problem) {
+  PyErr_SetString(PyExc_RuntimeError, problem.c_str());
+  PyErr_WriteUnraisable(nullptr);
+}
 
- private:
-  void (*outer_)();
-  GilReleased released_;
-};
+/// The last steps of an engine that Python has dropped. Needs the GIL, and keeps the arrays alive
+/// until it returns.
+void close_dropped(std::shared_ptr<comm::Engine> engine, Operations operations, bool finish_queued) {
+  const nb::error_scope pending_exception;
+  try {
+    operations.run({}, [&] {
+      const auto last = std::move(engine);  // Its end may wait for a device.
+      last->close(finish_queued);
+    });
+  } catch (const std::exception& error) {
+    report_unraisable(error.what());
+  }
+}
 
-/// A checked send or receive, with the objects that it needs alive.
-struct Operation {
-  std::shared_ptr<comm::Transfer> transfer;
-  MessageArray array;
-  nb::object stream;
+/// The same on a thread of its own, for a stream's worker, which must go on to the transfers.
+void close_dropped_later(std::shared_ptr<comm::Engine> engine, Operations operations) {
+  auto* const arrays = new Operations(std::move(operations));  // Leaked if Python ends first.
+  std::thread([engine = std::move(engine), arrays]() mutable {
+    std::string problem;
+    try {
+      std::exchange(engine, nullptr)->close(/*finish_queued=*/true);
+    } catch (const std::exception& error) {
+      problem = error.what();
+    }
+    if (Py_IsInitialized() == 0) return;
+    const GilHeld held;
+    delete arrays;
+    if (!problem.empty()) report_unraisable(problem);
+  }).detach();
+}
 
-  comm::Call call() const { return {transfer, stream_of(nb::cast<const PythonStream*>(stream))}; }
-  bool is_pending() const { return transfer->entered && !transfer->done; }
-};
-
-/// `_core.Engine`. Its own members are guarded by the GIL.
+/// `_core.Engine`.
 class PythonEngine {
  public:
   PythonEngine(comm::Roster roster, std::optional<Device> device)
@@ -53,12 +61,11 @@ class PythonEngine {
   PythonEngine(const PythonEngine&) = delete;
 
   ~PythonEngine() {
-    const nb::error_scope pending_exception;
-    try {
-      close(/*finish_queued=*/device_.has_value());
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      PyErr_WriteUnraisable(nullptr);
+    const bool finish_queued = device_.has_value();
+    if (finish_queued && engine_->may_wait_for_caller()) {
+      close_dropped_later(std::move(engine_), std::move(operations_));
+    } else {
+      close_dropped(std::move(engine_), std::move(operations_), finish_queued);
     }
   }
 
@@ -74,102 +81,61 @@ class PythonEngine {
     Operation operation{
         std::make_shared<comm::Transfer>(message_of(sending, array, dtype, peer, tag)), array,
         nb::borrow(stream)};
-    engine_->validate(operation.transfer->message, operation.call().stream);
+    engine_->validate(operation.transfer->message, call_of(operation).stream);
     return operation;
   }
 
   void submit(const std::vector<Operation>& operations) {
     std::vector<comm::Call> calls;
     calls.reserve(operations.size());
-    for (const Operation& operation : operations) calls.push_back(operation.call());
-    run(operations, [&] { engine_->submit(calls); });
+    for (const Operation& operation : operations) calls.push_back(call_of(operation));
+    operations_.run(operations, [&] { engine_->submit(calls); });
   }
 
   /// None if it has succeeded already.
   std::optional<Operation> start(bool sending, const MessageArray& array, int peer, int tag,
                                  nb::handle stream) {
     Operation operation = prepare(sending, array, nb::none(), peer, tag, stream);
-    const comm::Call call = operation.call();
-    run({&operation, 1}, [&] { engine_->start(call); });
+    const comm::Call call = call_of(operation);
+    operations_.run({&operation, 1}, [&] { engine_->start(call); });
     if (call.transfer->done && !call.transfer->failure) return {};
     return operation;
   }
 
   bool wait(const Operation& operation, double seconds) {
     bool done = false;
-    run({}, [&] { done = engine_->wait(*operation.transfer, comm::Seconds(seconds)); });
+    operations_.run({}, [&] { done = engine_->wait(*operation.transfer, comm::Seconds(seconds)); });
     return done;
   }
 
   void wait_on(const Operation& operation, const PythonStream& stream) {
-    run({}, [&] { engine_->wait_on(stream.stream, *operation.transfer); });
+    operations_.run({}, [&] { engine_->wait_on(stream.stream, operation.transfer); });
   }
 
   void check() {
-    sweep_at_ = 0;
-    run({}, [&] { engine_->check(); });
+    operations_.sweep_next();
+    operations_.run({}, [&] { engine_->check(); });
   }
 
   void abort() {
-    sweep_at_ = 0;
-    run({}, [&] { engine_->abort(); });
+    operations_.sweep_next();
+    operations_.run({}, [&] { engine_->abort(); });
   }
 
   void close(bool finish_queued) {
-    run({}, [&] { engine_->close(finish_queued); });
-    // A thread that is still on its way out of a call would not survive the interpreter's end.
-    for (int patience = close_patience_ms; patience > 0 && calls_ > 0; --patience) {
-      const GilReleased released;
-      poll(nullptr, 0, 1);
-    }
+    operations_.run({}, [&] { engine_->close(finish_queued); });
+    operations_.let_other_threads_leave();
+  }
+
+  void close_after_awaited() {
+    operations_.run({}, [&] { engine_->finish_awaited(); });
+    close(/*finish_queued=*/false);
   }
 
  private:
-  struct Kept {
-    std::shared_ptr<comm::Transfer> transfer;
-    MessageArray array;
-  };
-
-  /// Runs `work` without the GIL, and then keeps the arrays that are still in use.
-  template <class Work>
-  void run(std::span<const Operation> operations, const Work& work) {
-    ++calls_;
-    try {
-      const Blocking blocking;
-      work();
-    } catch (const std::exception&) {
-      leave(operations);
-      throw;
-    }
-    leave(operations);
-  }
-
-  void leave(std::span<const Operation> operations) {
-    --calls_;
-    for (const Operation& operation : operations) {
-      if (operation.is_pending()) kept_.push_back({operation.transfer, operation.array});
-    }
-    // A long list is searched only when it has doubled. Finished arrays are destroyed on return,
-    // when the list is consistent, because their destructors may run Python code that calls us.
-    std::list<Kept> finished;
-    const bool sweep = kept_.size() <= short_list || kept_.size() >= sweep_at_;
-    for (auto kept = kept_.begin(); kept != kept_.end();) {
-      const auto next = std::next(kept);
-      if (kept->transfer->done) {
-        finished.splice(finished.end(), kept_, kept);
-      } else if (!sweep) {
-        break;
-      }
-      kept = next;
-    }
-    if (sweep) sweep_at_ = 2 * kept_.size();
-  }
-
   std::shared_ptr<comm::Engine> engine_;
   std::optional<Device> device_;  // None under torch.distributed, where each tensor has its own.
-  std::list<Kept> kept_;
-  std::size_t sweep_at_ = 0;
-  int calls_ = 0;
+  Operations operations_;
 };
 
 PythonEngine* meet(int rank, int size, const std::optional<std::string>& rendezvous,
@@ -178,32 +144,41 @@ PythonEngine* meet(int rank, int size, const std::optional<std::string>& rendezv
   const Device device = device_of(cuda, index);
   comm::Settings settings{rank, size, name, token, comm::Seconds(timeout), cuda};
   const std::string place = rendezvous ? *rendezvous : comm::read_environment(settings);
-  const Blocking blocking;
+  const WaitingForPeers waiting;
   if (cuda) comm::Copier::of(device);
   return new PythonEngine(comm::meet(settings, place), device);
 }
 
-PythonEngine* meet_through(int rank, int size, double timeout, bool has_cuda,
-                           const nb::callable& all_gather) {
-  const auto gather = [&](const std::string& own) {
+PythonEngine* meet_through(int rank, int size, double timeout, const nb::callable& all_gather) {
+  const comm::Settings settings{rank, size, "", "", comm::Seconds(timeout), /*uses_device=*/true};
+  return new PythonEngine(meet_by_gathering(settings, all_gather), std::nullopt);
+}
+
+}  // namespace
+
+comm::Roster meet_by_gathering(const comm::Settings& settings, const nb::callable& all_gather) {
+  return comm::meet(settings, [&](const std::string& own) {
     std::vector<std::string> records;
     for (const nb::handle record : all_gather(nb::bytes(own.data(), own.size()))) {
       const auto bytes = nb::cast<nb::bytes>(record);
       records.emplace_back(bytes.c_str(), bytes.size());
     }
     return records;
-  };
-  return new PythonEngine(
-      comm::meet({rank, size, "", "", comm::Seconds(timeout), has_cuda}, gather), std::nullopt);
+  });
 }
-
-}  // namespace
 
 void bind_communicator(nb::module_& module) {
   using namespace nb::literals;
 
   nb::class_<Operation>(module, "Operation")
       .def("done", [](const Operation& self) { return self.transfer->done.load(); })
+      .def("describe", [](const Operation& self) { return self.transfer->message.describe(); })
+      .def("peer",
+           [](const Operation& self) {
+             const comm::Transfer& transfer = *self.transfer;
+             const bool is_matched = transfer.done && transfer.message.peer == comm::any_source;
+             return is_matched ? transfer.sender : transfer.message.peer;
+           })
       .def("failure", [](const Operation& self) -> std::optional<std::string> {
         if (!self.transfer->done || !self.transfer->failure) return {};
         return self.transfer->failure->message;
@@ -219,14 +194,6 @@ void bind_communicator(nb::module_& module) {
       .def("timeout",
            [](const PythonEngine& self) { return self.roster().settings.timeout.count(); })
       .def("device", &PythonEngine::device)
-      .def("other_hosts",
-           [](const PythonEngine& self) {
-             std::vector<int> ranks;
-             for (int rank = 0; rank < self.roster().settings.size; ++rank) {
-               if (!self.roster().same_host(rank)) ranks.push_back(rank);
-             }
-             return ranks;
-           })
       .def("prepare", &PythonEngine::prepare, "sending"_a, "array"_a.noconvert(), "dtype"_a.none(),
            "peer"_a, "tag"_a, "stream"_a.none())
       .def("submit", &PythonEngine::submit)
@@ -236,7 +203,10 @@ void bind_communicator(nb::module_& module) {
       .def("wait_on", &PythonEngine::wait_on)
       .def("check", &PythonEngine::check)
       .def("abort", &PythonEngine::abort)
-      .def("close", &PythonEngine::close);
+      .def("close", &PythonEngine::close)
+      .def("close_after_awaited", &PythonEngine::close_after_awaited);
+
+  bind_mailbox(module);
 }
 
 }  // namespace transduct::python

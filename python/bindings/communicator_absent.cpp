@@ -8,6 +8,7 @@ namespace {
 
 struct AbsentOperation {};
 struct AbsentEngine {};
+struct AbsentMailbox {};
 
 }  // namespace
 
@@ -17,6 +18,7 @@ void bind_communicator(nb::module_& module) {
   nb::class_<AbsentEngine>(module, "Engine")
       .def_static("meet", refuse)
       .def_static("meet_through", refuse);
+  nb::class_<AbsentMailbox>(module, "Mailbox").def("__init__", refuse);
 }
 
 }  // namespace transduct::python

@@ -4,6 +4,7 @@
 #include <climits>
 #include <string_view>
 
+#include "gil.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::python {
@@ -24,6 +25,12 @@ comm::Element element_of(const char* verb, nb::dlpack::dtype dtype, nb::handle n
   }
   detail::fail(ErrorCode::invalid_dtype, verb, ": array has dtype ", nb::cast<const char*>(name),
                ", which is not supported");
+}
+
+comm::Copier* copier_for(Device device) {
+  if (!device.is_cuda()) return nullptr;
+  const GilReleased released;  // Making one may wait for queued Python functions.
+  return &comm::Copier::of(device);
 }
 
 }  // namespace
@@ -48,7 +55,7 @@ comm::Message message_of(bool sending, const MessageArray& array, nb::handle dty
                         element_of(verb, array.dtype(), dtype),
                         peer,
                         tag,
-                        device.is_cuda() ? &comm::Copier::of(device) : nullptr,
+                        copier_for(device),
                         nullptr};
   if (message.count == 0) return message;
   const auto layout =

@@ -4,10 +4,11 @@ if(NOT TRANSDUCT_COMM)
 endif()
 
 target_sources(transduct_core PRIVATE
-  communicator.cpp engine.cpp switchboard.cpp
-  channel/lane.cpp message/strided.cpp
-  device/copier.cpp device/staging.cpp
   rendezvous/doorway.cpp
+  communicator.cpp engine.cpp switchboard.cpp validation.cpp
+  channel/lane.cpp message/overlap.cpp message/strided.cpp
+  device/conveyor.cpp device/copier.cpp device/staging.cpp
+  mailbox/courier.cpp mailbox/mailbox.cpp
   rendezvous/environment.cpp rendezvous/frame.cpp rendezvous/rendezvous.cpp)
 transduct_cuda_sources(SOURCES cuda/accelerator.cu STAND_IN cuda/absent.cpp)
 

@@ -1,6 +1,7 @@
 #include "transduct/communicator.hpp"
 
 #include <exception>
+#include <thread>
 
 #include "comm/engine.hpp"
 #include "runtime/backend.hpp"
@@ -27,6 +28,13 @@ Message message_of(bool sending, const void* buffer, std::size_t count, DType dt
   return {sending, data, count, static_cast<Element>(dtype), peer, tag, device, nullptr};
 }
 
+void close_quietly(const std::shared_ptr<Engine>& engine, bool finish_queued) {
+  try {
+    engine->close(finish_queued);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only `close` reports.
+  }
+}
+
 }  // namespace
 
 Communicator::Communicator(int rank, int size, const std::string& rendezvous,
@@ -46,10 +54,16 @@ Communicator Communicator::from_environment(const CommunicatorOptions& options) 
 
 Communicator::~Communicator() {
   if (!engine_) return;
-  try {
-    // During unwinding the peers may never make the calls that queued transfers wait for.
-    engine_->close(/*finish_queued=*/std::uncaught_exceptions() == 0);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only `close` reports.
+  // During unwinding the peers may never make the calls that queued transfers wait for.
+  const bool finish_queued = std::uncaught_exceptions() == 0;
+  if (finish_queued && engine_->may_wait_for_caller()) {
+    try {
+      std::thread(close_quietly, engine_, finish_queued).detach();
+    } catch (const std::exception&) {
+      close_quietly(engine_, /*finish_queued=*/false);
+    }
+  } else {
+    close_quietly(engine_, finish_queued);
   }
 }
 

@@ -1,15 +1,14 @@
 #include "comm/engine.hpp"
 
 #include <algorithm>
-#include <cmath>
+
+#include "comm/validation.hpp"
 
 namespace transduct::detail::comm {
 namespace {
 
 /// Nothing wakes a rank when its last messages are taken, so `flush` polls at this interval.
 constexpr int flush_poll_ms = 1;
-
-const char* verb(const Message& message) { return message.sending ? "send" : "recv"; }
 
 const char* reason_for(Farewell farewell) {
   return farewell == Farewell::aborted ? "the communicator was aborted"
@@ -22,20 +21,11 @@ auto each_of(std::span<Lane* const> lanes) {
   };
 }
 
-/// A message to oneself has nobody to take it but a receive of the same group.
-void check_pairing(int rank, std::span<const Call> calls) {
-  int sends = 0, receives = 0;
-  for (const Call& call : calls) {
-    const Message& message = call.transfer->message;
-    if (message.peer != rank) continue;
-    if (message.sending) {
-      ++sends;
-    } else {
-      ++receives;
-    }
+void break_off(std::span<Lane* const> lanes, Farewell farewell, const std::string& reason) {
+  for (Lane* lane : lanes) {
+    lane->health().break_off(farewell, reason);
+    lane->inspect();
   }
-  require(sends == receives, "a send to oneself and its recv must be in one group, but rank ", rank,
-          " has ", sends, " such sends and ", receives, " such receives");
 }
 
 /// Gives a gate to each transfer of device memory. If one can't be had, all are given back.
@@ -52,8 +42,16 @@ void take_gates(std::span<const Call> calls) {
   }
 }
 
-void arrive(const Call& call) {
-  Copier& device = *call.transfer->message.device;
+/// Queues all that the device does for a transfer: the kernel that copies it, and the stream's
+/// notice that it has come this far.
+void queue_on_device(const Call& call) {
+  const Transfer& transfer = *call.transfer;
+  const Message& message = transfer.message;
+  if (transfer.kernel != 0) {
+    transfer.lane->conveyor().queue(transfer.kernel, message.data, message.layout.get(),
+                                    message.bytes(), message.sending);
+  }
+  Copier& device = *message.device;
   device.arrive(call.stream ? call.stream : device.accelerator().default_stream(),
                 call.transfer->gate);
 }
@@ -86,20 +84,8 @@ void Engine::check() {
 }
 
 void Engine::validate(const Message& message, const Stream& stream) const {
-  const int size = roster().settings.size;
-  require(message.peer >= 0 && message.peer < size, verb(message),
-          message.sending ? ": dest is rank " : ": source is rank ", message.peer,
-          ", but the ranks are 0 to ", size - 1);
-  require(is_valid_size(message.count, message.element), verb(message), ": count ", message.count,
-          " overflows; a message has less than 2^63 bytes");
-  require(message.data != nullptr || message.count == 0, verb(message), ": buffer is null");
-  if (!stream) return;
-  const Device device = message.device ? message.device->accelerator().device() : Device::cpu();
-  if (stream.device() != device) {
-    fail(ErrorCode::invalid_argument, verb(message), ": stream is on ", to_string(stream.device()),
-         ", but the buffer is on ", to_string(device));
-  }
-  if (message.device != nullptr) message.device->accelerator().check_stream(stream);
+  check_message(message, roster().settings.size);
+  check_stream(message, stream);
 }
 
 /// Finds the lane, with all the set-up that it may need. Nothing is queued yet.
@@ -120,8 +106,7 @@ void Engine::admit(Transfer& transfer) {
     }
     transfer.lane = message.sending ? &channel.outgoing : &channel.incoming;
   } catch (const Error& error) {
-    fail(error.code(), verb(message), message.sending ? " to rank " : " from rank ", message.peer,
-         ": ", error.what());
+    fail(error.code(), message.describe(), ": ", error.what());
   }
 }
 
@@ -131,11 +116,11 @@ template <class Wait>
 void Engine::wait_or_withdraw(std::span<Lane* const> lanes, const Wait& wait) {
   try {
     wait();
+  } catch (const Error& error) {
+    break_off(lanes, Farewell::failed, std::string("an earlier call failed: ") + error.what());
+    throw;
   } catch (...) {
-    for (Lane* lane : lanes) {
-      lane->health().break_off(Farewell::failed, "an earlier transfer was interrupted");
-      lane->inspect();
-    }
+    break_off(lanes, Farewell::interrupted, "an earlier transfer was interrupted");
     throw;
   }
 }
@@ -160,7 +145,7 @@ void Engine::transfer(Message message, const Stream& stream) {
 
 void Engine::submit(std::span<const Call> calls) {
   for (const Call& call : calls) validate(call.transfer->message, call.stream);
-  check_pairing(roster().settings.rank, calls);
+  check_group(roster().settings.rank, calls);
   check();
   const auto lanes = std::make_shared<std::vector<Lane*>>();
   for (const Call& call : calls) {
@@ -175,7 +160,7 @@ void Engine::submit(std::span<const Call> calls) {
     // A stream reaches all of its transfers before it waits for any.
     for (const Call& call : calls) {
       if (call.transfer->gate) {
-        arrive(call);
+        queue_on_device(call);
       } else if (call.stream && calls.size() > 1) {
         call.stream.launch([transfer = call.transfer] { transfer->reached = true; });
       }
@@ -205,6 +190,10 @@ void Engine::enter(const Call& call, bool detached) {
   transfer.in_background = detached || transfer.gate;
   transfer.log = detached || call.stream ? &failures_ : nullptr;
   transfer.reached.store(!call.stream, std::memory_order_relaxed);
+  transfer.awaited.store(!detached, std::memory_order_relaxed);
+  if (transfer.gate && transfer.message.count > 0) {
+    transfer.kernel = transfer.lane->conveyor().number_message();
+  }
   if (transfer.in_background) progress_.start();
   transfer.self = call.transfer;
   transfer.entered = true;
@@ -234,37 +223,58 @@ void Engine::start(const Call& call) {
   admit(transfer);
   take_gates({&call, 1});
   wait_or_withdraw({&transfer.lane, 1}, [&] {
+    std::unique_lock held(order_mutex_);
     enter(call, /*detached=*/true);
-    if (transfer.gate) return arrive(call);
+    if (transfer.gate) return queue_on_device(call);
+    held.unlock();
     transfer.lane->advance();  // A short send ends here.
     if (!transfer.done) progress_.announce(/*urgent=*/false);
   });
 }
 
 bool Engine::wait(Transfer& transfer, Seconds limit) {
-  if (!transfer.done) {
-    check_process();
-    const Deadline deadline(limit);
-    const bool limited = std::isfinite(limit.count());
-    progress_.stand_in(transfer.lane->bell_bit(),
-                       [&] { return transfer.done || (limited && deadline.passed()); });
-    if (!transfer.done) return false;
-  }
-  if (transfer.failure) transfer.failure->report();
-  return true;
+  if (!transfer.done) check_process();
+  transfer.awaited = true;
+  return progress_.wait(transfer, transfer.lane->bell_bit(), limit);
 }
 
-void Engine::wait_on(const Stream& stream, Transfer& transfer) {
-  if (transfer.done) {
-    if (transfer.failure) transfer.failure->report();
+void Engine::wait_on(const Stream& stream, const std::shared_ptr<Transfer>& transfer) {
+  if (transfer->done) {
+    if (transfer->failure) transfer->failure->report();
     return;
   }
-  require(transfer.gate && stream, "only a device stream can wait for a transfer, on that device");
-  validate(transfer.message, stream);
-  transfer.message.device->hold(stream, transfer.gate);
+  require(transfer->gate && stream, "only a device stream can wait for a transfer, on that device");
+  validate(transfer->message, stream);
+  transfer->awaited = true;
+  transfer->message.device->hold(stream, transfer->gate);
+  const std::lock_guard held(order_mutex_);
+  if (held_for_.size() == held_for_.capacity()) {
+    std::erase_if(held_for_, [](const auto& earlier) { return earlier->done.load(); });
+  }
+  held_for_.push_back(transfer);
+}
+
+void Engine::finish_awaited() {
+  if (generation_ != os::fork_generation()) return;
+  std::unique_lock held(order_mutex_);
+  const auto awaited = std::exchange(held_for_, {});
+  held.unlock();
+  for (const auto& transfer : awaited) {
+    progress_.stand_in(transfer->lane->bell_bit(), [&] { return transfer->done.load(); });
+  }
 }
 
 void Engine::abort() { shut(Farewell::aborted); }
+
+bool Engine::has_queued_work() const {
+  return std::ranges::any_of(switchboard_.channels(), [](const auto& channel) {
+    return channel->outgoing.has_queued_work() || channel->incoming.has_queued_work();
+  });
+}
+
+bool Engine::may_wait_for_caller() const {
+  return generation_ == os::fork_generation() && host::on_worker_thread() && has_queued_work();
+}
 
 void Engine::close(bool finish_queued) {
   if (generation_ != os::fork_generation()) return;
@@ -274,11 +284,7 @@ void Engine::close(bool finish_queued) {
       visit(channel->incoming);
     }
   };
-  const auto is_idle = [&] {
-    bool idle = true;
-    each_lane([&](Lane& lane) { idle = idle && !lane.has_queued_work(); });
-    return idle;
-  };
+  const auto is_idle = [&] { return !has_queued_work(); };
   try {
     if (finish_queued)
       drive(switchboard_.bell(), each_lane, is_idle, /*other_bits=*/0, /*impatient=*/true);

@@ -4,16 +4,11 @@
 #include <span>
 
 #include "comm/progress.hpp"
+#include "comm/switchboard.hpp"
 #include "runtime/os/fork.hpp"
 #include "transduct/communicator.hpp"
 
 namespace transduct::detail::comm {
-
-/// A transfer and the stream that orders it.
-struct Call {
-  std::shared_ptr<Transfer> transfer;
-  Stream stream;
-};
 
 /// What the C++, C and Python interfaces call: it checks messages, queues them in their lanes, and
 /// ties them to streams. Thread-safe. Each call first reports an earlier failure that nobody has
@@ -35,12 +30,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void submit(std::span<const Call> calls);
 
   /// Starts a transfer in the background. That of device memory begins after the earlier work of
-  /// the call's stream, but does not hold it.
+  /// the call's stream, but does not hold it. Its deadline runs from the first wait for it.
   void start(const Call& call);
   /// Waits for a started transfer, and throws its failure. False if `limit` passes first.
   bool wait(Transfer& transfer, Seconds limit);
   /// Makes a device stream wait for it instead.
-  void wait_on(const Stream& stream, Transfer& transfer);
+  void wait_on(const Stream& stream, const std::shared_ptr<Transfer>& transfer);
 
   /// Throws if the engine can't be used, or for a failure that nobody has seen.
   void check();
@@ -52,11 +47,20 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Other threads' blocking calls fail.
   void close(bool finish_queued);
 
+  /// Waits for the started transfers that a stream has been made to wait for. The others may never
+  /// end, so neither this nor a wait for the whole device can include them.
+  void finish_awaited();
+
+  /// Whether `close` could wait for the calling thread itself: work on a stream may have transfers
+  /// queued behind it. Whoever must close an engine there leaves that to a new thread.
+  bool may_wait_for_caller() const;
+
  private:
   explicit Engine(Roster roster) : switchboard_(std::move(roster)) {}
 
   void check_process() const;
   void admit(Transfer& transfer);
+  bool has_queued_work() const;
   void enter(const Call& call, bool detached);
   void hold(const Call& call, const std::shared_ptr<std::vector<Lane*>>& lanes);
   template <class Wait>
@@ -68,8 +72,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<Farewell> ended_{Farewell::none};
   FailureLog failures_;
   Switchboard switchboard_;
-  Progress progress_{switchboard_};
+  Progress<Switchboard> progress_{switchboard_};
   std::mutex order_mutex_;  // Lanes and streams must get concurrent calls in the same order.
+  std::vector<std::shared_ptr<Transfer>> held_for_;  // By `wait_on`, and under the mutex.
   std::atomic<Copier*> device_{nullptr};
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cmath>
+#include <mutex>
 #include <thread>
 
-#include "comm/switchboard.hpp"
+#include "comm/channel/lane.hpp"
 #include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
@@ -29,7 +31,7 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
   for (unsigned moves = 0; !done();) {
     bool moved = false;
     int looks = 0;
-    for_lanes([&](Lane& lane) {
+    for_lanes([&](auto& lane) {
       moved |= lane.advance();
       ++looks;
     });
@@ -47,7 +49,7 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
     std::uint32_t epoch = 0;
     if (!moved) epoch = bell.arm(bits);
     bool needs_polling = false;
-    for_lanes([&](Lane& lane) {
+    for_lanes([&](auto& lane) {
       bits |= lane.bell_bit();
       if (!moved) bell.arm(lane.bell_bit());
       const Lane::Outlook outlook = lane.inspect(impatient);
@@ -66,10 +68,14 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
 /// and those that are started now and awaited later.
 ///
 /// A caller that waits for one takes the thread's place, which saves two wake-ups and a core. Since
-/// most callers wait at once, the thread leaves new host transfers alone for a moment.
+/// most callers wait at once, the thread leaves new host transfers alone for a moment. It never
+/// calls a device's driver, so it releases a held stream in time whatever other threads do.
+///
+/// `Lanes` has the rank's `bell()`, and `for_background_lanes`, which visits those with such work.
+template <class Lanes>
 class Progress {
  public:
-  explicit Progress(Switchboard& switchboard) : switchboard_(switchboard) {}
+  explicit Progress(Lanes& lanes) : lanes_(lanes) {}
   ~Progress() { stop(); }
 
   /// Starts the thread, once. Call it before pushing a background transfer.
@@ -81,7 +87,7 @@ class Progress {
   void announce(bool urgent) {
     if (urgent) urgent_ = true;
     ++announcements_;
-    switchboard_.bell().ring(bell_bits::new_work | (urgent ? bell_bits::urgent_work : 0));
+    lanes_.bell().ring(bell_bits::new_work | (urgent ? bell_bits::urgent_work : 0));
   }
 
   /// Does the thread's work until `done()`, which is also checked when `bit` is rung.
@@ -91,7 +97,7 @@ class Progress {
       Progress& progress;
       ~Relief() {
         --progress.stand_ins_;
-        if (progress.has_work()) progress.switchboard_.bell().ring(bell_bits::new_work);
+        if (progress.has_work()) progress.lanes_.bell().ring(bell_bits::new_work);
       }
     };
     ++waits_;
@@ -100,39 +106,43 @@ class Progress {
     work(bit, done);
   }
 
+  /// Stands in until `transfer` is done, and throws its failure. False if `limit` passes first.
+  bool wait(Transfer& transfer, std::uint32_t bit, Seconds limit) {
+    if (!transfer.done) {
+      const Deadline deadline(limit);
+      const bool limited = std::isfinite(limit.count());
+      stand_in(bit, [&] { return transfer.done || (limited && deadline.passed()); });
+      if (!transfer.done) return false;
+    }
+    if (transfer.failure) transfer.failure->report();
+    return true;
+  }
+
   void stop() {
     std::call_once(starting_, [] {});
     std::call_once(stopping_, [&] {
       stopped_ = true;
-      switchboard_.bell().ring(Bell::everything);
+      lanes_.bell().ring(Bell::everything);
       if (thread_.joinable()) thread_.join();
     });
   }
 
  private:
-  template <class Visit>
-  void for_lanes(const Visit& visit) const {
-    for (const auto& channel : switchboard_.channels()) {
-      if (channel->outgoing.has_background_work()) visit(channel->outgoing);
-      if (channel->incoming.has_background_work()) visit(channel->incoming);
-    }
-  }
-
   bool has_work() const {
     bool any = false;
-    for_lanes([&](Lane&) { any = true; });
+    lanes_.for_background_lanes([&](auto&) { any = true; });
     return any;
   }
 
   template <class Done>
   void work(std::uint32_t bit, const Done& done) {
     drive(
-        switchboard_.bell(), [&](const auto& visit) { for_lanes(visit); }, done,
+        lanes_.bell(), [&](const auto& visit) { lanes_.for_background_lanes(visit); }, done,
         bit | bell_bits::new_work);
   }
 
   void run() {
-    const Bell& bell = switchboard_.bell();
+    const Bell& bell = lanes_.bell();
     const auto is_needed = [&] { return !stopped_ && stand_ins_ == 0 && has_work(); };
     for (std::uint64_t seen = 0; !stopped_;) {
       if (const std::uint64_t announced = announcements_; announced != seen) {
@@ -159,7 +169,7 @@ class Progress {
   /// With no work there is no deadline to see, and the timer only guards against a lost wake-up.
   static constexpr std::chrono::seconds idle_sleep{1};
 
-  Switchboard& switchboard_;
+  Lanes& lanes_;
   std::atomic<std::uint64_t> announcements_{0};
   std::atomic<bool> urgent_{false};
   std::atomic<int> stand_ins_{0};

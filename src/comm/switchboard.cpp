@@ -74,6 +74,9 @@ Channel& Switchboard::open(int peer) {
            peer);
     } else if (changed_.wait_for(held, longest_sleep) == std::cv_status::timeout) {
       dialed = false;  // The peer was connecting at the same time, and may have failed.
+      held.unlock();
+      check_interruption();
+      held.lock();
     }
   }
   return *by_peer_[peer];
@@ -81,9 +84,7 @@ Channel& Switchboard::open(int peer) {
 
 void Switchboard::dial(int peer, const Deadline& deadline) {
   Descriptor socket = connect_to(address_of(peer, roster_), deadline);
-  if (!socket || is_foreign(socket)) {
-    fail(ErrorCode::runtime, "rank ", peer, " has died, has closed, or can't be reached");
-  }
+  if (!socket || is_foreign(socket)) throw PeerAbsent(peer);
   Draft ours = draft(peer, socket);
   const std::string& token = roster_.settings.token;
   if (ours.relay != nullptr) {
@@ -108,6 +109,16 @@ void Switchboard::dial(int peer, const Deadline& deadline) {
   if (is_shut_ || by_peer_[peer] != nullptr) return;
   carry(*channel, ours, theirs);
   install(std::move(channel));
+}
+
+std::string Switchboard::describe_absence(int peer) const {
+  if (const Channel* channel = by_peer_[peer]) {
+    const Health& health = channel->health;
+    return health.departure() == Farewell::none ? "" : health.describe_departure();
+  }
+  const Deadline deadline(longest_sleep);
+  const bool refused = !connect_to(address_of(peer, roster_), deadline) && !deadline.passed();
+  return refused ? PeerAbsent(peer).what() : "";
 }
 
 void Switchboard::answer(Visitor& visitor) {
@@ -195,6 +206,7 @@ void Switchboard::install(std::unique_ptr<Channel> channel) {
   by_peer_[installed->ends.peer] = installed;
   changed_.notify_all();
   wakeup_.signal();
+  bell_.ring(bell_bits::all_lanes);  // The peer may have written to it already.
 }
 
 void Switchboard::serve() {

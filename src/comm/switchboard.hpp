@@ -19,6 +19,14 @@ struct Opening {
   std::int64_t from_rank = 0;
 };
 
+/// Nobody listens at a peer's address.
+class PeerAbsent final : public Error {
+ public:
+  explicit PeerAbsent(int peer)
+      : Error(ErrorCode::runtime,
+              "rank " + std::to_string(peer) + " has died, has closed, or can't be reached") {}
+};
+
 /// A rank's channels, each made on first use by whichever side needs it. A thread answers the
 /// peers' requests, so that they need not wait for this rank to call, and sees peers leave.
 class Switchboard {
@@ -39,6 +47,17 @@ class Switchboard {
   std::span<const std::unique_ptr<Channel>> channels() const {
     return {channels_.data(), channel_count_.load()};
   }
+
+  template <class Visit>
+  void for_background_lanes(const Visit& visit) const {
+    for (const auto& channel : channels()) {
+      if (channel->outgoing.has_background_work()) visit(channel->outgoing);
+      if (channel->incoming.has_background_work()) visit(channel->incoming);
+    }
+  }
+
+  /// Empty, or what is known of a peer on this host that has left. It opens no channel.
+  std::string describe_absence(int peer) const;
 
   /// Fails all transfers with `reason`, tells the peers, and refuses new channels.
   void shut(Farewell farewell, const std::string& reason);

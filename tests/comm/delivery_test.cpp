@@ -168,7 +168,7 @@ TEST_P(Delivery, StartedTransfersEndWithNobodyWaitingAndMayBeStrided) {
     }
     if (job.has_device(rank)) {
       const Stream stream(Device::cpu());
-      engine->wait_on(stream, *transfer);
+      engine->wait_on(stream, transfer);
       stream.synchronize();
       EXPECT_TRUE(transfer->done);
     }

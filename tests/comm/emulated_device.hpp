@@ -12,11 +12,13 @@
 #include "comm/device/copier.hpp"
 #include "runtime/os/descriptor.hpp"
 
-/// A device made of host streams, so that the tests run the CUDA transport's protocol: copies end
-/// later on a private stream, users' streams only write and await words, and staging can be
-/// imported only while its owner has it.
+/// A device made of host streams, so that the tests run the CUDA transport's protocol: kernels run
+/// later on private streams, users' streams only write and await words, and staging can be imported
+/// only while its owner has it. As on a real device, releasing memory waits for all queued work and
+/// blocks every other thread's calls meanwhile.
 class EmulatedDevice final : public transduct::detail::comm::Accelerator {
-  using Copy = transduct::detail::comm::Copy;
+  using CopyJob = transduct::detail::comm::CopyJob;
+  using Order = transduct::detail::comm::Order;
   using Descriptor = transduct::detail::os::Descriptor;
   using SharedMemory = transduct::detail::os::SharedMemory;
   using Stream = transduct::Stream;
@@ -32,6 +34,10 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   static std::size_t mappings() {
     return dynamic_cast<EmulatedDevice&>(copier().accelerator()).mappings_.size();
   }
+
+  /// What loading a kernel or `cudaFree` does: it waits for all the work on the device, and no
+  /// other call to the driver gets through meanwhile.
+  static void block_the_driver() { dynamic_cast<EmulatedDevice&>(copier().accelerator()).drain(); }
 
   transduct::Device device() const override { return transduct::Device::cpu(); }
 
@@ -50,38 +56,36 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   }
 
   void free(std::byte* memory) noexcept override {
+    drain();
     std::memset(memory, 0xdd, mappings_[memory]->size());
     mappings_.erase(memory);
   }
-  void unimport(std::byte* memory) noexcept override { mappings_.erase(memory); }
+  void unimport(std::byte* memory) noexcept override {
+    drain();
+    mappings_.erase(memory);
+  }
   std::byte* pin(void* memory, std::size_t) override { return static_cast<std::byte*>(memory); }
-  void unpin(void*) noexcept override {}
+  void unpin(void*) noexcept override { drain(); }
 
-  void copy(const Copy& copy) override {
-    copies_.launch([copy] {
-      if (copy.layout == nullptr) return copy_on_host(copy);
-      // Word by word, as the kernel does it.
-      const std::size_t word = copy.layout->word;
-      for (std::size_t at = 0; at < copy.bytes; at += word) {
-        const auto index = static_cast<std::int64_t>((copy.offset + at) / word);
-        std::byte* strided = copy.array + copy.layout->offset_of(index);
-        std::memcpy(copy.sending ? copy.slot + at : strided,
-                    copy.sending ? strided : copy.slot + at, word);
-      }
-    });
+  Stream make_copy_stream() override {
+    const std::lock_guard held(driver_);
+    return Stream(transduct::Device::cpu());
   }
 
-  const Stream& copy_stream() const override { return copies_; }
+  void copy(const Stream& stream, const CopyJob& job) override {
+    queue(stream, [job] { follow_orders(job); });
+  }
+
   const Stream& default_stream() const override { return default_; }
   void check_stream(const Stream&) const override {}
 
   void signal(const Stream& stream, std::byte* word, std::uint64_t value) override {
-    stream.launch([=] { atomic(word) = value; });
+    queue(stream, [=] { atomic(word) = value; });
   }
 
   void await(const Stream& stream, std::byte* word, std::uint64_t value) override {
-    stream.launch([=] {
-      while (atomic(word) < value) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    queue(stream, [=] {
+      while (atomic(word) < value) pause();
     });
   }
 
@@ -90,13 +94,59 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
     return *reinterpret_cast<std::atomic<std::uint64_t>*>(word);
   }
 
+  /// The copy kernel, with one thread for all its workers.
+  static void follow_orders(const CopyJob& job) {
+    using namespace transduct::detail::comm;
+    std::uint64_t chunk = read_board(job.board->copied[0]);
+    for (Order order{}; order.offset + order.bytes != job.bytes;) {
+      const Instruction instruction = instruction_for(job, chunk, order);
+      if (instruction == Instruction::stop) return;
+      if (instruction == Instruction::wait) {
+        pause();
+        continue;
+      }
+      copy_chunk(job, order);
+      ++chunk;
+      for (std::uint64_t& copied : job.board->copied) write_board(copied, chunk);
+    }
+  }
+
+  static void copy_chunk(const CopyJob& job, const Order& order) {
+    const bool strided = job.layout.dimensions > 0;
+    const std::size_t piece = strided ? job.layout.word : order.bytes;
+    for (std::size_t at = 0; at < order.bytes; at += piece) {
+      auto offset = static_cast<std::int64_t>(order.offset + at);
+      if (strided) offset = job.layout.offset_of(offset / job.layout.word);
+      std::byte* const in_array = job.array + offset;
+      std::byte* const in_slot = order.slot + at;
+      std::memcpy(job.sending ? in_slot : in_array, job.sending ? in_array : in_slot, piece);
+    }
+  }
+
+  void queue(const Stream& stream, std::function<void()> work) {
+    const std::lock_guard held(driver_);
+    ++unfinished_;
+    stream.launch([this, work = std::move(work)] {
+      work();
+      --unfinished_;
+    });
+  }
+
+  void drain() {
+    const std::lock_guard held(driver_);
+    while (unfinished_ > 0) pause();
+  }
+
+  static void pause() { std::this_thread::sleep_for(std::chrono::microseconds(20)); }
+
   std::byte* keep(std::unique_ptr<SharedMemory> memory) {
     std::byte* data = memory->data();
     mappings_[data] = std::move(memory);
     return data;
   }
 
-  Stream copies_{transduct::Device::cpu()};
+  std::mutex driver_;
+  std::atomic<int> unfinished_{0};
   Stream default_{transduct::Device::cpu()};
   std::map<std::byte*, std::unique_ptr<SharedMemory>> mappings_;
 };

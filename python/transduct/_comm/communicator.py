@@ -116,6 +116,9 @@ class Communicator:
 
         An exchange then can't deadlock, and a rank may send to itself. The end waits for the calls
         that have no stream. If the block raises, none of its calls is queued. Groups nest.
+
+        The end raises ValueError, and queues nothing, if the array of a receive overlaps that of a
+        send, or that of a receive from another rank.
         """
         outer = self._group.operations
         operations: list[_core.Operation] = []

@@ -1,8 +1,10 @@
 """A process group whose messages within a host use our channels."""
 
-import math
+import multiprocessing.util
+import weakref
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -10,90 +12,45 @@ from torch._C._distributed_c10d import PrefixStore
 
 from transduct import _core
 from transduct._comm.message import export_tensor
-
-_RECORD_BYTES = 256  # Fixed, so that ranks of different versions can still name the mismatch.
-
-
-def _current_stream(device: torch.device) -> _core.Stream:
-    stream = torch.cuda.current_stream(device)
-    return _core.Stream.wrap(stream.cuda_stream, device.index, stream)
-
-
-class Work(dist.Work):
-    """A send or a receive that goes on whether or not anybody waits for it."""
-
-    __slots__ = ("_engine", "_gpu", "_operation", "_peer")
-
-    def __init__(
-        self, engine: _core.Engine, operation: _core.Operation, peer: int, gpu: torch.device | None
-    ) -> None:
-        super().__init__()
-        self._engine, self._operation, self._peer, self._gpu = engine, operation, peer, gpu
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until done. For a CUDA tensor and no timeout, only the current stream waits."""
-        if self._gpu is not None and not timeout:
-            self._engine.wait_on(self._operation, _current_stream(self._gpu))
-        elif not self._engine.wait(
-            self._operation, timeout.total_seconds() if timeout else math.inf
-        ):
-            raise RuntimeError(f"wait: timed out after {timeout} waiting for rank {self._peer}")
-        return True
-
-    def is_completed(self) -> bool:
-        """Whether it has ended, in success or failure."""
-        return self._operation.done()
-
-    def is_success(self) -> bool:
-        """Whether it has not failed so far."""
-        return self._operation.failure() is None
-
-    def exception(self) -> RuntimeError | None:
-        """Its failure, if it has failed."""
-        message = self._operation.failure()
-        return None if message is None else RuntimeError(message)
+from transduct.torch._inner_group import CollectiveGroup, Membership, has_nccl, make_nccl
+from transduct.torch._one_way import OneWayBackends
+from transduct.torch._work import (
+    DeviceWork,
+    Finished,
+    HostWork,
+    InnerWork,
+    current_stream,
+    name_departures,
+    refuse,
+)
 
 
-class _Finished(dist.Work):
-    """Stands for every transfer that succeeds within its call, since making a Work is slow."""
+class ProcessGroup(CollectiveGroup):
+    """Routes each send and receive.
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        """Return at once."""
-        return True
+    CPU tensors go through the mailbox if the whole group is on one host, and else through Gloo: a
+    receive from any source must find all messages in one place. CUDA tensors go through an engine
+    within a host, and through NCCL between hosts.
+    """
 
-    def is_completed(self) -> bool:
-        """Always True."""
-        return True
-
-
-class ProcessGroup(dist.ProcessGroup):
-    """All that is not overridden here goes to the Gloo and NCCL backends that it registers."""
-
-    def __init__(self, options: Any, nccl_options: Any) -> None:
-        rank, size, timeout = options.group_rank, options.group_size, options.timeout
-        super().__init__(rank, size)  # type: ignore[call-arg]
-        self._rank: int = rank
-        self._finished = _Finished()
-        self._gpu: torch.device | None = None
-        kinds = dist.ProcessGroup.BackendType
-        gloo = dist.ProcessGroupGloo(PrefixStore("gloo", options.store), rank, size, timeout)
-        self._set_default_backend(kinds.GLOO)
-        self._register_backend(torch.device("cpu"), kinds.GLOO, gloo)
+    def __init__(self, member: Membership, nccl_options: Any = None) -> None:
+        super().__init__(member, nccl_options)
+        self._rank = member.rank
+        self._other_hosts = frozenset(self._mailbox.other_hosts())
+        self._finished: dict[int, Finished] = {}
+        self._splits: dict[str, int] = {}
+        self._engine: _core.Engine | None = None
         has_cuda = torch.cuda.is_available()
-        if has_cuda and dist.is_nccl_available():
-            nccl_options = nccl_options or dist.ProcessGroupNCCL.Options()
-            nccl_options._timeout = timeout
-            nccl_options.global_ranks_in_group = options.global_ranks_in_group
-            nccl_options.group_name = options.group_id
-            store = PrefixStore("nccl", options.store)
-            nccl = dist.ProcessGroupNCCL(store, rank, size, nccl_options)
-            self._register_backend(torch.device("cuda"), kinds.NCCL, nccl)
-        else:
-            self._register_backend(torch.device("cuda"), kinds.GLOO, gloo)
-        self._engine = _core.Engine.meet_through(
-            rank, size, timeout.total_seconds(), has_cuda, self._all_gather
-        )
-        self._other_hosts = frozenset(self._engine.other_hosts())
+        if any(record == b"cuda" for record in self._gather_records(b"cuda" if has_cuda else b"")):
+            self._engine = _core.Engine.meet_through(
+                member.rank, member.size, member.timeout.total_seconds(), self._gather_records
+            )
+        self._one_way: OneWayBackends | None = None
+        if self._other_hosts and has_nccl():
+            self._one_way = OneWayBackends(member.rank, lambda way: make_nccl(member, way))
+        # A peer that ends without a word counts as dead. This also runs in the children of
+        # multiprocessing, which skip `atexit`.
+        multiprocessing.util.Finalize(self, _close_mailbox, (weakref.ref(self),), exitpriority=0)
 
     def rank(self) -> int:
         """This process's rank. Cached, because every `dist.send` asks and the base is slow."""
@@ -105,49 +62,138 @@ class ProcessGroup(dist.ProcessGroup):
 
     def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> dist.Work:
         """Start a send."""
-        (tensor,) = tensors
-        if dstRank in self._other_hosts:
-            inner: Any = self._get_backend(tensor.device)
-            return inner.send([tensor.contiguous()], dstRank, tag)  # type: ignore[no-any-return]
-        return self._start(True, tensor, dstRank, tag)
+        return self._start(True, tensors, dstRank, tag)
 
     def recv(self, tensors: list[torch.Tensor], srcRank: int, tag: int) -> dist.Work:
-        """Start a receive."""
-        (tensor,) = tensors
-        if srcRank in self._other_hosts:
-            inner: Any = self._get_backend(tensor.device)
-            return inner.recv(tensors, srcRank, tag)  # type: ignore[no-any-return]
-        return self._start(False, tensor, srcRank, tag)
+        """Start a receive of the oldest message with this tag from `srcRank`."""
+        return self._start(False, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: list[torch.Tensor], tag: int) -> dist.Work:
-        """Refused, as by NCCL: messages match in the order of each pair's calls."""
-        raise ValueError("recv: the transduct backend needs src")
+        """Start a receive of the oldest message with this tag."""
+        return self._start(False, tensors, None, tag)
+
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: Any = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+    ) -> Any:
+        """A group of these ranks, or None for a rank that is not among them."""
+        ranks, parent = list(ranks), self._member
+        if len(set(ranks)) != len(ranks) or not set(ranks) <= set(range(parent.size)):
+            raise ValueError(f"split_group: {ranks} must be distinct ranks below {parent.size}")
+        if self._rank not in ranks:
+            return None
+        name = group_name or f"{parent.name}:split:{ranks}"
+        self._splits[name] = self._splits.get(name, 0) + 1
+        member = Membership(
+            store=PrefixStore(f"{name}/{self._splits[name]}", parent.store),
+            rank=ranks.index(self._rank),
+            size=len(ranks),
+            timeout=timeout or self._gloo_options._timeout,
+            name=name,
+            global_ranks=[(parent.global_ranks or range(parent.size))[rank] for rank in ranks],
+        )
+        is_for_nccl = has_nccl() and isinstance(opts, dist.ProcessGroupNCCL.Options)
+        if is_for_nccl:
+            opts.split_from = None  # The other ranks take no part.
+        group: Any = ProcessGroup(member, opts if is_for_nccl else None)
+        group._set_group_name(name)
+        group._set_group_desc(group_desc or f"{self.group_desc}:split")
+        return group
+
+    def merge_remote_group(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        """Refused."""
+        refuse("merge_remote_group")
 
     def shutdown(self) -> None:
-        """Leave the job. Messages that were sent can still be received; pending ones fail."""
-        if self._gpu is not None:
-            # `send` and `wait` have only held a stream, so their transfers may not have ended.
-            torch.cuda.synchronize(self._gpu)
-        self._engine.close(False)
-        super().shutdown()
+        """Leave the job. Messages whose sends have ended can be received; pending ones fail."""
+        self._mailbox.close()
+        if self._engine is not None:
+            self._engine.close_after_awaited()  # `wait` has only held a stream.
+        if self._one_way is not None:
+            self._one_way.shutdown()
+        self._inner.shutdown()
 
     def abort(self) -> None:
         """Fail all pending and later transfers."""
-        self._engine.abort()
-        super().abort()
+        for part in (self._mailbox, self._engine, self._one_way, self._inner):
+            if part is not None:
+                part.abort()
 
-    def _start(self, sending: bool, tensor: torch.Tensor, peer: int, tag: int) -> dist.Work:
-        gpu = tensor.device if tensor.is_cuda else None
-        stream = None if gpu is None else _current_stream(gpu)
+    def _start(
+        self, sending: bool, tensors: list[torch.Tensor], peer: int | None, tag: int
+    ) -> dist.Work:
+        call = "send" if sending else "recv"
+        if len(tensors) != 1:
+            raise ValueError(f"{call} takes one tensor, not {len(tensors)}")
+        tensor = tensors[0]
+        if type(tensor) is not torch.Tensor:
+            tensor = _plain(tensor, call)
+        if tensor.is_cuda:
+            return self._start_on_device(sending, tensor, peer, tag)
+        if self._other_hosts and peer != self._rank:
+            return self._start_on_inner(self._start_on_gloo, sending, tensor, peer, tag)
+        operation = self._mailbox.start(sending, export_tensor(torch, tensor, call), peer, tag)
+        if operation is not None:
+            return HostWork(self._mailbox, operation, self._gloo_options)
+        assert peer is not None
+        return self._finished_with(peer)
+
+    def _start_on_device(
+        self, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int
+    ) -> dist.Work:
+        if peer is None:
+            refuse("recv of a CUDA tensor without src")
+        if peer in self._other_hosts:
+            if self._one_way is None:
+                refuse("CUDA messages between hosts without NCCL")
+            return self._start_on_inner(self._one_way.start, sending, tensor, peer, tag)
+        assert self._engine is not None
         capsule = export_tensor(torch, tensor, "send" if sending else "recv")
-        operation = self._engine.start(sending, capsule, peer, tag, stream)
-        if gpu is not None:
-            self._gpu = gpu
-        return self._finished if operation is None else Work(self._engine, operation, peer, gpu)
+        operation = self._engine.start(sending, capsule, peer, tag, current_stream(tensor.device))
+        if operation is None:
+            return self._finished_with(peer)
+        return DeviceWork(self._engine, operation, tensor.device)
 
-    def _all_gather(self, record: bytes) -> list[bytes]:
-        padded = (bytes([len(record)]) + record).ljust(_RECORD_BYTES, b"\0")
-        own = torch.tensor(list(padded), dtype=torch.uint8, device="cpu")
-        rows = [torch.empty_like(own) for _ in range(self.size())]
-        self.allgather([rows], [own]).wait()
-        return [bytes(row[1 : 1 + row[0]]) for row in map(torch.Tensor.tolist, rows)]
+    def _start_on_inner(
+        self, start: Any, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int
+    ) -> dist.Work:
+        """Gloo and NCCL take only contiguous tensors."""
+        packed = tensor if tensor.is_contiguous() else tensor.detach().contiguous()
+        unpack = None if sending or packed is tensor else lambda: tensor.detach().copy_(packed)
+        try:
+            return InnerWork(start(sending, packed, peer, tag), self._mailbox, unpack)
+        except RuntimeError as error:
+            name_departures(error, self._mailbox)
+            raise
+
+    def _start_on_gloo(
+        self, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int
+    ) -> Any:
+        if peer is None:
+            return self._inner.recv_anysource([tensor], tag)
+        if not 0 <= peer < self._member.size:
+            raise ValueError(f"the peer is rank {peer}, but the group has {self._member.size}")
+        return (self._inner.send if sending else self._inner.recv)([tensor], peer, tag)
+
+    def _finished_with(self, peer: int) -> Finished:
+        if peer not in self._finished:
+            self._finished[peer] = Finished(peer)
+        return self._finished[peer]
+
+
+def _plain(tensor: torch.Tensor, call: str) -> torch.Tensor:
+    """The tensor that holds the data of a subclass's instance."""
+    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        return tensor.trigger_wait()  # type: ignore[no-any-return]
+    if hasattr(tensor, "__tensor_flatten__"):
+        raise TypeError(f"{call}: a {type(tensor).__name__} only wraps its data; pass that tensor")
+    return tensor
+
+
+def _close_mailbox(reference: "weakref.ref[ProcessGroup]") -> None:
+    if (group := reference()) is not None:
+        group._mailbox.close()

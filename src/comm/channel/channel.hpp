@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <memory>
 #include <mutex>
 
@@ -53,17 +55,15 @@ class Channel {
   /// Makes the lanes ready for device memory, once. If `direct`, the peer has a device on this
   /// host and the data stays on the devices; otherwise the device copies to and from the rings.
   void attach(Copier& device, bool direct) {
-    const std::lock_guard held(device_mutex_);
-    if (staging_ || health.is_broken()) return;
-    constexpr std::size_t ring_bytes = Ring::slots * Lane::device_chunk_bytes;
-    staging_ = direct ? Staging::share(device, segment.memory, 2 * ring_bytes, health, ends.timeout)
-                      : Staging::pin(device, segment.memory);
-    const auto route = [&](int from, int to) -> Lane::DeviceRoute {
-      if (direct) return {.staging = staging_->data() + Segment::half(from, to) * ring_bytes};
-      return {.ring = staging_->data() + segment.offset_of_ring(from, to)};
-    };
-    outgoing.set_route(route(ends.rank, ends.peer));
-    incoming.set_route(route(ends.peer, ends.rank));
+    constexpr int poll_ms = 1;  // Nothing tells a rank that its peer has finished allocating.
+    const Deadline deadline(ends.timeout);
+    while (!try_to_attach(device, direct)) {
+      if (deadline.passed()) {
+        fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting for rank ",
+             ends.peer, " to allocate device staging");
+      }
+      poll(nullptr, 0, std::min(deadline.next_sleep(), poll_ms));
+    }
   }
 
   /// Whether messages that were sent would vanish with this process's device memory.
@@ -88,8 +88,34 @@ class Channel {
   std::atomic<std::uint64_t> delivered{0};
 
  private:
+  bool try_to_attach(Copier& device, bool direct) {
+    const std::lock_guard held(device_mutex_);
+    if (staging_) return true;
+    if (health.is_broken()) fail(ErrorCode::runtime, health.reason());
+    for (Copier::LentConveyor& conveyor : conveyors_) {
+      if (!conveyor) conveyor = device.lend_conveyor();
+    }
+    constexpr std::size_t ring_bytes = Ring::slots * Lane::device_chunk_bytes;
+    staging_ = direct ? Staging::share(device, segment.memory, 2 * ring_bytes, health)
+                      : Staging::pin(device, segment.memory);
+    if (!staging_) return false;
+    const auto route = [&](int from, int to, Conveyor* conveyor) {
+      Lane::DeviceRoute found{.conveyor = conveyor};
+      if (direct) {
+        found.staging = staging_->data() + Segment::half(from, to) * ring_bytes;
+      } else {
+        found.ring = staging_->data() + segment.offset_of_ring(from, to);
+      }
+      return found;
+    };
+    outgoing.set_route(route(ends.rank, ends.peer, conveyors_[0].get()));
+    incoming.set_route(route(ends.peer, ends.rank, conveyors_[1].get()));
+    return true;
+  }
+
   std::unique_ptr<SharedMemory> peer_bell_;
   std::mutex device_mutex_;
+  Copier::LentConveyor conveyors_[2];  // One for each lane.
   std::unique_ptr<Staging> staging_;
 };
 

@@ -14,13 +14,13 @@ std::string describe(const Header& header, bool with_memory) {
                                   : " in host memory");
 }
 
+}  // namespace
+
 std::string describe_mismatch(const Header& sent, const Header& expected) {
   const bool with_memory = sent.on_device != expected.on_device;
   return "mismatch: " + describe(sent, with_memory) + " sent, but " +
          describe(expected, with_memory) + " expected; the message is dropped";
 }
-
-}  // namespace
 
 Lane::Lane(bool sending, Ring ring, const Ends& ends, Health& health)
     : sending_(sending),
@@ -115,7 +115,7 @@ bool Lane::move(Transfer& transfer, std::uint64_t limit) {
   const Message& message = transfer.message;
   cursor_.ready = cursor_.ready || transfer.is_ready();
   if (!cursor_.ready) return false;
-  pass_copied_chunks(message);
+  pass_copied_chunks();
   while (!cursor_.begun || cursor_.offset < cursor_.total) {
     if (started_ == limit) return false;
     // Read before the ring, so that nothing which the peer wrote before it left is missed.
@@ -127,8 +127,8 @@ bool Lane::move(Transfer& transfer, std::uint64_t limit) {
     }
     if (!available) return false;
     if (!cursor_.begun) begin(message);
-    start_chunk(message);
-    pass_copied_chunks(message);
+    start_chunk(transfer);
+    pass_copied_chunks();
   }
   return started_ == ring_.passed();
 }
@@ -158,7 +158,8 @@ void Lane::begin(const Message& message) {
   cursor_.begun = true;
 }
 
-void Lane::start_chunk(const Message& message) {
+void Lane::start_chunk(const Transfer& transfer) {
+  const Message& message = transfer.message;
   // Both sides work out each chunk's header for themselves, and the receiver only compares.
   Header header = cursor_.header;
   header.first = cursor_.offset == 0 ? 1 : 0;
@@ -175,15 +176,15 @@ void Lane::start_chunk(const Message& message) {
   std::uint64_t ticket = 0;
   if (header.bytes > 0 && !cursor_.mismatched) {
     const std::size_t in_ring = ring_.offset_of(started_) + Slot::payload_offset(header.bytes);
-    Copy copy{message.data, message.layout.get(),     cursor_.offset,
-              header.bytes, ring_.memory() + in_ring, sending_};
     if (message.device == nullptr) {
-      copy_on_host(copy);
+      copy_on_host({message.data, message.layout.get(), cursor_.offset, header.bytes,
+                    ring_.memory() + in_ring, sending_});
     } else {
-      copy.slot = header.on_device != 0
+      static_assert(Ring::slots <= OrderBoard::capacity);
+      std::byte* const on_device = header.on_device != 0
                       ? route_.staging + started_ % Ring::slots * device_chunk_bytes
                       : route_.ring + in_ring;
-      ticket = message.device->start(copy);
+      ticket = conveyor().order(transfer.kernel, {on_device, cursor_.offset, header.bytes});
     }
   }
   tickets_[started_ % Ring::slots] = ticket;
@@ -191,10 +192,10 @@ void Lane::start_chunk(const Message& message) {
   cursor_.offset += header.bytes;
 }
 
-void Lane::pass_copied_chunks(const Message& message) {
+void Lane::pass_copied_chunks() {
   while (ring_.passed() < started_) {
     const std::uint64_t ticket = tickets_[ring_.passed() % Ring::slots];
-    if (ticket != 0 && !message.device->has_copied(ticket)) return;
+    if (ticket != 0 && !conveyor().has_copied(ticket)) return;
     if (sending_) {
       ring_.publish();
     } else {
@@ -211,14 +212,14 @@ void Lane::finish(const std::string& problem) {
   cursor_ = {};
   if (!problem.empty()) {
     transfer.failure = std::make_shared<Failure>();
-    transfer.failure->message = (sending_ ? "send to rank " : "recv from rank ") +
-                                std::to_string(ends_.peer) + ": " + problem;
+    transfer.failure->message = transfer.message.describe() + ": " + problem;
     if (transfer.log != nullptr) transfer.log->add(transfer.failure);
   }
   const bool in_background = transfer.in_background, queued = transfer.log != nullptr;
   const std::shared_ptr<Transfer> kept = std::move(transfer.self);
   Copier* const device = transfer.message.device;
   const Gate gate = transfer.gate;
+  if (transfer.kernel != 0) conveyor().end(transfer.kernel);
   transfer.done.store(true);
   if (gate) device->open(gate);
   if (in_background) --in_background_;
@@ -229,7 +230,7 @@ void Lane::finish(const std::string& problem) {
 /// Fails the first transfer, on a lane where nothing will ever move again.
 void Lane::abandon(const std::string& problem) {
   if (started_ != ring_.passed()) {
-    first_->message.device->settle();  // Its buffer is about to be given back.
+    conveyor().settle();  // Its buffer is about to be given back.
     while (!sending_ && ring_.passed() < started_) ring_.release();
     started_ = ring_.passed();
   }
@@ -244,9 +245,11 @@ void Lane::watch(bool impatient) {
     // that waits for the device is inspected often.
     const bool look_behind = now - watched_at_ >= longest_sleep;
     if (look_behind) watched_at_ = now;
-    const Transfer* ready = first_;
-    while (ready != nullptr && !ready->is_ready()) ready = look_behind ? ready->next : nullptr;
-    if (ready != nullptr || impatient) stalled_since_ = now;
+    const Transfer* due = first_;
+    while (due != nullptr && !(due->awaited && due->is_ready())) {
+      due = look_behind ? due->next : nullptr;
+    }
+    if (due != nullptr || impatient) stalled_since_ = now;
   } else if (now - *stalled_since_ >= ends_.timeout) {
     std::ostringstream reason;
     reason << "timed out after " << ends_.timeout.count() << " s waiting for ";
@@ -257,7 +260,7 @@ void Lane::watch(bool impatient) {
     } else {
       reason << "the stream of the earliest call; calls match in their order, across all streams";
     }
-    health_.break_off(Farewell::failed, reason.str());
+    health_.break_off(Farewell::timed_out, reason.str());
   }
 }
 

@@ -9,9 +9,12 @@
 
 namespace transduct::detail::comm {
 
+/// The error of a receive that expects another count, dtype or tag.
+std::string describe_mismatch(const Header& sent, const Header& expected);
+
 /// The channel protocol, for one direction: a queue of transfers in the order of their calls, and
 /// the ring that the first moves through, chunk by chunk. It never waits for the peer and has no
-/// thread; whoever wants a transfer done calls `advance` until it is.
+/// thread, and it never calls a device's driver; whoever wants a transfer done calls `advance` until it is.
 class alignas(cache_line_pair) Lane {
  public:
   struct Ends {
@@ -26,6 +29,7 @@ class alignas(cache_line_pair) Lane {
   struct DeviceRoute {
     std::byte* staging = nullptr;  ///< A ring's worth of device chunks, if the peer maps it too.
     std::byte* ring = nullptr;     ///< Otherwise the host ring, at its address for the device.
+    Conveyor* conveyor = nullptr;
   };
 
   /// What a thread that is about to sleep has to know.
@@ -46,6 +50,7 @@ class alignas(cache_line_pair) Lane {
 
   /// Must be called before the first transfer of device memory is pushed.
   void set_route(DeviceRoute route) { route_ = route; }
+  Conveyor& conveyor() const { return *route_.conveyor; }
 
   /// Appends `transfer` to the queue. It does not wait for a thread that is copying.
   void push(Transfer& transfer);
@@ -55,7 +60,8 @@ class alignas(cache_line_pair) Lane {
   bool advance();
 
   /// Waits for the lock, advances, and breaks the channel off if a transfer has stood still for the
-  /// timeout. That starts once a stream reaches a transfer queued on it, or at once if `impatient`.
+  /// timeout. That starts once an awaited transfer is reached by its stream, or at once if
+  /// `impatient`.
   Outlook inspect(bool impatient = false);
 
   /// The chunks published so far, and whether the reader has released them all.
@@ -78,8 +84,8 @@ class alignas(cache_line_pair) Lane {
   void adopt_pushed();
   bool move(Transfer& transfer, std::uint64_t limit);
   void begin(const Message& message);
-  void start_chunk(const Message& message);
-  void pass_copied_chunks(const Message& message);
+  void start_chunk(const Transfer& transfer);
+  void pass_copied_chunks();
   Header header_of(const Message& message) const;
   void finish(const std::string& problem = {});
   void abandon(const std::string& problem);

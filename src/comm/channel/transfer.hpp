@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 
 #include "comm/device/copier.hpp"
 #include "comm/message/element.hpp"
@@ -11,6 +12,9 @@
 namespace transduct::detail::comm {
 
 class Lane;
+
+/// The peer of a receive that takes a message from anybody. Only a Mailbox has such receives.
+inline constexpr int any_source = -1;
 
 /// The arguments of a send or a receive.
 struct Message {
@@ -22,6 +26,14 @@ struct Message {
   std::int32_t tag = 0;
   Copier* device = nullptr;               ///< Null for host memory.
   std::shared_ptr<const Strided> layout;  ///< Null for contiguous memory.
+
+  std::uint64_t bytes() const { return count * elements[element].size; }
+  const char* verb() const { return sending ? "send" : "recv"; }
+  /// How errors name the call.
+  std::string describe() const {
+    if (peer == any_source) return "recv from any rank";
+    return (sending ? "send to rank " : "recv from rank ") + std::to_string(peer);
+  }
 };
 
 /// A message from its call to its end. The call fixes its place in its lane; it starts once it is
@@ -35,16 +47,25 @@ struct Transfer {
   Lane* lane = nullptr;
   bool entered = false;
   Gate gate;                       ///< Of device memory, where it takes the place of `reached`.
+  std::uint64_t kernel = 0;  ///< Its number on the lane's Conveyor, if it has device memory to copy.
   bool in_background = false;      ///< The progress thread moves it, not its caller or stream.
   FailureLog* log = nullptr;       ///< Null if the caller waits for it.
   std::shared_ptr<Transfer> self;  ///< Keeps one that is not on a caller's stack alive.
 
   Transfer* next = nullptr;
   std::atomic<bool> reached{false};
+  std::atomic<bool> awaited{true};  ///< Until it is, its deadline does not run.
   std::atomic<bool> done{false};
   std::shared_ptr<Failure> failure;  ///< To be read once it is done.
+  int sender = any_source;  ///< Of the message that a Mailbox has matched with it.
 
   bool is_ready() const { return gate ? gate.is_reached() : reached.load(); }
+};
+
+/// A transfer and the stream that orders it.
+struct Call {
+  std::shared_ptr<Transfer> transfer;
+  Stream stream;
 };
 
 }  // namespace transduct::detail::comm

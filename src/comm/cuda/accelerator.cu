@@ -1,4 +1,4 @@
-// CUDA IPC for staging, a private stream for copies, and stream memory operations for signals.
+// CUDA IPC for staging, kernels on private streams for copies, and stream memory operations for signals.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
@@ -39,38 +39,76 @@ void ignore(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
 }
 
+constexpr unsigned threads_per_worker = 512;
+
+/// Does this thread's share of a chunk. A slot is filled again while the kernel runs, so its loads
+/// must not come from a cache.
 template <class Word>
-__device__ void copy_word(void* to, const void* from) {
-  *static_cast<Word*>(to) = *static_cast<const Word*>(from);
+__device__ void copy_share(const CopyJob& job, const Order& order, std::uint64_t begin,
+                           std::uint64_t end) {
+  const std::uint64_t step = std::uint64_t{gridDim.x} * blockDim.x * sizeof(Word);
+  const std::uint64_t own = (std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x) * sizeof(Word);
+  for (std::uint64_t at = begin + own; at < end; at += step) {
+    auto offset = static_cast<std::int64_t>(order.offset + at);
+    if (job.layout.dimensions > 0) offset = job.layout.offset_of(offset / job.layout.word);
+    auto* const in_array = reinterpret_cast<Word*>(job.array + offset);
+    auto* const in_slot = reinterpret_cast<Word*>(order.slot + at);
+    if (job.sending) {
+      *in_slot = *in_array;
+    } else {
+      *in_array = __ldcv(in_slot);
+    }
+  }
 }
 
-__global__ void copy_strided(Strided layout, std::byte* array, std::int64_t first, unsigned count,
-                             std::byte* slot, bool sending) {
-  const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index >= count) return;
-  std::byte* const strided = array + layout.offset_of(first + index);
-  std::byte* const packed = slot + std::size_t{index} * layout.word;
-  void* const to = sending ? packed : strided;
-  const void* const from = sending ? strided : packed;
-  if (layout.word == 8) return copy_word<std::uint64_t>(to, from);
-  if (layout.word == 4) return copy_word<std::uint32_t>(to, from);
-  if (layout.word == 2) return copy_word<std::uint16_t>(to, from);
-  copy_word<std::uint8_t>(to, from);
+/// The widest word in which a chunk can be copied. Slots are aligned for the widest of all.
+__device__ std::uint64_t word_of(const CopyJob& job, const Order& order) {
+  if (job.layout.dimensions > 0) return job.layout.word;
+  std::uint64_t word = sizeof(uint4);
+  while (reinterpret_cast<std::uintptr_t>(job.array + order.offset) % word != 0) word /= 2;
+  return word;
+}
+
+__device__ void copy_chunk(const CopyJob& job, const Order& order) {
+  const std::uint64_t word = word_of(job, order), whole = order.bytes / word * word;
+  if (word == sizeof(uint4)) copy_share<uint4>(job, order, 0, whole);
+  if (word == sizeof(unsigned long long)) copy_share<unsigned long long>(job, order, 0, whole);
+  if (word == sizeof(unsigned)) copy_share<unsigned>(job, order, 0, whole);
+  if (word == sizeof(unsigned short)) copy_share<unsigned short>(job, order, 0, whole);
+  copy_share<unsigned char>(job, order, word == 1 ? 0 : whole, order.bytes);
+}
+
+/// Each block is one of the board's workers. Blocks never wait for one another.
+__global__ void __launch_bounds__(threads_per_worker) copy_message(const CopyJob job) {
+  __shared__ Order order;
+  __shared__ Instruction instruction;
+  const bool leads = threadIdx.x == 0;
+  std::uint64_t& copied = job.board->copied[blockIdx.x];
+  std::uint64_t chunk = leads ? read_board(copied) : 0;
+  for (bool last = false; !last;) {
+    if (leads) {
+      do {
+        instruction = instruction_for(job, chunk, order);
+      } while (instruction == Instruction::wait);
+    }
+    __syncthreads();
+    if (instruction == Instruction::stop) return;
+    copy_chunk(job, order);
+    last = order.offset + order.bytes == job.bytes;
+    __threadfence_system();
+    __syncthreads();
+    ++chunk;
+    if (leads) write_board(copied, chunk);
+  }
 }
 
 class CudaAccelerator final : public Accelerator {
  public:
   explicit CudaAccelerator(int index) : index_(index), default_(Stream::wrap_cuda(nullptr, index)) {
     const Current current(index_);
-    // The highest priority keeps the copies out of the hardware queues of ordinary streams, where
-    // they could sit behind the very wait that they are to end.
-    int least = 0, greatest = 0;
-    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest),
-          "cudaStreamCreateWithPriority");
-    copies_ = Stream::wrap_cuda(stream, index);
-    warm_up();
+    // Loading a kernel may wait for every stream, so ours is loaded before any is held.
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, copy_message), "loading the copy kernel");
   }
 
   Device device() const override { return Device::cuda(index_); }
@@ -121,24 +159,24 @@ class CudaAccelerator final : public Accelerator {
   void unimport(std::byte* memory) noexcept override { clean_up(cudaIpcCloseMemHandle, memory); }
   void unpin(void* memory) noexcept override { clean_up(cudaHostUnregister, memory); }
 
-  void copy(const Copy& copy) override {
+  Stream make_copy_stream() override {
     const Current current(index_);
-    if (copy.layout == nullptr) {
-      std::byte* const piece = copy.array + copy.offset;
-      return check(
-          cudaMemcpyAsync(copy.sending ? copy.slot : piece, copy.sending ? piece : copy.slot,
-                          copy.bytes, cudaMemcpyDefault, handle_of(copies_)),
-          "cudaMemcpyAsync");
-    }
-    constexpr unsigned threads = 256;
-    const auto count = static_cast<unsigned>(copy.bytes / copy.layout->word);
-    const auto first = static_cast<std::int64_t>(copy.offset / copy.layout->word);
-    copy_strided<<<(count + threads - 1) / threads, threads, 0, handle_of(copies_)>>>(
-        *copy.layout, copy.array, first, count, copy.slot, copy.sending);
-    check(cudaGetLastError(), "the strided copy kernel");
+    // The highest priority keeps the copies out of the hardware queues of ordinary streams, where
+    // they could sit behind the very wait that they are to end.
+    int least = 0, greatest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest),
+          "cudaStreamCreateWithPriority");
+    return Stream::wrap_cuda(stream, index_);
   }
 
-  const Stream& copy_stream() const override { return copies_; }
+  void copy(const Stream& stream, const CopyJob& job) override {
+    const Current current(index_);
+    copy_message<<<OrderBoard::workers, threads_per_worker, 0, handle_of(stream)>>>(job);
+    check(cudaGetLastError(), "the copy kernel");
+  }
+
   const Stream& default_stream() const override { return default_; }
 
   void check_stream(const Stream& stream) const override {
@@ -196,24 +234,8 @@ class CudaAccelerator final : public Accelerator {
     }
   }
 
-  /// Loading a kernel may wait for every stream, so each kind of copy runs before any is held.
-  void warm_up() {
-    constexpr std::size_t half = 4096;  // Any size would do.
-    void* scratch = nullptr;
-    check(cudaMalloc(&scratch, 2 * half), "cudaMalloc");
-    const std::unique_ptr<void, void (*)(void*)> owner(scratch,
-                                                       [](void* held) { ignore(cudaFree(held)); });
-    auto* const bytes = static_cast<std::byte*>(scratch);
-    const Strided every_other{1, 1, {2}, {2}};
-    copy({bytes, &every_other, 0, 2, bytes + half, true});
-    copy({bytes, nullptr, 0, half, bytes + half, true});
-    copy({bytes, nullptr, 1, 3, bytes + half, true});
-    copies_.synchronize();
-  }
-
   int index_;
   Stream default_;
-  Stream copies_;  // Like this object, it lasts as long as the process.
   PFN_cuStreamWriteValue64_v11070 write_ =
       driver_function<PFN_cuStreamWriteValue64_v11070>("cuStreamWriteValue64");
   PFN_cuStreamWaitValue64_v11070 wait_ =

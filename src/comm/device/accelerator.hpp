@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <memory>
 
-#include "comm/message/strided.hpp"
+#include "comm/device/orders.hpp"
 #include "transduct/stream.hpp"
 
 namespace transduct::detail::comm {
 
 /// All that send and receive need of a device back end: memory, copies and signals. Any thread
-/// may call it.
+/// may call it, but any call may block until the device is idle, as when another thread frees
+/// memory or loads a kernel. So no transfer, once queued, may need a call in order to end.
 class Accelerator {
  public:
   /// Names device memory to another process. It has the size of `cudaIpcMemHandle_t`.
@@ -29,9 +30,10 @@ class Accelerator {
   virtual std::byte* pin(void* memory, std::size_t bytes) = 0;
   virtual void unpin(void* memory) noexcept = 0;
 
-  /// Queues a copy on `copy_stream`, which is private and never waits.
-  virtual void copy(const Copy& copy) = 0;
-  virtual const Stream& copy_stream() const = 0;
+  /// A private stream, which lasts as long as the process.
+  virtual Stream make_copy_stream() = 0;
+  /// Queues a kernel that follows the orders for one message, until it is copied or has ended.
+  virtual void copy(const Stream& stream, const CopyJob& job) = 0;
   /// The stream whose work a blocking call comes after.
   virtual const Stream& default_stream() const = 0;
   /// Throws if work queued on `stream` now would not simply run, as in graph capture.

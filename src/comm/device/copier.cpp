@@ -1,10 +1,7 @@
 #include "comm/device/copier.hpp"
 
-#include <sched.h>
-
 #include <map>
 
-#include "comm/system/os.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/errors/fail.hpp"
 
@@ -33,21 +30,26 @@ std::byte* Copier::on_device(const void* word) const {
          (static_cast<const std::byte*>(word) - reinterpret_cast<std::byte*>(pinned_.get()));
 }
 
-std::uint64_t Copier::start(const Copy& copy) {
-  const std::lock_guard held(copy_mutex_);
-  accelerator_->copy(copy);
-  accelerator_->signal(accelerator_->copy_stream(), on_device(&pinned_->copied), tickets_ + 1);
-  ++tickets_;
-  return tickets_;
+Copier::LentConveyor Copier::lend_conveyor() {
+  const std::lock_guard held(conveyor_mutex_);
+  if (idle_conveyors_.empty()) {
+    if (conveyors_.size() == most_conveyors) {
+      fail(ErrorCode::runtime, most_conveyors / 2, " channels use ",
+           to_string(accelerator_->device()), ", which is the most");
+    }
+    OrderBoard& board = pinned_->boards[conveyors_.size()];
+    conveyors_.emplace_back(*accelerator_, board, on_device(&board));
+    idle_conveyors_.push_back(&conveyors_.back());
+  }
+  LentConveyor lent(idle_conveyors_.back(), {this});
+  idle_conveyors_.pop_back();
+  return lent;
 }
 
-void Copier::settle() {
-  std::unique_lock held(copy_mutex_);
-  const std::uint64_t last = tickets_;
-  held.unlock();
-  constexpr Seconds patience(0.5);  // Far longer than a working device needs for a ring of chunks.
-  const Deadline deadline(patience);
-  while (!has_copied(last) && !deadline.passed()) sched_yield();
+void Copier::take_back(Conveyor& conveyor) {
+  if (!conveyor.is_settled()) return;  // The next lane's kernels would follow its old orders.
+  const std::lock_guard held(conveyor_mutex_);
+  idle_conveyors_.push_back(&conveyor);
 }
 
 Gate Copier::take_gate() {

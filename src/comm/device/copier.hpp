@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
 
-#include "comm/device/accelerator.hpp"
+#include "comm/device/conveyor.hpp"
 
 namespace transduct::detail::comm {
 
@@ -25,11 +26,19 @@ struct Gate {
 };
 
 /// The host's view of one device, shared by all communicators: gates for the users' streams, and
-/// copies whose end shows in a pinned counter. Streams may touch its memory at any later time, so
+/// conveyors for the lanes. Streams may touch its memory at any later time, so
 /// it must live as long as they do.
 class Copier {
  public:
   static constexpr std::size_t most_gates = 65536;
+  static constexpr std::size_t most_conveyors = 2048;
+
+  /// Gives a conveyor back.
+  struct Return {
+    Copier* owner;
+    void operator()(Conveyor* conveyor) const { owner->take_back(*conveyor); }
+  };
+  using LentConveyor = std::unique_ptr<Conveyor, Return>;
 
   explicit Copier(std::unique_ptr<Accelerator> accelerator);
 
@@ -38,11 +47,8 @@ class Copier {
 
   Accelerator& accelerator() const { return *accelerator_; }
 
-  /// Queues a copy and returns its ticket, which is not 0.
-  std::uint64_t start(const Copy& copy);
-  bool has_copied(std::uint64_t ticket) const { return pinned_->copied.load() >= ticket; }
-  /// Waits for the copies started so far, but only briefly: the device may have failed.
-  void settle();
+  /// Throws if too many are in use.
+  LentConveyor lend_conveyor();
 
   /// Throws if too many transfers are queued.
   Gate take_gate();
@@ -59,17 +65,19 @@ class Copier {
   static constexpr std::size_t page_bytes = 4096;  // Memory is pinned in whole pages.
   struct alignas(page_bytes) Pinned {
     Gate::Words gates[most_gates];
-    std::atomic<std::uint64_t> copied;
+    OrderBoard boards[most_conveyors];
   };
 
   std::byte* on_device(const void* word) const;
+  void take_back(Conveyor& conveyor);
 
   std::unique_ptr<Accelerator> accelerator_;
   std::unique_ptr<Pinned> pinned_ = std::make_unique<Pinned>();
   std::byte* pinned_on_device_;
 
-  std::mutex copy_mutex_;
-  std::uint64_t tickets_ = 0;
+  std::mutex conveyor_mutex_;
+  std::deque<Conveyor> conveyors_;
+  std::vector<Conveyor*> idle_conveyors_;
 
   std::mutex gate_mutex_;
   std::uint64_t serials_ = 0;

@@ -1,7 +1,5 @@
 #include "comm/device/staging.hpp"
 
-#include <poll.h>
-
 #include <mutex>
 #include <vector>
 
@@ -9,9 +7,6 @@
 
 namespace transduct::detail::comm {
 namespace {
-
-/// How often a rank looks whether its peer has finished allocating.
-constexpr int claim_poll_ms = 1;
 
 StagingClaim& claim_in(const SharedMemory& segment) {
   return *reinterpret_cast<StagingClaim*>(segment.data());
@@ -47,26 +42,19 @@ std::unique_ptr<Staging> Staging::pin(Copier& device, std::shared_ptr<SharedMemo
 }
 
 std::unique_ptr<Staging> Staging::share(Copier& device, std::shared_ptr<SharedMemory> segment,
-                                        std::size_t bytes, const Health& health, Seconds timeout) {
+                                        std::size_t bytes, const Health& health) {
   StagingClaim& claim = claim_in(*segment);
   std::unique_ptr<Staging> staging(new Staging(device, std::move(segment)));
   staging->health_ = &health;
-  for (const Deadline deadline(timeout); staging->kind_ == Kind::none;) {
-    std::uint32_t state = StagingClaim::unclaimed;
-    // Device memory goes with its process, and its owner waits for it to be read before closing.
-    if (health.departure() != Farewell::none) fail(ErrorCode::runtime, health.describe_departure());
-    if (health.is_broken()) fail(ErrorCode::runtime, health.reason());
-    if (claim.state.compare_exchange_strong(state, StagingClaim::allocating)) {
-      staging->lend(bytes);
-    } else if (state == StagingClaim::offered) {
-      staging->borrow(bytes);
-    } else if (deadline.passed()) {
-      fail(ErrorCode::runtime, "timed out after ", timeout.count(),
-           " s waiting for device staging");
-    } else {
-      poll(nullptr, 0, claim_poll_ms);
-    }
+  // Device memory goes with its process, and its owner waits for it to be read before closing.
+  if (health.departure() != Farewell::none) fail(ErrorCode::runtime, health.describe_departure());
+  std::uint32_t state = StagingClaim::unclaimed;
+  if (claim.state.compare_exchange_strong(state, StagingClaim::allocating)) {
+    staging->lend(bytes);
+  } else if (state == StagingClaim::offered) {
+    staging->borrow(bytes);
   }
+  if (staging->kind_ == Kind::none) return nullptr;
   return staging;
 }
 

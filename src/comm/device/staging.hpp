@@ -24,9 +24,10 @@ struct StagingClaim {
 /// The memory that a device copies a channel's chunks to and from.
 class Staging {
  public:
-  /// Device memory that both sides map. `segment` starts with a StagingClaim.
+  /// Device memory that both sides map, or null while the peer is still allocating it. `segment`
+  /// starts with a StagingClaim.
   static std::unique_ptr<Staging> share(Copier& device, std::shared_ptr<SharedMemory> segment,
-                                        std::size_t bytes, const Health& health, Seconds timeout);
+                                        std::size_t bytes, const Health& health);
   /// The host segment itself, pinned so that the device can copy to and from it.
   static std::unique_ptr<Staging> pin(Copier& device, std::shared_ptr<SharedMemory> segment);
 

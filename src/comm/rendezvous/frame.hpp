@@ -13,7 +13,7 @@
 namespace transduct::detail::comm {
 
 /// Changes with any frame's body, the rings' layout or their rules.
-inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
 
 enum class FrameKind : std::uint32_t {
   refusal,  ///< The body says why.

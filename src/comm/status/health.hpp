@@ -12,7 +12,7 @@
 namespace transduct::detail::comm {
 
 /// Why a rank left a channel. It is the one byte sent on the socket after set-up.
-enum class Farewell : std::uint8_t { none, closed, aborted, failed, died, unreachable };
+enum class Farewell : std::uint8_t { none, closed, aborted, failed, died, unreachable, timed_out, interrupted };
 
 /// Whether a channel still works. Its socket stays open only to tell of either side's end.
 class Health {
@@ -62,6 +62,10 @@ class Health {
         return peer + " has aborted";
       case Farewell::failed:
         return peer + " has given up this channel after an error";
+      case Farewell::timed_out:
+        return peer + " has given up this channel after a timeout";
+      case Farewell::interrupted:
+        return peer + " has given up this channel after an interruption";
       case Farewell::unreachable:
         return peer + " has died or can't be reached";
       default:

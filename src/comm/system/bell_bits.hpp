@@ -7,6 +7,7 @@ namespace transduct::detail::comm::bell_bits {
 
 /// The low bits belong to the lanes, and the top two of the 32 to the progress thread.
 inline constexpr int lane_bits = 30;
+inline constexpr std::uint32_t all_lanes = (1U << lane_bits) - 1;
 /// The progress thread has a transfer to start at once.
 inline constexpr std::uint32_t urgent_work = 1U << lane_bits;
 /// A background transfer has been queued.

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <poll.h>
+
+#include <list>
+#include <span>
+
+#include "comm/rendezvous/rendezvous.hpp"
+#include "message.hpp"
+#include "waiting_for_peers.hpp"
+
+namespace transduct::python {
+
+/// `_core.Operation`: a checked send or receive, with the objects that it needs alive.
+struct Operation {
+  std::shared_ptr<detail::comm::Transfer> transfer;
+  MessageArray array;
+  nb::object stream;
+};
+
+/// Makes the calls of one engine or mailbox, and keeps the arrays that their transfers still use.
+/// The GIL guards it.
+class Operations {
+ public:
+  /// Runs `work`, which may queue `operations`, without the GIL.
+  template <class Work>
+  void run(std::span<const Operation> operations, const Work& work) {
+    ++calls_;
+    try {
+      const WaitingForPeers waiting;
+      work();
+    } catch (const std::exception&) {
+      leave(operations);
+      throw;
+    }
+    leave(operations);
+  }
+
+  /// Makes the next call let go of every array whose transfer has ended.
+  void sweep_next() { sweep_at_ = 0; }
+
+  /// After closing: a thread that is on its way out of a call would not survive the interpreter's
+  /// end.
+  void let_other_threads_leave() const {
+    constexpr int patience_ms = 200;
+    for (int waited = 0; waited < patience_ms && calls_ > 0; ++waited) {
+      const GilReleased released;
+      poll(nullptr, 0, 1);
+    }
+  }
+
+ private:
+  struct Kept {
+    std::shared_ptr<detail::comm::Transfer> transfer;
+    MessageArray array;
+  };
+
+  /// Up to this many arrays in use, every call looks for all the finished ones.
+  static constexpr std::size_t short_list = 64;
+
+  void leave(std::span<const Operation> operations) {
+    --calls_;
+    for (const Operation& operation : operations) {
+      const bool is_pending = operation.transfer->entered && !operation.transfer->done;
+      if (is_pending) kept_.push_back({operation.transfer, operation.array});
+    }
+    // A long list is searched only when it has doubled. Finished arrays are destroyed on return,
+    // when the list is consistent, because their destructors may run Python code that calls us.
+    std::list<Kept> finished;
+    const bool sweep = kept_.size() <= short_list || kept_.size() >= sweep_at_;
+    for (auto kept = kept_.begin(); kept != kept_.end();) {
+      const auto next = std::next(kept);
+      if (kept->transfer->done) {
+        finished.splice(finished.end(), kept_, kept);
+      } else if (!sweep) {
+        break;
+      }
+      kept = next;
+    }
+    if (sweep) sweep_at_ = 2 * kept_.size();
+  }
+
+  std::list<Kept> kept_;
+  std::size_t sweep_at_ = 0;
+  int calls_ = 0;
+};
+
+/// Meets the other ranks through a Python function that gathers a record of bytes from each.
+detail::comm::Roster meet_by_gathering(const detail::comm::Settings& settings,
+                                       const nb::callable& all_gather);
+
+void bind_mailbox(nb::module_& module);
+
+}  // namespace transduct::python

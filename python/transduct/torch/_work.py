@@ -1,0 +1,178 @@
+"""The handles that the process group returns."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from transduct import _core
+
+# A peer's end may reach Gloo's sockets a moment before ours.
+_DEPARTURE_PAUSES = (0.0, 0.01, 0.1)
+
+
+def current_stream(device: torch.device) -> _core.Stream:
+    """PyTorch's current stream on a CUDA device."""
+    stream = torch.cuda.current_stream(device)
+    return _core.Stream.wrap(stream.cuda_stream, device.index, stream)
+
+
+def refuse(method: str) -> NoReturn:
+    """Raise the error of a method that the backend lacks."""
+    raise NotImplementedError(f"the transduct backend does not support {method}")
+
+
+class _Message(dist.Work):
+    """What the handles of our sends and receives have in common."""
+
+    def _source_rank(self) -> int:
+        raise NotImplementedError
+
+    def source_rank(self) -> int:
+        """The sender's rank in the group, once the receive has ended."""
+        return self._source_rank()
+
+    def get_future(self) -> NoReturn:
+        """Refused, as by Gloo."""
+        refuse("get_future of a send or a receive")
+
+    def get_future_result(self) -> NoReturn:
+        """Refused, as by Gloo."""
+        refuse("get_future_result of a send or a receive")
+
+    def result(self) -> NoReturn:
+        """Refused, as by Gloo."""
+        refuse("result of a send or a receive")
+
+
+class Finished(_Message):
+    """Stands for each transfer with `peer` that succeeds within its call: making a Work is slow."""
+
+    def __init__(self, peer: int) -> None:
+        super().__init__()
+        self._peer = peer
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Return at once."""
+        return True
+
+    def is_completed(self) -> bool:
+        """Always True."""
+        return True
+
+    def _source_rank(self) -> int:
+        return self._peer
+
+
+class _Pending(_Message):
+    """A send or a receive that goes on whether or not anybody waits for it."""
+
+    _operation: _core.Operation
+
+    def is_completed(self) -> bool:
+        """Whether it has ended, in success or failure."""
+        return self._operation.done()
+
+    def is_success(self) -> bool:
+        """Whether it has not failed so far."""
+        return self._operation.failure() is None
+
+    def exception(self) -> RuntimeError | None:
+        """Its failure, if it has failed."""
+        message = self._operation.failure()
+        return None if message is None else RuntimeError(message)
+
+    def _source_rank(self) -> int:
+        return self._operation.peer()
+
+    def _time_out(self, timeout: timedelta | None) -> NoReturn:
+        raise RuntimeError(f"{self._operation.describe()}: wait timed out after {timeout}")
+
+
+class HostWork(_Pending):
+    """Of a CPU tensor. `options` are Gloo's, which hold the group's timeout."""
+
+    def __init__(self, mailbox: _core.Mailbox, operation: _core.Operation, options: Any) -> None:
+        super().__init__()
+        self._mailbox, self._operation, self._options = mailbox, operation, options
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Block until done. It stays pending after `timeout`, but not after the group's."""
+        limit = timeout or self._options._timeout
+        if not self._mailbox.wait(self._operation, limit.total_seconds(), not timeout):
+            self._time_out(timeout)
+        return True
+
+
+class DeviceWork(_Pending):
+    """Of a CUDA tensor."""
+
+    def __init__(self, engine: _core.Engine, operation: _core.Operation, gpu: torch.device) -> None:
+        super().__init__()
+        self._engine, self._operation, self._gpu = engine, operation, gpu
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Make the current stream wait for it. With a timeout, block instead."""
+        if not timeout:
+            self.block_current_stream()
+        elif not self._engine.wait(self._operation, timeout.total_seconds()):
+            self._time_out(timeout)
+        return True
+
+    def block_current_stream(self) -> None:
+        """Make the current stream wait for it."""
+        self._engine.wait_on(self._operation, current_stream(self._gpu))
+
+    synchronize = block_current_stream
+
+
+class InnerWork(dist.Work):
+    """A Work of Gloo or NCCL, whose errors also name the ranks of this host that have left.
+
+    `finish` is called after the first wait that succeeds.
+    """
+
+    def __init__(
+        self, work: dist.Work, mailbox: _core.Mailbox, finish: Callable[[], object] | None = None
+    ) -> None:
+        super().__init__()
+        self._work, self._mailbox, self._finish = work, mailbox, finish
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Wait as the inner backend does."""
+        try:
+            done = self._work.wait(timeout or timedelta())
+        except RuntimeError as error:
+            name_departures(error, self._mailbox)
+            raise
+        finish, self._finish = self._finish, None
+        if finish is not None:
+            finish()
+        return done
+
+
+def name_departures(error: RuntimeError, mailbox: _core.Mailbox) -> None:
+    """Add the ranks that have left to an error of Gloo's, which knows only their addresses."""
+    for pause in _DEPARTURE_PAUSES:
+        time.sleep(pause)
+        if departures := mailbox.departures():
+            error.args = (f"{'; '.join(departures)}: {error}",)
+            return
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    def method(self: InnerWork) -> Any:
+        return getattr(self._work, name)()
+
+    return method
+
+
+for _name in (
+    *("is_completed", "is_success", "exception", "result", "source_rank", "_source_rank"),
+    *("get_future", "get_future_result", "synchronize", "block_current_stream", "boxed"),
+    *("_get_duration", "_get_op_type"),
+):
+    setattr(InnerWork, _name, _passed_on(_name))

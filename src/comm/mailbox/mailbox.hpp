@@ -1,0 +1,82 @@
+#pragma once
+
+#include "comm/mailbox/courier.hpp"
+#include "comm/mailbox/matching.hpp"
+#include "comm/progress.hpp"
+#include "comm/switchboard.hpp"
+#include "runtime/os/fork.hpp"
+
+namespace transduct::detail::comm {
+
+/// Send and receive of host memory within a host, by the rules of torch.distributed: a receive
+/// takes the oldest message with its tag from its source, or from any. Transfers go on whether or
+/// not anybody waits, and only waits have deadlines. Thread-safe.
+class Mailbox {
+ public:
+  /// In the child of a fork, where its threads do not exist, the result is never destroyed.
+  static std::shared_ptr<Mailbox> create(Roster roster);
+
+  const Roster& roster() const { return switchboard_.roster(); }
+
+  void start(const std::shared_ptr<Transfer>& transfer);
+  /// Waits for a started transfer, and throws its failure. False if `limit` passes first.
+  bool wait(Transfer& transfer, Seconds limit);
+  /// Fails a transfer that nobody will wait for again, so that it can't take a later message. If
+  /// the peer knows of it already, all transfers with that peer fail.
+  void withdraw(Transfer& transfer, Farewell farewell, const std::string& reason);
+
+  /// What is known of each rank of this host that has left.
+  std::vector<std::string> departures() const;
+
+  /// Fails what is pending. Messages whose sends have ended can still be received.
+  void shut(Farewell farewell);
+
+  // To Progress, the whole mailbox is one lane.
+  const Bell& bell() const { return switchboard_.bell(); }
+  static std::uint32_t bell_bit() { return bell_bits::all_lanes; }
+  template <class Visit>
+  void for_background_lanes(const Visit& visit) {
+    if (busy_) visit(*this);
+  }
+  bool advance();
+  Lane::Outlook inspect(bool impatient = false);
+
+ private:
+  /// A message that no receive has matched yet.
+  struct Early {
+    Packet packet;
+    std::vector<std::byte> data;
+  };
+
+  explicit Mailbox(Roster roster);
+
+  std::unique_lock<std::mutex> lock();
+  void check_usable() const;
+  void watch_peers();
+  bool advance_locked();
+  void adopt_channels();
+  void announce(Courier& courier, const Packet& packet, std::byte* data);
+  void post(const std::shared_ptr<Transfer>& receive);
+  void forget(const Courier& courier);
+  bool fail_receives_from(int source, const std::string& problem);
+  void check_sources();
+
+  const unsigned generation_ = os::fork_generation();
+  std::atomic<Farewell> ended_{Farewell::none};
+  Switchboard switchboard_;
+  std::atomic<bool> watching_{false};
+  std::atomic<bool> busy_{false};
+  std::atomic<int> lockers_{0};  // Threads that wait for the mutex.
+
+  std::mutex mutex_;  // Guards the rest.
+  std::vector<std::unique_ptr<Courier>> couriers_;
+  std::vector<Courier*> by_peer_;
+  MatchQueue<Early> early_;
+  MatchQueue<std::shared_ptr<Transfer>> posted_;
+  bool awaits_any_source_ = false;  // May be true when no such receive is left.
+  std::string unreported_loss_;     // Of a peer, for the receives from any source.
+
+  Progress<Mailbox> progress_{*this};
+};
+
+}  // namespace transduct::detail::comm

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "comm/channel/transfer.hpp"
+
+namespace transduct::detail::comm {
+
+/// Messages that wait for a receive, or receives that wait for a message. Of those that match, the
+/// oldest is taken. A receive from `any_source` matches every peer.
+template <class Item>
+class MatchQueue {
+ public:
+  struct Entry {
+    int peer;
+    Item item;
+  };
+
+  bool empty() const { return items_.empty(); }
+
+  void add(std::int32_t tag, int peer, Item item) {
+    ++arrivals_;
+    items_.emplace(Key{tag, peer, arrivals_}, std::move(item));
+  }
+
+  std::optional<Entry> take(std::int32_t tag, int peer) {
+    auto oldest = items_.end();
+    const auto consider = [&](auto found) {
+      if (oldest == items_.end() || found->first.arrival < oldest->first.arrival) oldest = found;
+    };
+    if (peer == any_source) {
+      for (auto found = first_from(tag, any_source); has_tag(found, tag);
+           found = first_from(tag, found->first.peer + 1)) {
+        consider(found);
+      }
+    } else {
+      for (const int source : {any_source, peer}) {
+        const auto found = first_from(tag, source);
+        if (has_tag(found, tag) && found->first.peer == source) consider(found);
+      }
+    }
+    if (oldest == items_.end()) return {};
+    auto taken = items_.extract(oldest);
+    return Entry{taken.key().peer, std::move(taken.mapped())};
+  }
+
+  /// Removes those for which `drop(peer, item)` is true, and returns how many.
+  template <class Drop>
+  std::size_t remove_if(const Drop& drop) {
+    return std::erase_if(items_,
+                         [&](const auto& entry) { return drop(entry.first.peer, entry.second); });
+  }
+
+ private:
+  struct Key {
+    std::int32_t tag;
+    int peer;
+    std::uint64_t arrival;
+    friend auto operator<=>(const Key&, const Key&) = default;
+  };
+
+  /// The oldest of this tag and peer, or else what follows in the map.
+  auto first_from(std::int32_t tag, int peer) { return items_.lower_bound({tag, peer, 0}); }
+  bool has_tag(std::map<Key, Item>::const_iterator found, std::int32_t tag) const {
+    return found != items_.end() && found->first.tag == tag;
+  }
+
+  std::map<Key, Item> items_;
+  std::uint64_t arrivals_ = 0;
+};
+
+}  // namespace transduct::detail::comm

@@ -1,0 +1,88 @@
+#include "comm/validation.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "comm/message/overlap.hpp"
+#include "runtime/errors/fail.hpp"
+
+namespace transduct::detail::comm {
+namespace {
+
+/// A message to oneself has nobody to take it but a receive of the same group.
+void check_pairing(int rank, std::span<const Call> calls) {
+  int sends = 0, receives = 0;
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    if (message.peer != rank) continue;
+    if (message.sending) {
+      ++sends;
+    } else {
+      ++receives;
+    }
+  }
+  require(sends == receives, "a send to oneself and its recv must be in one group, but rank ", rank,
+          " has ", sends, " such sends and ", receives, " such receives");
+}
+
+/// Sends only read, and receives from one peer write one after the other.
+bool may_share_memory(const Message& one, const Message& other) {
+  return one.sending == other.sending && (one.sending || one.peer == other.peer);
+}
+
+void check_overlap(std::span<const Call> calls) {
+  struct Use {
+    Footprint memory;
+    const Message* message;
+  };
+  std::vector<Use> uses;
+  uses.reserve(calls.size());
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    if (message.count == 0) continue;
+    uses.push_back({{message.data, message.bytes(), message.layout.get()}, &message});
+  }
+  std::ranges::sort(uses, {}, [](const Use& use) { return use.memory.first; });
+  for (auto one = uses.begin(); one != uses.end(); ++one) {
+    for (auto other = one + 1; other != uses.end(); ++other) {
+      if (other->memory.first > one->memory.last) break;
+      if (may_share_memory(*one->message, *other->message)) continue;
+      if (!overlap(one->memory, other->memory)) continue;
+      fail(ErrorCode::invalid_argument, "the buffers of the ", one->message->describe(), " and the ",
+           other->message->describe(),
+           " overlap, but the calls of a group run at once; receive into other memory");
+    }
+  }
+}
+
+}  // namespace
+
+void check_message(const Message& message, int size) {
+  require(message.peer >= 0 && message.peer < size, message.verb(),
+          message.sending ? ": dest is rank " : ": source is rank ", message.peer,
+          ", but the ranks are 0 to ", size - 1);
+  check_buffer(message);
+}
+
+void check_buffer(const Message& message) {
+  require(is_valid_size(message.count, message.element), message.verb(), ": count ", message.count,
+          " overflows; a message has less than 2^63 bytes");
+  require(message.data != nullptr || message.count == 0, message.verb(), ": buffer is null");
+}
+
+void check_stream(const Message& message, const Stream& stream) {
+  if (!stream) return;
+  const Device device = message.device ? message.device->accelerator().device() : Device::cpu();
+  if (stream.device() != device) {
+    fail(ErrorCode::invalid_argument, message.verb(), ": stream is on ", to_string(stream.device()),
+         ", but the buffer is on ", to_string(device));
+  }
+  if (message.device != nullptr) message.device->accelerator().check_stream(stream);
+}
+
+void check_group(int rank, std::span<const Call> calls) {
+  check_pairing(rank, calls);
+  if (calls.size() > 1) check_overlap(calls);
+}
+
+}  // namespace transduct::detail::comm
