@@ -99,15 +99,38 @@ struct Communicator::Group::State {
   std::shared_ptr<Engine> engine;
   Copier* device;
   std::vector<Call> calls;
+  /// The transfers that end within `submit`. They are used again, which spares their allocation.
+  std::vector<std::shared_ptr<Transfer>> spare;
 
   void add(Message message, const Stream& stream) {
     engine->validate(message, stream);
-    calls.push_back({std::make_shared<Transfer>(std::move(message)), stream});
+    if (spare.empty()) {
+      calls.push_back({std::make_shared<Transfer>(std::move(message)), stream});
+      return;
+    }
+    Transfer* const transfer = spare.back().get();
+    std::destroy_at(transfer);
+    std::construct_at(transfer, std::move(message));
+    calls.push_back({std::move(spare.back()), stream});
+    spare.pop_back();
+  }
+
+  void submit() {
+    try {
+      engine->submit(calls);
+    } catch (...) {
+      calls.clear();
+      throw;
+    }
+    for (Call& call : calls) {
+      if (!call.transfer->entered) spare.push_back(std::move(call.transfer));
+    }
+    calls.clear();
   }
 };
 
 Communicator::Group::Group(const Communicator& communicator)
-    : state_(new State{communicator.engine().shared_from_this(), communicator.device_, {}}) {}
+    : state_(new State{communicator.engine().shared_from_this(), communicator.device_, {}, {}}) {}
 
 Communicator::Group::~Group() = default;
 
@@ -121,6 +144,6 @@ void Communicator::Group::recv(void* buffer, std::size_t count, DType dtype, int
   state_->add(message_of(false, buffer, count, dtype, source, tag, state_->device), stream);
 }
 
-void Communicator::Group::submit() { state_->engine->submit(std::exchange(state_->calls, {})); }
+void Communicator::Group::submit() { state_->submit(); }
 
 }  // namespace transduct

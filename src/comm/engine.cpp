@@ -21,6 +21,14 @@ auto each_of(std::span<Lane* const> lanes) {
   };
 }
 
+void add_once(std::vector<Lane*>& lanes, Lane* lane) {
+  if (std::ranges::find(lanes, lane) == lanes.end()) lanes.push_back(lane);
+}
+
+bool is_blocking_on_host(const Call& call) {
+  return !call.stream && call.transfer->message.device == nullptr;
+}
+
 void break_off(std::span<Lane* const> lanes, Farewell farewell, const std::string& reason) {
   for (Lane* lane : lanes) {
     lane->health().break_off(farewell, reason);
@@ -135,7 +143,7 @@ void Engine::transfer(Message message, const Stream& stream) {
   Transfer transfer(std::move(message));
   admit(transfer);
   transfer.reached.store(true, std::memory_order_relaxed);
-  transfer.lane->push(transfer);
+  transfer.lane->push_and_advance(transfer);
   const std::span<Lane* const> lanes(&transfer.lane, 1);
   wait_or_withdraw(lanes, [&] {
     drive(switchboard_.bell(), each_of(lanes), [&] { return transfer.done.load(); });
@@ -143,15 +151,48 @@ void Engine::transfer(Message message, const Stream& stream) {
   if (transfer.failure) transfer.failure->report();
 }
 
+/// A group of blocking calls on host memory. Their caller keeps the transfers alive.
+void Engine::exchange(std::span<const Call> calls) {
+  for (const Call& call : calls) check_message(call.transfer->message, roster().settings.size);
+  check_group(roster().settings.rank, calls);
+  check();
+  std::vector<Lane*> lanes;
+  lanes.reserve(calls.size());
+  for (const Call& call : calls) {
+    admit(*call.transfer);
+    call.transfer->lane->prefetch();
+    add_once(lanes, call.transfer->lane);
+  }
+  wait_or_withdraw(lanes, [&] {
+    std::unique_lock held(order_mutex_);
+    for (const bool sending : {true, false}) {  // The peers wait for our sends.
+      for (const Call& call : calls) {
+        if (call.transfer->message.sending != sending) continue;
+        call.transfer->reached.store(true, std::memory_order_relaxed);
+        call.transfer->lane->push_and_advance(*call.transfer);
+      }
+    }
+    held.unlock();
+    auto unfinished = calls.begin();
+    drive(switchboard_.bell(), each_of(lanes), [&] {
+      while (unfinished != calls.end() && unfinished->transfer->done) ++unfinished;
+      return unfinished == calls.end();
+    });
+  });
+  for (const Call& call : calls) {
+    if (call.transfer->failure) call.transfer->failure->report();
+  }
+}
+
 void Engine::submit(std::span<const Call> calls) {
+  if (std::ranges::all_of(calls, is_blocking_on_host)) return exchange(calls);
   for (const Call& call : calls) validate(call.transfer->message, call.stream);
   check_group(roster().settings.rank, calls);
   check();
   const auto lanes = std::make_shared<std::vector<Lane*>>();
   for (const Call& call : calls) {
     admit(*call.transfer);
-    Lane* const lane = call.transfer->lane;
-    if (std::find(lanes->begin(), lanes->end(), lane) == lanes->end()) lanes->push_back(lane);
+    add_once(*lanes, call.transfer->lane);
   }
   take_gates(calls);
   wait_or_withdraw(*lanes, [&] {

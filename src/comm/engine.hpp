@@ -59,6 +59,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   explicit Engine(Roster roster) : switchboard_(std::move(roster)) {}
 
   void check_process() const;
+  void exchange(std::span<const Call> calls);
   void admit(Transfer& transfer);
   bool has_queued_work() const;
   void enter(const Call& call, bool detached);

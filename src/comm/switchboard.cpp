@@ -168,7 +168,7 @@ Switchboard::Draft Switchboard::draft(int peer, const Descriptor& socket) {
   if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
   if (!relay_) relay_ = Relay::start(Address::of(socket));
   ours.relay = relay_.get();
-  ours.segment = Segment::create(Segment::network_chunk_bytes);
+  ours.segment = Segment::create(Segment::network_chunk_bytes, Ring::Layout::interleaved);
   return ours;
 }
 
@@ -179,8 +179,9 @@ std::unique_ptr<Channel> Switchboard::complete(int peer, const Draft& draft, Fra
     fail(ErrorCode::runtime, "the handshake of rank ", peer, " is incomplete");
   }
   if (draft.relay != nullptr) {
-    return std::make_unique<Channel>(ends(peer, draft.relay->bell()), draft.segment,
-                                     std::move(socket));
+    Lane::Ends relayed = ends(peer, draft.relay->bell());
+    relayed.carrier = draft.relay;
+    return std::make_unique<Channel>(relayed, draft.segment, std::move(socket));
   }
   auto bell = std::make_unique<SharedMemory>(std::move(theirs.files[0]), sizeof(Bell::Words));
   const Lane::Ends both = ends(peer, Bell(bell->data()));

@@ -200,6 +200,26 @@ TEST_P(Delivery, ClosingFinishesWhatIsQueuedAndItCanStillBeReceived) {
   });
 }
 
+TEST_P(Delivery, QueuedWorkMayHoldTheLastReference) {
+  const Job job(2, GetParam());
+  job.fork_each(2, [&](int rank) {
+    auto comm = std::make_shared<Communicator>(job.join(rank));
+    if (rank == 1) {
+      EXPECT_EQ(recv_int(*comm, 0), 42);
+      EXPECT_TRUE(fails_saying({"rank 0"}, [&] { recv_int(*comm, 0); }));
+      return job.advance_stage();
+    }
+    const Stream stream(Device::cpu());
+    const int value = 42;
+    stream.launch([&job, comm] { job.await_stage(1); });
+    comm->send(&value, 1, DType::int32, 1, stream);
+    comm.reset();
+    job.advance_stage();
+    stream.synchronize();
+    job.await_stage(2);
+  });
+}
+
 TEST(HostDelivery, MessagePast4GiB) {
   if (is_slow_build) GTEST_SKIP() << "only in the release build";
   Job(2).run([](const Communicator& comm) {

@@ -224,6 +224,33 @@ TEST_P(Failure, SilentPeerTimesOutAndLearnsOfIt) {
   });
 }
 
+TEST_P(Failure, TheTimeoutOfAStartedTransferRunsFromItsWait) {
+  const Job job(2, GetParam());
+  job.fork_each(2, [&](int rank) {
+    comm::Roster roster = job.meet(rank);
+    if (rank == 0) roster.settings.timeout = 300ms;
+    const auto engine = comm::Engine::create(std::move(roster));
+    int value = 0;
+    const auto message = [&] {
+      return comm::Message{rank == 1, reinterpret_cast<std::byte*>(&value), 1, 0, 1 - rank, 0,
+                           job.device(rank), nullptr};
+    };
+    if (rank == 1) {
+      engine->transfer(message(), {});
+      job.advance_stage();
+      return job.await_stage(2);
+    }
+    job.await_stage(1);
+    engine->transfer(message(), {});
+    const auto idle = std::make_shared<comm::Transfer>(message());
+    engine->start({idle, {}});
+    std::this_thread::sleep_for(500ms);
+    EXPECT_FALSE(idle->done);
+    EXPECT_TRUE(fails_saying({"timed out"}, [&] { engine->wait(*idle, 100s); }));
+    job.advance_stage();
+  });
+}
+
 TEST_P(Failure, AbortEndsWaitsOnBothSides) {
   const Job job(2, GetParam(), 1000);
   job.run([&](const Communicator& comm) {

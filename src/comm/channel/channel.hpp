@@ -21,12 +21,13 @@ struct Segment {
 
   std::shared_ptr<SharedMemory> memory;
   std::size_t chunk_bytes;
+  Ring::Layout layout = Ring::Layout::apart;
 
   static constexpr std::size_t size(std::size_t chunk_bytes) {
     return first_ring + 2 * Ring::size(chunk_bytes);
   }
-  static Segment create(std::size_t chunk_bytes) {
-    return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes};
+  static Segment create(std::size_t chunk_bytes, Ring::Layout layout = Ring::Layout::apart) {
+    return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes, layout};
   }
 
   /// Which half serves this direction. A rank's two lanes to itself share one.
@@ -36,7 +37,7 @@ struct Segment {
     return first_ring + half(from, to) * Ring::size(chunk_bytes);
   }
   Ring ring(int from, int to) const {
-    return {memory->data() + offset_of_ring(from, to), chunk_bytes};
+    return {memory->data() + offset_of_ring(from, to), chunk_bytes, layout};
   }
 };
 

@@ -39,12 +39,37 @@ void Lane::push(Transfer& transfer) {
   if (health_.is_broken()) inspect();  // Whoever broke it may have emptied the lane already.
 }
 
+void Lane::push_and_advance(Transfer& transfer) {
+  if (std::unique_lock held(mutex_, std::try_to_lock); held) {
+    adopt_pushed();
+    append(transfer, transfer);
+    advance_locked();
+  } else {
+    push(transfer);
+  }
+  if (ends_.carrier != nullptr) ends_.carrier->help();
+}
+
+bool Lane::may_move() const {
+  if (pushed_.load(std::memory_order_relaxed) != nullptr) return true;
+  const Need need = need_.load(std::memory_order_acquire);
+  if (need != Need::next_slot) return need == Need::other;
+  return next_slot_.load(std::memory_order_relaxed)->sequence.load(std::memory_order_relaxed) !=
+         sequence_before_.load(std::memory_order_relaxed);
+}
+
 bool Lane::advance() {
-  const std::unique_lock held(mutex_, std::try_to_lock);
-  return held && advance_locked();
+  bool moved = false;
+  if (may_move()) {
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    moved = held && advance_locked();
+  }
+  if (ends_.carrier != nullptr) moved |= ends_.carrier->help();
+  return moved;
 }
 
 Lane::Outlook Lane::inspect(bool impatient) {
+  if (ends_.carrier != nullptr) ends_.carrier->stop_helping();
   const std::lock_guard held(mutex_);
   if (advance_locked()) return {.moved = true};
   if (first_ == nullptr) return {};
@@ -74,16 +99,33 @@ void Lane::adopt_pushed() {
     oldest = transfer;
     transfer = older;
   }
+  append(*oldest, *newest);
+}
+
+void Lane::append(Transfer& oldest, Transfer& newest) {
   if (first_ == nullptr) {
-    first_ = oldest;
+    first_ = &oldest;
   } else {
-    last_->next = oldest;
+    last_->next = &oldest;
   }
-  last_ = newest;
+  last_ = &newest;
 }
 
 bool Lane::advance_locked() {
   adopt_pushed();
+  const bool moved = move_queue();
+  Need need = Need::nothing;
+  if (first_ != nullptr) {
+    const bool awaits_chunk = !sending_ && cursor_.ready && started_ == ring_.passed();
+    need = awaits_chunk ? Need::next_slot : Need::other;
+  }
+  next_slot_.store(&ring_.slot(started_), std::memory_order_relaxed);
+  sequence_before_.store(Ring::sequence_before(started_), std::memory_order_relaxed);
+  need_.store(need, std::memory_order_release);
+  return moved;
+}
+
+bool Lane::move_queue() {
   if (first_ == nullptr) return false;
   const Transfer* const first = first_;
   const std::uint64_t before = started_ + ring_.passed();
@@ -175,7 +217,7 @@ void Lane::start_chunk(const Transfer& transfer) {
 
   std::uint64_t ticket = 0;
   if (header.bytes > 0 && !cursor_.mismatched) {
-    const std::size_t in_ring = ring_.offset_of(started_) + Slot::payload_offset(header.bytes);
+    const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes);
     if (message.device == nullptr) {
       copy_on_host({message.data, message.layout.get(), cursor_.offset, header.bytes,
                     ring_.memory() + in_ring, sending_});

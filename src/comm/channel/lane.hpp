@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "comm/channel/carrier.hpp"
 #include "comm/channel/ring.hpp"
 #include "comm/channel/transfer.hpp"
 #include "comm/status/health.hpp"
@@ -23,6 +24,7 @@ class alignas(cache_line_pair) Lane {
     Bell own_bell;
     Bell peer_bell;
     Seconds timeout;
+    Carrier* carrier = nullptr;  ///< If the peer is on another host.
   };
 
   /// What the device copies to and from.
@@ -55,6 +57,11 @@ class alignas(cache_line_pair) Lane {
   /// Appends `transfer` to the queue. It does not wait for a thread that is copying.
   void push(Transfer& transfer);
 
+  /// Pushes the transfer of a caller that waits for it, and advances.
+  void push_and_advance(Transfer& transfer);
+  /// Asks for the next slot's cache line, so that the misses of several lanes overlap.
+  void prefetch() const { __builtin_prefetch(next_slot_.load(std::memory_order_relaxed)); }
+
   /// Moves at most a ring's worth, unless another thread holds the lock. Returns whether anything
   /// moved.
   bool advance();
@@ -80,7 +87,10 @@ class alignas(cache_line_pair) Lane {
     bool abandoned = false;  // By the peer.
   };
 
+  bool may_move() const;
   bool advance_locked();
+  bool move_queue();
+  void append(Transfer& oldest, Transfer& newest);
   void adopt_pushed();
   bool move(Transfer& transfer, std::uint64_t limit);
   void begin(const Message& message);
@@ -100,6 +110,13 @@ class alignas(cache_line_pair) Lane {
   std::atomic<Transfer*> pushed_{nullptr};  // Newest first.
   std::atomic<int> in_background_{0};
   std::atomic<int> queued_{0};
+
+  // What the last holder of the lock saw, so that polling needs no lock. These may be stale, which
+  // only delays a transfer until `inspect`.
+  enum class Need { nothing, next_slot, other };
+  std::atomic<Need> need_{Need::nothing};
+  std::atomic<const Slot*> next_slot_{nullptr};
+  std::atomic<std::uint64_t> sequence_before_{0};
 
   std::mutex mutex_;  // Guards the rest.
   Ring ring_;

@@ -59,8 +59,18 @@ class Ring {
     return first_slot + slots * (Slot::long_payload + chunk_bytes);
   }
 
+  /// Where the long payloads lie.
+  enum class Layout {
+    apart,        ///< After all the slots, so that short messages stay within a page.
+    interleaved,  ///< Each after its slot, so that the two can be sent as one piece.
+  };
+
   /// `memory` has `size(chunk_bytes)` bytes, all zero at first.
-  Ring(std::byte* memory, std::size_t chunk_bytes) : memory_(memory), chunk_bytes_(chunk_bytes) {}
+  Ring(std::byte* memory, std::size_t chunk_bytes, Layout layout)
+      : memory_(memory),
+        chunk_bytes_(chunk_bytes),
+        layout_(layout),
+        slot_stride_(Slot::long_payload + (layout == Layout::interleaved ? chunk_bytes : 0)) {}
 
   std::byte* memory() const { return memory_; }
   std::size_t chunk_bytes() const { return chunk_bytes_; }
@@ -68,7 +78,13 @@ class Ring {
   std::uint64_t passed() const { return passed_; }
 
   std::size_t offset_of(std::uint64_t chunk) const {
-    return first_slot + chunk % slots * (Slot::long_payload + chunk_bytes_);
+    return first_slot + chunk % slots * slot_stride_;
+  }
+  std::size_t offset_of_payload(std::uint64_t chunk, std::size_t bytes) const {
+    if (layout_ == Layout::interleaved || bytes <= sizeof(Slot::short_payload)) {
+      return offset_of(chunk) + Slot::payload_offset(bytes);
+    }
+    return first_slot + slots * slot_stride_ + chunk % slots * chunk_bytes_;
   }
   Slot& slot(std::uint64_t chunk) const {
     return *reinterpret_cast<Slot*>(memory_ + offset_of(chunk));
@@ -94,12 +110,17 @@ class Ring {
     filled.sequence.store(passed_);
   }
 
+  /// The sequence number that the slot of `chunk` has until that chunk is published.
+  static std::uint64_t sequence_before(std::uint64_t chunk) {
+    return chunk < slots ? 0 : chunk + 1 - slots;
+  }
+
   /// The reader: whether `chunk` is in its slot.
   bool has_arrived(std::uint64_t chunk) const {
     if (chunk == passed_ + slots) return false;
     const std::uint64_t sequence = slot(chunk).sequence.load();
     if (sequence == chunk + 1) return true;
-    if (sequence != (chunk < slots ? 0 : chunk + 1 - slots)) {
+    if (sequence != sequence_before(chunk)) {
       fail(ErrorCode::runtime, "corrupt ring: sequence number ", sequence, " for chunk ", chunk);
     }
     return false;
@@ -120,6 +141,8 @@ class Ring {
 
   std::byte* memory_;
   std::size_t chunk_bytes_;
+  Layout layout_;
+  std::size_t slot_stride_;
   std::uint64_t passed_ = 0;
   std::uint64_t freed_ = 0;  // As last read, so that the reader's cache line is rarely touched.
 };

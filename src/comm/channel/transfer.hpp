@@ -41,11 +41,11 @@ struct Message {
 struct Transfer {
   explicit Transfer(Message message) : message(std::move(message)) {}
 
-  const Message message;
+  Message message;
 
   // Set before it enters its lane.
   Lane* lane = nullptr;
-  bool entered = false;
+  bool entered = false;  ///< Whether it may outlast its call.
   Gate gate;                       ///< Of device memory, where it takes the place of `reached`.
   std::uint64_t kernel = 0;  ///< Its number on the lane's Conveyor, if it has device memory to copy.
   bool in_background = false;      ///< The progress thread moves it, not its caller or stream.

@@ -10,8 +10,9 @@ using Kind = Packet::Kind;
 /// Credit goes back in portions of this size, so that few packets are spent on it.
 constexpr std::uint64_t credit_portion = most_credit / 4;
 
-std::byte* payload_of(Slot& slot, std::size_t bytes) {
-  return reinterpret_cast<std::byte*>(&slot) + Slot::payload_offset(bytes);
+/// Of the slot that this end of `ring` passes next.
+std::byte* payload_of(const Ring& ring, std::size_t bytes) {
+  return ring.memory() + ring.offset_of_payload(ring.passed(), bytes);
 }
 
 void copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes, std::byte* slot) {
@@ -129,13 +130,13 @@ void Courier::write_packet() {
   if (unwritten_.empty()) {
     next.packet.bytes = next_chunk_bytes(sending_);
     next.send = sending_.transfers.front();
-    move_chunk(sending_, payload_of(slot, next.packet.bytes), next.packet.bytes);
+    move_chunk(sending_, payload_of(outgoing_, next.packet.bytes), next.packet.bytes);
     if (sending_.offset != 0) next.send = nullptr;
   } else {
     next = std::move(unwritten_.front());
     unwritten_.pop_front();
     const std::uint32_t bytes = next.packet.bytes;
-    if (next.send) copy_piece(next.send->message, 0, bytes, payload_of(slot, bytes));
+    if (next.send) copy_piece(next.send->message, 0, bytes, payload_of(outgoing_, bytes));
   }
   slot.header = std::bit_cast<Header>(next.packet);
   outgoing_.publish();
@@ -149,7 +150,7 @@ void Courier::read_packet() {
   require_sound(packet.kind <= Kind::credit && packet.bytes <= incoming_.chunk_bytes() &&
                     is_valid_size(packet.count, packet.element),
                 packet);
-  std::byte* const payload = payload_of(slot, packet.bytes);
+  std::byte* const payload = payload_of(incoming_, packet.bytes);
   switch (packet.kind) {
     case Kind::whole:
       require_sound(packet.bytes == packet.count * elements[packet.element].size &&

@@ -60,6 +60,16 @@ class UcxRelay final : public Relay {
     wakeup_.signal();
   }
 
+  bool help() override {
+    if (!helped_.load(std::memory_order_relaxed)) helped_ = true;
+    const std::unique_lock held(worker_mutex_, std::try_to_lock);
+    return held && !stopping_ && advance(/*thorough=*/false);
+  }
+
+  void stop_helping() override {
+    if (helped_.exchange(false) || resting_) wakeup_.signal();
+  }
+
   void stop() override {
     if (!thread_.joinable()) return;
     stopping_ = true;
@@ -91,36 +101,63 @@ class UcxRelay final : public Relay {
     context_.reset(context);
   }
 
-  bool advance() {
+  /// The caller holds `worker_mutex_`.
+  bool advance(bool thorough) {
     {
       const std::lock_guard held(mutex_);
       wires_.splice(wires_.end(), arriving_);
     }
-    bool moved = ucx_.ucp_worker_progress(worker_.get()) != 0;
-    for (Wire& wire : wires_) moved |= wire.advance();
-    return moved;
+    // Once before UCX polls its sockets, so that a send does not wait for that.
+    bool moved = false;
+    for (Wire& wire : wires_) moved |= wire.advance(thorough);
+    if (ucx_.ucp_worker_progress(worker_.get()) == 0) return moved;
+    for (Wire& wire : wires_) wire.advance(thorough);
+    return true;
   }
 
   void run() {
     for (Backoff backoff; !stopping_;) {
-      if (advance()) {
+      if (helped_.exchange(false)) {
+        rest();
         backoff.reset();
-      } else if (!backoff.spin()) {
-        bell().arm(Bell::everything);
-        if (advance() || ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY) continue;
-        pollfd watched[] = {{events_, POLLIN, 0}, {wakeup_.descriptor(), POLLIN, 0}};
-        poll(watched, std::size(watched), static_cast<int>(longest_sleep.count()));
-        wakeup_.clear();
+      } else if (std::unique_lock held(worker_mutex_); advance(/*thorough=*/true)) {
+        backoff.reset();
+      } else {
+        held.unlock();
+        if (!backoff.spin()) sleep_until_traffic();
       }
     }
+    const std::lock_guard held(worker_mutex_);
     close_wires();
+  }
+
+  /// Leaves the work to the callers for a moment, and then sends the receipts that they held back.
+  void rest() {
+    constexpr int moment_ms = 1;
+    resting_ = true;
+    pollfd watched{wakeup_.descriptor(), POLLIN, 0};
+    if (poll(&watched, 1, moment_ms) > 0) wakeup_.clear();
+    resting_ = false;
+    const std::unique_lock held(worker_mutex_, std::try_to_lock);
+    if (held) advance(/*thorough=*/true);
+  }
+
+  void sleep_until_traffic() {
+    bell().arm(Bell::everything);
+    {
+      const std::lock_guard held(worker_mutex_);
+      if (advance(/*thorough=*/true) || ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY) return;
+    }
+    pollfd watched[] = {{events_, POLLIN, 0}, {wakeup_.descriptor(), POLLIN, 0}};
+    poll(watched, std::size(watched), static_cast<int>(longest_sleep.count()));
+    wakeup_.clear();
   }
 
   void close_wires() {
     constexpr Seconds patience(1);  // A peer that is gone must not hold up closing.
     const Deadline deadline(patience);
     // A message that no receive has taken would draw a warning from UCX.
-    while (advance() && !deadline.passed()) {
+    while (advance(/*thorough=*/true) && !deadline.passed()) {
     }
     for (Wire& wire : wires_) {
       void* request = wire.close();
@@ -133,6 +170,7 @@ class UcxRelay final : public Relay {
   }
 
   const Ucx& ucx_ = Ucx::get();
+  std::mutex worker_mutex_;  // Guards the worker and `wires_`.
   std::mutex mutex_;
   std::list<Wire> arriving_;  // Under the mutex.
   std::list<Wire> wires_;     // They outlive the worker, whose callbacks point at them.
@@ -142,6 +180,8 @@ class UcxRelay final : public Relay {
   std::string address_;
   Bell::Words bell_words_{};
   Wakeup wakeup_;
+  std::atomic<bool> helped_{false};
+  std::atomic<bool> resting_{false};
   std::atomic<bool> stopping_{false};
   std::thread thread_;
 };

@@ -11,7 +11,7 @@ namespace transduct::detail::comm {
 
 /// The transport between hosts. Each side of a channel has its own copy of the rings, and this
 /// thread stands at their far end: it carries filled slots one way and freed slots the other.
-class Relay {
+class Relay : public Carrier {
  public:
   /// What the two sides of a channel tell each other over its socket.
   struct Route {

@@ -9,7 +9,7 @@
 namespace transduct::detail::comm {
 
 /// One channel's UCX endpoint. It reads the outgoing ring and writes the incoming one, as a peer on
-/// this host would. Only the relay's thread uses it.
+/// this host would. The relay's lock guards it.
 class Wire {
  public:
   Wire(ucp_worker_h worker, Channel& channel, Relay::Route route)
@@ -19,8 +19,8 @@ class Wire {
         outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
         incoming_(channel.segment.ring(channel.ends.peer, channel.ends.rank)) {}
 
-  /// Returns whether anything moved.
-  bool advance() {
+  /// Returns whether anything moved. Unless `thorough`, a receipt waits until it is worth a packet.
+  bool advance(bool thorough) {
     if (failed_) return false;
     try {
       if (endpoint_ == nullptr) connect();
@@ -28,7 +28,7 @@ class Wire {
       take_receipts();
       send_slots();
       take_slots();
-      send_receipt();
+      send_receipt(thorough);
       return moves_ != before;
     } catch (const Error& error) {
       failed_ = true;
@@ -150,13 +150,14 @@ class Wire {
     }
   }
 
-  void send_receipt() {
+  void send_receipt(bool thorough) {
     if (telling_ != nullptr) {
       if (ucx_.ucp_request_check_status(telling_) == UCS_INPROGRESS) return;
       ucx_.ucp_request_free(std::exchange(telling_, nullptr));
     }
     const Receipt now{incoming_.passed(), expected_ - Ring::slots};
-    if (now == told_) return;
+    constexpr std::uint64_t worth_a_packet = Ring::slots / 4;
+    if (now == told_ || (!thorough && now.freed < told_.freed + worth_a_packet)) return;
     told_ = now;
     telling_ = send(&told_, sizeof told_, route_.peer_key ^ receipt_bit);
   }

@@ -14,6 +14,12 @@ class Backoff {
 
   /// Pauses after `looks` checks that found nothing to do. False once it is time to sleep.
   bool spin(int looks = 1) {
+    // While yields let others run, the thread that we wait for may well need this core.
+    thread_local bool shares_core = false;
+    if (turns_ < spins && shares_core) {
+      turns_ = spins;
+      start_ = Clock::now();
+    }
     if (turns_ < spins) {
       turns_ += std::max(looks, 1);
       if (turns_ >= spins) start_ = Clock::now();
@@ -32,7 +38,9 @@ class Backoff {
     if (now < crowded_until) return now - start_ < crowded_spinning;
     if (now - start_ >= yielding) return false;
     sched_yield();
-    const bool slow = Clock::now() - now > yielding;
+    const Clock::duration away = Clock::now() - now;
+    shares_core = away > lone_yield;
+    const bool slow = away > yielding;
     penalty = std::clamp(penalty + (slow ? slow_yield_penalty : -1), 0, crowded_penalty);
     if (penalty == crowded_penalty) crowded_until = now + crowded_for;
     return true;
@@ -46,6 +54,7 @@ class Backoff {
   static constexpr int slow_yield_penalty = 8;  // Each quick yield takes 1 off.
   static constexpr int crowded_penalty = 4 * slow_yield_penalty;
   static constexpr std::chrono::milliseconds yielding{1};
+  static constexpr std::chrono::microseconds lone_yield{2};  // With no other thread to run.
   static constexpr std::chrono::microseconds crowded_spinning{20};
   static constexpr std::chrono::milliseconds crowded_for{50};
 

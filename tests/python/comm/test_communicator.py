@@ -170,6 +170,55 @@ def test_a_group_that_raises_queues_nothing(pair):
     assert received == 2
 
 
+def test_a_group_whose_arrays_overlap_queues_nothing(pair):
+    array = np.zeros(2_000_000)
+    with pytest.raises(ValueError, match=r"send to rank 1 .* overlap"), pair[0].group():
+        pair[0].send(array[:-1], 1)
+        pair[0].recv(array[1:], 1)
+    with pytest.raises(ValueError, match="overlap"), pair[0].group():
+        pair[0].send(np.zeros(1), 0)
+        pair[0].recv(array[:1], 0)
+        pair[0].recv(array[:1], 1)
+    pair[0].send(np.array([7]), 1)
+    pair[1].recv(received := np.array([0]), 0)
+    assert received == 7
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.data(), arrays.array_shapes(max_dims=3, max_side=4))
+def test_overlap_is_what_numpy_finds(alone, data, shape):
+    base = np.arange(12**3, dtype=np.int16).reshape(12, 12, 12)
+
+    def view():
+        steps = [data.draw(st.sampled_from([1, -1, 2, -2, 3])) for _ in range(3)]
+        starts = [data.draw(st.integers(0, 1)) for _ in range(3)]
+        turned = base.transpose(data.draw(st.permutations(range(3))))
+        for start, step, extent in zip(starts, steps, (*shape, 1, 1), strict=False):
+            turned = np.moveaxis(turned[start::abs(step)][:extent][:: np.sign(step)], 0, -1)
+        return turned
+
+    sent, received = view(), view()
+    if np.shares_memory(sent, received):
+        with pytest.raises(ValueError, match="overlap"):
+            loop_back(alone, sent, received)
+    else:
+        assert np.array_equal(loop_back(alone, sent, received), sent)
+
+
+def test_queued_work_may_hold_the_last_reference(tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        ranks = list(threads.map(lambda r: transduct.Communicator(r, 2, tmp_path, 20), (0, 1)))
+    stream, go = transduct.Stream(), threading.Event()
+    stream.launch(lambda held=ranks[1]: go.wait())
+    ranks.pop().send(np.arange(1_000_000), 0, stream)
+    go.set()
+    ranks[0].recv(received := np.zeros(1_000_000, int), 1)
+    stream.synchronize()
+    assert np.array_equal(received, np.arange(1_000_000))
+    with pytest.raises(RuntimeError, match="rank 1 has closed"):
+        ranks[0].recv(received, 1)
+
+
 def test_a_queued_failure_is_raised_once(pair):
     stream = transduct.Stream()
     for report in (stream.synchronize, pair[1].check, pair[1].close):

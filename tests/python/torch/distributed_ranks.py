@@ -1,18 +1,27 @@
-"""One rank of test_distributed.py. Ranks 0 and 1 share a host, and rank 2 claims another."""
+"""One rank of test_distributed.py. In the default group, rank 2 claims a host of its own.
+
+In `pair`, which has ranks 0 and 1, and in `LOCAL`, which has all three, the ranks share a host.
+"""
 
 import copy
 import os
+import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import transduct.torch  # noqa: F401
+from transduct.torch._one_way import OneWayBackends
 
 CHECKS = {}
+LOCAL = {}
+TIMEOUT = timedelta(seconds=60)
 
 
 def check(function):
@@ -23,48 +32,88 @@ def noise(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
+def both_routes():
+    """A group whose messages go through our channels, and one whose messages go through Gloo."""
+    return LOCAL["all"], None
+
+
 @check
 def dtypes_and_strides(rank, pair):
-    for dtype in (torch.bfloat16, torch.int16, torch.bool, torch.complex64, torch.float8_e5m2):
-        expected = (noise(300, 500).relu() * 9).to(dtype).T
-        if rank == 0:
-            dist.send(expected, 1, tag=4)
-        elif rank == 1:
-            received = torch.zeros(500, 600, dtype=dtype)[:, ::2]
-            assert dist.recv(received, 0, tag=4) == 0
-            assert torch.equal(received.to(torch.complex64), expected.to(torch.complex64))
+    for group in both_routes():
+        for dtype in (torch.bfloat16, torch.int16, torch.bool, torch.complex64, torch.float8_e5m2):
+            expected = (noise(300, 500).relu() * 9).to(dtype).T
+            if rank == 0:
+                dist.send(expected, 2, group, tag=4)
+            elif rank == 2:
+                received = torch.zeros(500, 600, dtype=dtype)[:, ::2]
+                assert dist.recv(received, 0, group, tag=4) == 0
+                assert torch.equal(received.to(torch.complex64), expected.to(torch.complex64))
 
 
 @check
 def mismatch(rank, pair):
     if rank == 0:
-        for _ in range(3):
-            dist.send(torch.ones(35), 1)
+        for count in (35, 35_000, 35):
+            dist.send(torch.ones(count), 1, pair)
     elif rank == 1:
         received = torch.zeros(36)
         with pytest.raises(RuntimeError, match=r"35 float32 .* 36 float32"):
-            dist.recv(received, 0)
-        work = dist.irecv(received[:35], 0, tag=1)
-        with pytest.raises(RuntimeError, match=r"tag 0 .* tag 1"):
+            dist.recv(received, 0, pair)
+        work = dist.irecv(received, 0, pair)
+        with pytest.raises(RuntimeError, match=r"35000 float32 .* 36 float32"):
             work.wait()
         assert work.is_completed() and not work.is_success() and not received.any()
-        with pytest.raises(ValueError, match="src"):
-            dist.recv(received)
-        dist.recv(received[:35], 0)
+        dist.recv(received[:35], 0, pair)
         assert received.sum() == 35
+
+
+@check
+def tags_and_any_source(rank, pair):
+    for group in both_routes():
+        for count in (3, 1_000_000) if group is None else (0, 3, 1_000_000):  # Gloo fails on 0.
+            if rank > 0:
+                sent = {tag: noise(count, seed=tag + rank) for tag in (10, 20)}
+                for work in [dist.isend(sent[tag], 0, group, tag) for tag in sent]:
+                    work.wait()
+            for tag in (20, 10) if rank == 0 else ():
+                received = [torch.zeros(count), torch.zeros(count)]
+                senders = [dist.recv(tensor, group=group, tag=tag) for tensor in received]
+                assert sorted(senders) == [1, 2]
+                for sender, tensor in zip(senders, received, strict=True):
+                    assert torch.equal(tensor, noise(count, seed=tag + sender))
+            dist.barrier()
+
+
+@check
+def early_messages_stay_with_their_sender(rank, pair):
+    """They come to 160 MB, and the receiver first wants the message behind them."""
+    messages, source = 10_000, torch.arange(14_000.0)
+    if rank == 0:
+        works = [dist.isend(source[i : i + 4000], 1, pair, tag=1) for i in range(messages)]
+        dist.send(source, 1, pair, tag=2)
+        assert sum(work.is_completed() for work in works) * 16_000 <= 2**20
+        dist.send(source, 1, pair, tag=3)
+        for work in works:
+            work.wait()
+    elif rank == 1:
+        for tag in (2, 3):
+            dist.recv(torch.zeros_like(source), 0, pair, tag)
+        for i in range(messages):
+            dist.recv(received := torch.zeros(4000), 0, pair, tag=1)
+            assert received[0] == i
 
 
 @check
 def polling_and_progress_without_waiting(rank, pair):
     expected = noise(2_000_000)
     if rank == 1:
-        work = dist.irecv(received := torch.zeros_like(expected), 0)
+        work = dist.irecv(received := torch.zeros_like(expected), 0, pair)
         with pytest.raises(RuntimeError, match="timed out"):
             work.wait(timedelta(milliseconds=5))
         assert not work.is_completed()
     dist.barrier()
     if rank == 0:
-        dist.isend(expected.clone(), 1)  # Both the tensor and the work are dropped.
+        dist.isend(expected.clone(), 1, pair)  # Both the tensor and the work are dropped.
     elif rank == 1:
         while not work.is_completed():
             time.sleep(0.001)
@@ -72,16 +121,127 @@ def polling_and_progress_without_waiting(rank, pair):
 
 
 @check
+def only_waits_time_out_and_a_receive_that_is_given_up_takes_nothing(rank, pair):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    if rank == 1:
+        idle = dist.irecv(first := torch.zeros(1), 0, pair)
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            dist.recv(torch.zeros(1), 0, pair)
+        pair.set_timeout(timedelta(seconds=0.1))
+        with pytest.raises(RuntimeError, match=r"recv from rank 0: timed out after 0\.1 s"):
+            dist.recv(torch.zeros(1), 0, pair)
+        pair.set_timeout(TIMEOUT)
+    dist.barrier()
+    for value in (1.0, 2.0) if rank == 0 else ():
+        dist.send(torch.tensor([value]), 1, pair)
+    if rank == 1:
+        idle.wait()
+        dist.recv(second := torch.zeros(1), 0, pair)
+        assert (first, second) == (1, 2)
+
+
+@check
 def batches_within_and_across_hosts(rank, pair):
-    peers = [peer for peer in range(3) if peer != 2 or rank != 2]
-    received = {peer: torch.zeros(1_000_000) for peer in peers}
-    sends = [dist.P2POp(dist.isend, noise(1_000_000, seed=rank), peer) for peer in peers]
-    receives = [dist.P2POp(dist.irecv, received[peer], peer) for peer in peers]
-    for peer, work in zip(2 * peers, dist.batch_isend_irecv(sends + receives), strict=True):
-        assert type(work).__module__.startswith("transduct") == (2 not in (rank, peer))
-        work.wait()
-    for peer in peers:
-        assert torch.equal(received[peer], noise(1_000_000, seed=peer))
+    for group in both_routes():
+        received = [torch.zeros(1_000_000) for _ in range(3)]
+        sent = noise(1_000_000, seed=rank)
+        sends = [dist.P2POp(dist.isend, sent, peer, group) for peer in range(3)]
+        receives = [dist.P2POp(dist.irecv, received[peer], peer, group) for peer in range(3)]
+        for work in dist.batch_isend_irecv(sends + receives):
+            work.wait()
+        for peer in range(3):
+            assert torch.equal(received[peer], noise(1_000_000, seed=peer))
+
+
+class InOrder:
+    """Gloo under NCCL's rule: a backend's calls run one after another, and a send needs its recv."""
+
+    def __init__(self):
+        self.group, self.stream = dist.new_group(backend="gloo"), ThreadPoolExecutor(1)
+
+    def send(self, *arguments):
+        return self.queue(self.group.send, arguments)
+
+    def recv(self, *arguments):
+        return self.queue(self.group.recv, arguments)
+
+    def queue(self, call, arguments):
+        return SimpleNamespace(wait=self.stream.submit(lambda: call(*arguments).wait()).result)
+
+
+@check
+def ranks_that_both_send_first_need_a_backend_for_each_direction(rank, pair):
+    backends = OneWayBackends(rank, lambda way: InOrder())
+    for peer in sorted({0, 1, 2} - {rank}):
+        sent, received = noise(1000, seed=rank), torch.zeros(1000)
+        for work in (backends.start(True, sent, peer, 0), backends.start(False, received, peer, 0)):
+            work.wait()
+        assert torch.equal(received, noise(1000, seed=peer))
+
+
+@check
+def collectives_on_temporaries(rank, pair):
+    for step in range(1500) if rank < 2 else ():
+        dist.all_reduce(torch.ones(4), group=pair)
+        if step % 3 == 0:
+            dist.broadcast(torch.ones(4), 0, pair)
+    dist.all_reduce(total := torch.ones(4))
+    assert total.tolist() == [3] * 4
+
+
+@check
+def mean_of_integers(rank, pair):
+    dist.all_reduce(mean := torch.tensor([rank**2, -(rank**2), 2**60 + 1]), dist.ReduceOp.AVG)
+    assert mean.tolist() == [1, -1, 2**60 + 1]
+
+
+def collective_results(rank, group):
+    """What every other collective and the functional ones give."""
+    import torch.distributed._functional_collectives as functional
+
+    own = torch.arange(6.0) + 10 * rank
+    whole, part, mixed, one = torch.zeros(18), torch.zeros(2), torch.zeros(6), torch.zeros(2)
+    gathered = [torch.zeros(6) for _ in range(3)]
+    dist.all_gather_into_tensor(whole, own, group)
+    dist.reduce_scatter_tensor(part, own, group=group)
+    dist.all_to_all_single(mixed, own, group=group)
+    dist.scatter(one, list(own.chunk(3)) if rank == 1 else None, 1, group)
+    dist.gather(own, gathered if rank == 2 else None, 2, group)
+    with dist._coalescing_manager(group):
+        dist.all_reduce(coalesced := own.clone(), group=group)
+    dist.all_reduce(mean := own.clone(), dist.ReduceOp.AVG, group)
+    (future,) = dist.all_reduce(own.clone(), group=group, async_op=True).get_future().wait()
+    group.monitored_barrier(TIMEOUT)
+    return [
+        *(whole, part, mixed, one, *gathered, coalesced, mean, future),
+        functional.all_reduce(own, "sum", group) + 0,
+        functional.all_gather_tensor(own, 0, group) + 0,
+        functional.reduce_scatter_tensor(own, "sum", 0, group) + 0,
+    ]
+
+
+@check
+def the_rest_of_the_interface(rank, pair):
+    world, gloo = dist.group.WORLD, dist.new_group(backend="gloo")
+    torch.testing.assert_close(collective_results(rank, world), collective_results(rank, gloo))
+    world.get_group_store().set(f"key {rank}", "value")
+    with pytest.raises(NotImplementedError, match="merge_remote_group"):
+        world.merge_remote_group(dist.HashStore(), 3)
+    half = LOCAL["all"].split_group([2, 0], group_name="half")
+    if rank == 1:
+        assert half is None
+        return
+    assert (half.name(), half.group_name, half.size()) == ("transduct", "half", 2)
+    sent = half.send([torch.tensor([rank])], 1 - half.rank(), 0)
+    work = half.recv_anysource([received := torch.tensor([-1])], 0)
+    assert work.wait() and sent.wait() and (work._source_rank(), received) == (rank // 2, 2 - rank)
+    with pytest.raises(NotImplementedError, match="get_future"):
+        work.get_future()
+    half.shutdown()
 
 
 @check
@@ -135,15 +295,20 @@ def pipeline(rank, pair):
 
 def main(rank, store):
     os.environ["TRANSDUCT_HOST_ID"] = str(rank // 2)
-    dist.init_process_group("transduct", f"file://{store}", timedelta(seconds=60), 3, rank)
-    pair = dist.new_group([0, 1])
+    dist.init_process_group("transduct", f"file://{store}", TIMEOUT, 3, rank)
+    os.environ["TRANSDUCT_HOST_ID"] = "shared"
+    pair, LOCAL["all"] = dist.new_group([0, 1], TIMEOUT), dist.new_group(timeout=TIMEOUT)
     for name, function in CHECKS.items():
         function(rank, pair)
         dist.barrier()
         print("passed", name, flush=True)
     if rank == 1:
         with pytest.raises(RuntimeError, match="rank 0 has closed"):
-            dist.recv(torch.zeros(1), 0)
+            dist.recv(torch.zeros(1), 0, pair)
+        with pytest.raises(RuntimeError, match="rank 0 has closed"):
+            dist.recv(torch.zeros(1), group=pair)
+        with pytest.raises(RuntimeError, match="rank 0 has closed"):
+            dist.barrier(pair)
     dist.destroy_process_group()
 
 

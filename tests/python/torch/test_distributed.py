@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +37,10 @@ def test_backend(ranks, name):
 
 def test_a_rank_that_leaves_is_named_and_all_exit_cleanly(ranks):
     assert [status for status, _ in ranks] == [0, 0, 0], ranks
+
+
+def test_a_short_soak_and_ranks_that_are_killed_in_it():
+    soak = [sys.executable, Path(__file__).with_name("soak.py"), "--operations=1500", "--kills=4"]
+    run = subprocess.run(soak, capture_output=True, text=True, timeout=300, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.stdout.count("gave the right results") == 3 and "survivors got" in run.stdout

@@ -1,0 +1,93 @@
+// Matching by tag and source. tests/python/torch tests it through torch.distributed.
+#include "comm/mailbox/mailbox.hpp"
+
+#include "job.hpp"
+
+namespace {
+
+std::shared_ptr<comm::Transfer> start(comm::Mailbox& mailbox, bool sending, Bytes& data, int peer,
+                                      int tag) {
+  auto transfer = std::make_shared<comm::Transfer>(
+      comm::Message{sending, reinterpret_cast<std::byte*>(data.data()), data.size(),
+                    static_cast<comm::Element>(DType::uint8), peer, tag, nullptr, nullptr});
+  mailbox.start(transfer);
+  return transfer;
+}
+
+/// Returns the sender, for a receive.
+int move_now(comm::Mailbox& mailbox, bool sending, Bytes& data, int peer, int tag = 0) {
+  const auto transfer = start(mailbox, sending, data, peer, tag);
+  EXPECT_TRUE(mailbox.wait(*transfer, 60s));
+  return transfer->sender;
+}
+
+}  // namespace
+
+TEST(Mailbox, ThreadsWithATagEachExchangeMessagesOfAllSizes) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto mailbox = comm::Mailbox::create(job.meet(rank));
+    const auto exchange = [&](int tag) {
+      std::minstd_rand random(tag + 1);
+      for (int i = 0; i < 300; ++i) {
+        const std::size_t bytes = random() % (i % 30 == 0 ? 700'000 : 20'000);
+        Bytes own = noise(bytes, i + rank), received(bytes);
+        const auto sent = start(*mailbox, true, own, 1 - rank, tag);
+        const int source = i % 2 == 0 ? comm::any_source : 1 - rank;
+        EXPECT_EQ(move_now(*mailbox, false, received, source, tag), 1 - rank);
+        EXPECT_TRUE(mailbox->wait(*sent, 60s));
+        ASSERT_TRUE(received == noise(bytes, i + 1 - rank));
+      }
+    };
+    std::thread other(exchange, 1);
+    exchange(0);
+    other.join();
+  });
+}
+
+TEST(Mailbox, AnySourceHearsOfADeathOnceAndOfTheLastDeparture) {
+  const Job job(3);
+  const auto body = [&](int rank) {
+    const auto mailbox = comm::Mailbox::create(job.meet(rank));
+    Bytes data(8);
+    if (rank == 2) job.await_stage(1);
+    if (rank > 0) move_now(*mailbox, true, data, 0);
+    if (rank == 1) raise(SIGKILL);
+    if (rank == 2) return;
+    const auto receive = [&] { return move_now(*mailbox, false, data, comm::any_source); };
+    EXPECT_EQ(receive(), 1);
+    EXPECT_TRUE(fails_saying({"any rank", "rank 1 has died"}, receive));
+    job.advance_stage();
+    EXPECT_EQ(receive(), 2);
+    EXPECT_TRUE(fails_saying({"no other rank", "rank 2 has closed"}, receive));
+  };
+  job.fork_each(3, body, 1U << 1);
+}
+
+TEST(Mailbox, ACorruptPacketIsAnError) {
+  using Kind = comm::Packet::Kind;
+  for (const comm::Packet& packet : {comm::Packet{.count = 1 << 20, .bytes = 4 << 20},
+                                     {.count = 1, .bytes = 8},
+                                     {.count = 1, .element = 200, .kind = Kind::offer},
+                                     {.number = 5, .kind = Kind::accept},
+                                     {.bytes = 8, .kind = Kind::data},
+                                     {.count = 1, .kind = Kind::credit},
+                                     {.kind = static_cast<Kind>(9)}}) {
+    const Job job(2);
+    job.fork_each(2, [&](int rank) {
+      if (rank == 0) {
+        const auto mailbox = comm::Mailbox::create(job.meet(0));
+        Bytes data(8);
+        EXPECT_TRUE(fails_saying({"rank 1", "corrupt"}, [&] { move_now(*mailbox, false, data, 1); }));
+        return job.advance_stage();
+      }
+      comm::Switchboard switchboard(job.meet(1));
+      comm::Channel& channel = switchboard.channel_to(0);
+      comm::Ring out = channel.segment.ring(1, 0);
+      out.slot(0).header = std::bit_cast<comm::Header>(packet);
+      out.publish();
+      channel.ends.peer_bell.ring(comm::Bell::everything);
+      job.await_stage(1);
+    });
+  }
+}
