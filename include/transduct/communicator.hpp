@@ -94,8 +94,8 @@ class TRANSDUCT_API Communicator::Group {
             int tag = 0);
 
   /// Queues the calls in their order, waits for those with a null stream, and is empty again.
-  /// Throws, and queues nothing, if a receive's buffer overlaps that of a send, or that of a receive
-  /// from another rank.
+  /// Throws, and queues nothing, if a receive's buffer overlaps that of a send, or that of a
+  /// receive from another rank.
   void submit();
 
  private:

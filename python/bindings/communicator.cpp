@@ -24,7 +24,8 @@ void report_unraisable(const std::string& problem) {
 
 /// The last steps of an engine that Python has dropped. Needs the GIL, and keeps the arrays alive
 /// until it returns.
-void close_dropped(std::shared_ptr<comm::Engine> engine, Operations operations, bool finish_queued) {
+void close_dropped(std::shared_ptr<comm::Engine> engine, Operations operations,
+                   bool finish_queued) {
   const nb::error_scope pending_exception;
   try {
     operations.run({}, [&] {

@@ -15,9 +15,12 @@ namespace comm = detail::comm;
 class PythonMailbox {
  public:
   PythonMailbox(int rank, int size, double timeout, const nb::callable& all_gather)
-      : mailbox_(comm::Mailbox::create(meet_by_gathering(
-            {.rank = rank, .size = size, .name = "", .token = "", .timeout = comm::Seconds(timeout)},
-            all_gather))) {}
+      : mailbox_(comm::Mailbox::create(meet_by_gathering({.rank = rank,
+                                                          .size = size,
+                                                          .name = "",
+                                                          .token = "",
+                                                          .timeout = comm::Seconds(timeout)},
+                                                         all_gather))) {}
   PythonMailbox(const PythonMailbox&) = delete;
 
   ~PythonMailbox() {
@@ -45,8 +48,8 @@ class PythonMailbox {
     return operation;
   }
 
-  /// If the wait is `final`, a transfer that outlasts it is withdrawn, since its caller may not even
-  /// have a handle on it. So it is if the wait is interrupted.
+  /// If the wait is `final`, a transfer that outlasts it is withdrawn, since its caller may not
+  /// even have a handle on it. So it is if the wait is interrupted.
   bool wait(const Operation& operation, double seconds, bool final) {
     comm::Transfer& transfer = *operation.transfer;
     bool done = false;

@@ -153,14 +153,19 @@ void Engine::transfer(Message message, const Stream& stream) {
 
 /// A group of blocking calls on host memory. Their caller keeps the transfers alive.
 void Engine::exchange(std::span<const Call> calls) {
-  for (const Call& call : calls) check_message(call.transfer->message, roster().settings.size);
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    check_message(message, roster().settings.size);
+    if (const Channel* channel = switchboard_.channel_if_open(message.peer)) {
+      (message.sending ? channel->outgoing : channel->incoming).prefetch();
+    }
+  }
   check_group(roster().settings.rank, calls);
   check();
   std::vector<Lane*> lanes;
   lanes.reserve(calls.size());
   for (const Call& call : calls) {
     admit(*call.transfer);
-    call.transfer->lane->prefetch();
     add_once(lanes, call.transfer->lane);
   }
   wait_or_withdraw(lanes, [&] {

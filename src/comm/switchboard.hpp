@@ -37,9 +37,13 @@ class Switchboard {
   const Roster& roster() const { return roster_; }
   const Bell& bell() const { return bell_; }
 
+  Channel* channel_if_open(int peer) const {
+    return by_peer_[peer].load(std::memory_order_acquire);
+  }
+
   /// If set-up fails, nothing is kept and the next call tries again.
   Channel& channel_to(int peer) {
-    Channel* channel = by_peer_[peer].load(std::memory_order_acquire);
+    Channel* channel = channel_if_open(peer);
     return channel != nullptr ? *channel : open(peer);
   }
 

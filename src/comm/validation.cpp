@@ -48,8 +48,8 @@ void check_overlap(std::span<const Call> calls) {
       if (other->memory.first > one->memory.last) break;
       if (may_share_memory(*one->message, *other->message)) continue;
       if (!overlap(one->memory, other->memory)) continue;
-      fail(ErrorCode::invalid_argument, "the buffers of the ", one->message->describe(), " and the ",
-           other->message->describe(),
+      fail(ErrorCode::invalid_argument, "the buffers of the ", one->message->describe(),
+           " and the ", other->message->describe(),
            " overlap, but the calls of a group run at once; receive into other memory");
     }
   }

@@ -232,8 +232,9 @@ TEST_P(Failure, TheTimeoutOfAStartedTransferRunsFromItsWait) {
     const auto engine = comm::Engine::create(std::move(roster));
     int value = 0;
     const auto message = [&] {
-      return comm::Message{rank == 1, reinterpret_cast<std::byte*>(&value), 1, 0, 1 - rank, 0,
-                           job.device(rank), nullptr};
+      return comm::Message{
+          rank == 1, reinterpret_cast<std::byte*>(&value), 1, 0, 1 - rank, 0, job.device(rank),
+          nullptr};
     };
     if (rank == 1) {
       engine->transfer(message(), {});

@@ -78,7 +78,8 @@ TEST(Mailbox, ACorruptPacketIsAnError) {
       if (rank == 0) {
         const auto mailbox = comm::Mailbox::create(job.meet(0));
         Bytes data(8);
-        EXPECT_TRUE(fails_saying({"rank 1", "corrupt"}, [&] { move_now(*mailbox, false, data, 1); }));
+        EXPECT_TRUE(
+            fails_saying({"rank 1", "corrupt"}, [&] { move_now(*mailbox, false, data, 1); }));
         return job.advance_stage();
       }
       comm::Switchboard switchboard(job.meet(1));

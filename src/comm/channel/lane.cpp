@@ -50,6 +50,18 @@ void Lane::push_and_advance(Transfer& transfer) {
   if (ends_.carrier != nullptr) ends_.carrier->help();
 }
 
+void Lane::prefetch() const {
+  const Slot* const slot = next_slot_.load(std::memory_order_relaxed);
+  if (slot == nullptr) return;
+  if (!sending_) return __builtin_prefetch(slot);
+  ends_.peer_bell.prefetch();
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*slot));  // The builtin would fetch it only for reading.
+#else
+  __builtin_prefetch(slot, /*for writing*/ 1);
+#endif
+}
+
 bool Lane::may_move() const {
   if (pushed_.load(std::memory_order_relaxed) != nullptr) return true;
   const Need need = need_.load(std::memory_order_acquire);
@@ -129,7 +141,8 @@ bool Lane::move_queue() {
   if (first_ == nullptr) return false;
   const Transfer* const first = first_;
   const std::uint64_t before = started_ + ring_.passed();
-  const std::uint64_t limit = started_ + Ring::slots;
+  // The carrier sends each chunk while it is still in cache, and before the next is copied.
+  const std::uint64_t limit = started_ + (sending_ && ends_.carrier != nullptr ? 1 : Ring::slots);
   try {
     while (first_ != nullptr && !health_.is_broken() && move(*first_, limit)) {
       if (cursor_.abandoned) {
@@ -223,9 +236,9 @@ void Lane::start_chunk(const Transfer& transfer) {
                     ring_.memory() + in_ring, sending_});
     } else {
       static_assert(Ring::slots <= OrderBoard::capacity);
-      std::byte* const on_device = header.on_device != 0
-                      ? route_.staging + started_ % Ring::slots * device_chunk_bytes
-                      : route_.ring + in_ring;
+      std::byte* const on_device =
+          header.on_device != 0 ? route_.staging + started_ % Ring::slots * device_chunk_bytes
+                                : route_.ring + in_ring;
       ticket = conveyor().order(transfer.kernel, {on_device, cursor_.offset, header.bytes});
     }
   }

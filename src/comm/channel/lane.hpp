@@ -15,7 +15,8 @@ std::string describe_mismatch(const Header& sent, const Header& expected);
 
 /// The channel protocol, for one direction: a queue of transfers in the order of their calls, and
 /// the ring that the first moves through, chunk by chunk. It never waits for the peer and has no
-/// thread, and it never calls a device's driver; whoever wants a transfer done calls `advance` until it is.
+/// thread, and it never calls a device's driver; whoever wants a transfer done calls `advance`
+/// until it is.
 class alignas(cache_line_pair) Lane {
  public:
   struct Ends {
@@ -60,7 +61,7 @@ class alignas(cache_line_pair) Lane {
   /// Pushes the transfer of a caller that waits for it, and advances.
   void push_and_advance(Transfer& transfer);
   /// Asks for the next slot's cache line, so that the misses of several lanes overlap.
-  void prefetch() const { __builtin_prefetch(next_slot_.load(std::memory_order_relaxed)); }
+  void prefetch() const;
 
   /// Moves at most a ring's worth, unless another thread holds the lock. Returns whether anything
   /// moved.

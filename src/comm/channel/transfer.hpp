@@ -46,8 +46,9 @@ struct Transfer {
   // Set before it enters its lane.
   Lane* lane = nullptr;
   bool entered = false;  ///< Whether it may outlast its call.
-  Gate gate;                       ///< Of device memory, where it takes the place of `reached`.
-  std::uint64_t kernel = 0;  ///< Its number on the lane's Conveyor, if it has device memory to copy.
+  Gate gate;             ///< Of device memory, where it takes the place of `reached`.
+  std::uint64_t kernel =
+      0;  ///< Its number on the lane's Conveyor, if it has device memory to copy.
   bool in_background = false;      ///< The progress thread moves it, not its caller or stream.
   FailureLog* log = nullptr;       ///< Null if the caller waits for it.
   std::shared_ptr<Transfer> self;  ///< Keeps one that is not on a caller's stack alive.
@@ -57,7 +58,7 @@ struct Transfer {
   std::atomic<bool> awaited{true};  ///< Until it is, its deadline does not run.
   std::atomic<bool> done{false};
   std::shared_ptr<Failure> failure;  ///< To be read once it is done.
-  int sender = any_source;  ///< Of the message that a Mailbox has matched with it.
+  int sender = any_source;           ///< Of the message that a Mailbox has matched with it.
 
   bool is_ready() const { return gate ? gate.is_reached() : reached.load(); }
 };

@@ -1,4 +1,5 @@
-// CUDA IPC for staging, kernels on private streams for copies, and stream memory operations for signals.
+// CUDA IPC for staging, kernels on private streams for copies, and stream memory operations for
+// signals.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 

@@ -31,7 +31,8 @@ std::unique_lock<std::mutex> Mailbox::lock() {
 
 void Mailbox::check_usable() const {
   if (generation_ != os::fork_generation()) {
-    fail(ErrorCode::runtime, "this process group was made before a fork, and stays with the parent");
+    fail(ErrorCode::runtime,
+         "this process group was made before a fork, and stays with the parent");
   }
   if (ended_ != Farewell::none) fail(ErrorCode::runtime, reason_for_shutting(ended_));
 }
@@ -79,7 +80,8 @@ void Mailbox::withdraw(Transfer& transfer, Farewell farewell, const std::string&
   if (posted_.remove_if([&](int, const auto& receive) { return receive.get() == &transfer; }) > 0) {
     finish_letter(transfer, reason, bell());
   } else {
-    Courier& courier = *by_peer_[transfer.message.sending ? transfer.message.peer : transfer.sender];
+    Courier& courier =
+        *by_peer_[transfer.message.sending ? transfer.message.peer : transfer.sender];
     courier.break_off(farewell, reason);
     forget(courier);
   }

@@ -12,7 +12,16 @@
 namespace transduct::detail::comm {
 
 /// Why a rank left a channel. It is the one byte sent on the socket after set-up.
-enum class Farewell : std::uint8_t { none, closed, aborted, failed, died, unreachable, timed_out, interrupted };
+enum class Farewell : std::uint8_t {
+  none,
+  closed,
+  aborted,
+  failed,
+  died,
+  unreachable,
+  timed_out,
+  interrupted
+};
 
 /// Whether a channel still works. Its socket stays open only to tell of either side's end.
 class Health {

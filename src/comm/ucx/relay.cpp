@@ -89,6 +89,7 @@ class UcxRelay final : public Relay {
       if (!variable(("UCX_" + name).c_str()).empty()) return;
       ucx_.check(ucx_.ucp_config_modify(config, name.c_str(), value.c_str()), "ucp_config_modify");
     };
+    if (variable("UCX_NET_DEVICES").empty() && variable("UCX_TLS").empty()) tune_for_tcp(config);
     // Left to itself, UCX listens on every interface and makes shared segments of its own.
     set_default("NET_DEVICES", interface_of(local));
     set_default("TLS", "^sm");
@@ -99,6 +100,27 @@ class UcxRelay final : public Relay {
     ucx_.check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context),
                "ucp_init");
     context_.reset(context);
+  }
+
+  /// By default UCX cuts a chunk into segments of 8 KiB, and asks the receiver before it sends a
+  /// long one, although every slot has its receive posted already.
+  void tune_for_tcp(ucp_config_t* config) const {
+    struct Setting {
+      const char* variable;
+      const char* name;
+      const char* value;
+    };
+    constexpr Setting settings[] = {{"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "1M"},
+                                    {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "1M"},
+                                    {"UCX_RNDV_THRESH", "RNDV_THRESH", "inf"},
+                                    {"UCX_ZCOPY_THRESH", "ZCOPY_THRESH", "4K"}};
+    // They depend on one another, so a user who sets one gets none of ours.
+    for (const Setting& setting : settings) {
+      if (!variable(setting.variable).empty()) return;
+    }
+    // An older UCX refuses a transport's settings here, and works without them.
+    for (const Setting& setting : settings)
+      ucx_.ucp_config_modify(config, setting.name, setting.value);
   }
 
   /// The caller holds `worker_mutex_`.

@@ -41,6 +41,8 @@ class Bell {
     syscall(SYS_futex, &words_->epoch, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, bits);
   }
 
+  void prefetch() const { __builtin_prefetch(words_); }
+
   /// Returns the epoch to give to `sleep`.
   std::uint32_t arm(std::uint32_t bits) const {
     const std::uint32_t epoch = words_->epoch.load();

@@ -194,7 +194,7 @@ def test_overlap_is_what_numpy_finds(alone, data, shape):
         starts = [data.draw(st.integers(0, 1)) for _ in range(3)]
         turned = base.transpose(data.draw(st.permutations(range(3))))
         for start, step, extent in zip(starts, steps, (*shape, 1, 1), strict=False):
-            turned = np.moveaxis(turned[start::abs(step)][:extent][:: np.sign(step)], 0, -1)
+            turned = np.moveaxis(turned[start :: abs(step)][:extent][:: np.sign(step)], 0, -1)
         return turned
 
     sent, received = view(), view()

@@ -158,7 +158,7 @@ def batches_within_and_across_hosts(rank, pair):
 
 
 class InOrder:
-    """Gloo under NCCL's rule: a backend's calls run one after another, and a send needs its recv."""
+    """Gloo under the rule of NCCL: calls run one after another, and a send needs its recv."""
 
     def __init__(self):
         self.group, self.stream = dist.new_group(backend="gloo"), ThreadPoolExecutor(1)
@@ -303,11 +303,11 @@ def main(rank, store):
         dist.barrier()
         print("passed", name, flush=True)
     if rank == 1:
-        with pytest.raises(RuntimeError, match="rank 0 has closed"):
+        with pytest.raises(RuntimeError, match=r"rank 0 .*has closed"):
             dist.recv(torch.zeros(1), 0, pair)
-        with pytest.raises(RuntimeError, match="rank 0 has closed"):
+        with pytest.raises(RuntimeError, match=r"rank 0 .*has closed"):
             dist.recv(torch.zeros(1), group=pair)
-        with pytest.raises(RuntimeError, match="rank 0 has closed"):
+        with pytest.raises(RuntimeError, match=r"rank 0 .*has closed"):
             dist.barrier(pair)
     dist.destroy_process_group()
 
