@@ -205,7 +205,7 @@ def main():
         soak(size, options.seed + size, steps)
         print(f"{size} ranks: {steps} operations gave the right results", flush=True)
     reports = [report for n in range(options.kills) for report in kill_one(options.seed + n)]
-    unnamed = [message for message, _ in reports if not re.search(r"rank \d has", message)]
+    unnamed = [message for message, _ in reports if not re.search(r"rank \d (has|was)", message)]
     if reports:
         slowest = max(seconds for _, seconds in reports)
         print(f"{len(reports)} survivors got an error, the slowest after {slowest:.2f} s")
