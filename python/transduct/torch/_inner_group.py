@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from transduct import _core
 from transduct.torch._work import InnerWork, name_departures
@@ -25,7 +25,7 @@ _RECORD_BYTES = 256  # Fixed, so that ranks of different versions can still name
 class Membership:
     """What a rank is told when a group is made."""
 
-    store: dist.Store
+    store: Store
     rank: int
     size: int
     timeout: timedelta
@@ -76,7 +76,7 @@ class CollectiveGroup(dist.ProcessGroup):
             member.rank, member.size, member.timeout.total_seconds(), self._gather_records
         )
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         """The store through which the group met."""
         return self._member.store
 
@@ -118,7 +118,8 @@ class CollectiveGroup(dist.ProcessGroup):
 def _is_mean_of_integers(tensors: Any, options: Any) -> bool:
     if not isinstance(options, dist.AllreduceOptions) or not isinstance(tensors, list):
         return False
-    return bool(options.reduceOp == dist.ReduceOp.AVG) and all(
+    operation: Any = options.reduceOp
+    return bool(operation == dist.ReduceOp.AVG) and all(
         tensor.is_cpu and not (tensor.is_floating_point() or tensor.is_complex())
         for tensor in tensors
     )

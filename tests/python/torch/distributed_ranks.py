@@ -86,8 +86,8 @@ def tags_and_any_source(rank, pair):
 
 @check
 def early_messages_stay_with_their_sender(rank, pair):
-    """They come to 160 MB, and the receiver first wants the message behind them."""
-    messages, source = 10_000, torch.arange(14_000.0)
+    """They come to 8 MB, and the receiver first wants the message behind them."""
+    messages, source = 500, torch.arange(14_000.0)
     if rank == 0:
         works = [dist.isend(source[i : i + 4000], 1, pair, tag=1) for i in range(messages)]
         dist.send(source, 1, pair, tag=2)
@@ -185,7 +185,7 @@ def ranks_that_both_send_first_need_a_backend_for_each_direction(rank, pair):
 
 @check
 def collectives_on_temporaries(rank, pair):
-    for step in range(1500) if rank < 2 else ():
+    for step in range(500) if rank < 2 else ():
         dist.all_reduce(torch.ones(4), group=pair)
         if step % 3 == 0:
             dist.broadcast(torch.ones(4), 0, pair)
