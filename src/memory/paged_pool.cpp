@@ -10,6 +10,8 @@ namespace transduct::detail {
 namespace {
 
 constexpr std::size_t smallest_segment = std::size_t{64} << 20;
+/// Up to this limit, one segment holds all of it, so that blocks can fill it with no gap between.
+constexpr std::size_t largest_whole_limit = std::size_t{1} << 30;
 /// A new segment has this many times the addresses now needed, so that few are ever made.
 constexpr std::size_t segment_headroom = 8;
 /// With limited address space it has what is asked for, or one part in this many of the reserve.
@@ -121,7 +123,9 @@ class PagedPool final : public DevicePool {
 
   Range add_segment(std::size_t bytes) {
     unreserve_empty_segments();
-    const std::size_t ample = std::max(segment_headroom * (bytes + reserved()), smallest_segment);
+    const std::size_t whole_limit = limit() <= largest_whole_limit ? limit() : 0;
+    const std::size_t ample =
+        std::max({segment_headroom * (bytes + reserved()), smallest_segment, whole_limit});
     const std::size_t frugal = reserved() / limited_growth_divisor;
     for (std::size_t wanted = address_space_is_limited() ? frugal : ample;; wanted /= 2) {
       const std::size_t size = round_up(std::max(wanted, bytes), page_size_);
@@ -230,7 +234,10 @@ class PagedPool final : public DevicePool {
   /// Gives back the free addresses that have no memory behind them, as far as the back end can.
   void unreserve_unmapped() {
     if (!pages_->unreserves_parts()) return unreserve_empty_segments();
+    const bool addresses_are_ample = !address_space_is_limited();
     for (const Range free : free_.best_fits(page_size_, SIZE_MAX)) {
+      // Without the addresses after a partly used page, no larger block could use the rest of it.
+      if (addresses_are_ample && padding(free.address, page_size_) > 0) continue;
       for (const Range gap : gaps_in(whole_pages(free, page_size_))) {
         free_.cut_out(gap);
         pages_->unreserve(gap.address, gap.size);

@@ -266,3 +266,20 @@ def test_cuda_blocks_stay_intact_across_streams_and_page_moves():
     assert pool.stats().reserved == 0
     with pytest.raises(MemoryError):
         pool.allocate(2**42)
+
+
+@pytest.mark.parametrize("trims", [False, True])
+def test_two_blocks_fill_the_limit(trims):
+    pool = transduct.Allocator(limit=256 << 20)
+    first = pool.allocate(1 << 20)
+    if trims:
+        pool.trim()
+    assert first.nbytes + pool.allocate(255 << 20).nbytes == pool.stats().reserved
+
+
+def test_trim_strands_no_part_of_a_page():
+    pool, blocks = transduct.Allocator(), []
+    for _ in range(16):
+        blocks.append(pool.allocate(9 << 18))
+        pool.trim()
+    assert pool.stats().reserved == pool.stats().allocated == 36 << 20
