@@ -81,5 +81,8 @@ TEST_F(FileTree, NvidiasLibraryComesFromTheProcessAndElseFromAWheel) {
   EXPECT_EQ(loaded_from("shared", {13, 12}), root / "site/nvidia/cu13/lib/libshared.so.13");
   install("site/nvidia/cu13/lib/libplanted.so.13");
   EXPECT_EQ(loaded_from("planted", {13, 12}), root / "site/nvidia/planted/lib/libplanted.so.12");
+  // The loader's path has glibc's libanl.so.1, which comes before a wheel of another version.
+  install("site/nvidia/anl/lib/libanl.so.2");
+  EXPECT_EQ(dlsym(os::load_nvidia_library("anl", {1, 2}, "a test"), "planted"), nullptr);
   os::set_package_folders({});
 }

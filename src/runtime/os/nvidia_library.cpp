@@ -43,12 +43,13 @@ void* load_nvidia_library(const std::string& name, const std::vector<int>& versi
     if (void* loaded = dlopen(file_name(name, version).c_str(), mode | RTLD_NOLOAD)) return loaded;
   }
   // A wheel's copy comes before the system's, since a framework that is imported later gets
-  // whichever has been loaded, and was tested with the wheel's.
+  // whichever has been loaded, and was tested with the wheel's. Both come before another version,
+  // which the driver may be too old for.
   std::vector<std::string> candidates;
   for (const int version : versions) {
     for (const auto& path : copies_in_wheels(name, version)) candidates.push_back(path);
+    candidates.push_back(file_name(name, version));
   }
-  for (const int version : versions) candidates.push_back(file_name(name, version));
   std::string reasons;
   for (const std::string& candidate : candidates) {
     if (void* library = dlopen(candidate.c_str(), mode)) return library;

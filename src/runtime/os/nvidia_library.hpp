@@ -12,8 +12,8 @@ namespace transduct::detail::os {
 void set_package_folders(std::vector<std::filesystem::path> folders);
 
 /// A handle for `dlsym` on lib`name`.so, in one of the major `versions`, the earliest preferred.
-/// It takes a copy that the process has loaded, else a wheel's, else one on the loader's path.
-/// If there is none, it throws an Error that says that `user` needs it.
+/// It takes a copy that the process has loaded, else for each version a wheel's or one on the
+/// loader's path. If there is none, it throws an Error that says that `user` needs it.
 void* load_nvidia_library(const std::string& name, const std::vector<int>& versions,
                           const std::string& user);
 
