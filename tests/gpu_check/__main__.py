@@ -53,8 +53,10 @@ def build(name: str, seconds: float, setting: Setting) -> Result:
     install += ["--no-deps", "--upgrade", "--target", str(SITE), "."]
     install += [f"--config-settings=cmake.define.TRANSDUCT_CUDA={'ON' if with_cuda else 'OFF'}"]
     install += [f"--config-settings=build-dir={SITE.with_name('cmake')}"]
-    variables = {"CUDAARCHS": os.environ.get("CUDAARCHS", "native"), **setting.variables}
-    return command(install, name, seconds, replace(setting, variables=variables))
+    # CMake reads CUDAARCHS only once, and the folder may have been configured for another card.
+    cards = os.environ.get("CUDAARCHS", "native")
+    install += [f"--config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES={cards}"]
+    return command(install, name, seconds, setting)
 
 
 def package(name: str, seconds: float, setting: Setting) -> Result:
@@ -143,6 +145,8 @@ def main() -> int:
         names = [name for name in names if name != "build"]
     elif not SITE.exists() and names != ["device"]:
         names = [name for name in steps if name in (*names, "build")]
+    if not options.rehearse and names != ["device"]:
+        names = [name for name in steps if name in (*names, "package")]
     logs = options.logs.resolve()
     logs.mkdir(parents=True, exist_ok=True)
 

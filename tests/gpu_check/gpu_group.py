@@ -12,7 +12,8 @@ import gpu_process
 from gpu_plugin import read_journal
 
 # The first line of a finding of compute-sanitizer. Its exit status is lost if it is stopped.
-FINDING = re.compile(r"^=+ (?:Error|Invalid|Race|Barrier|Uninitialized|Potential).*", re.M)
+# It may follow pytest's dots on their line.
+FINDING = re.compile(r"={9} (?:Error|Invalid|Race|Barrier|Uninitialized|Potential).*")
 # pytest's exit statuses when all passed, and when there were no tests.
 CLEAN_ENDS = (0, 5)
 # A sample starts no test in this last part of its time.
@@ -42,6 +43,7 @@ class Journal:
         self.selected = 0
         self.events_read = 0
         self.last_event = time.monotonic()
+        self.first_event: float | None = None
 
     def settle(self, test: str, outcome: str, reason: str = "") -> None:
         if outcome not in ("running", "passed", "skipped", self.outcomes.get(test)):
@@ -52,10 +54,15 @@ class Journal:
         for event in read_journal(self.path)[self.events_read :]:
             self.events_read += 1
             self.last_event = time.monotonic()
+            self.first_event = self.first_event or self.last_event
             if "selected" in event:
                 self.selected = event["selected"]
             else:
                 self.settle(**event)
+
+    def age(self) -> float:
+        """The seconds since the tests were first collected."""
+        return time.monotonic() - self.first_event if self.first_event else 0
 
     def running(self) -> str | None:
         return next((test for test, state in self.outcomes.items() if state == "running"), None)
@@ -89,19 +96,27 @@ def run_group(
     """Whether the group passed (None: nothing ran), and a line about it.
 
     Under a `sanitizer` it runs as many tests as the time allows, and a slow test is no failure.
+    That time counts from the first test, since PyTorch alone can take longer to load there.
     """
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds + (0 if sanitizer is None else setting.patience)
     log, journal = setting.logs / f"{name}.log", Journal(setting.logs / f"{name}.jsonl", setting)
     faults = []
+
+    def sample_left() -> float:
+        return seconds - journal.age()
+
+    def must_stop() -> bool:
+        return journal.is_stuck() or (sanitizer is not None and sample_left() < 0)
+
     while True:
         command = pytest_command(group, journal.path, setting, selection)
         if sanitizer is not None:
-            sample = deadline - time.monotonic() - SAMPLE_MARGIN * seconds
+            sample = sample_left() - SAMPLE_MARGIN * seconds
             command = [*sanitizer, *command, f"--sample-for={sample:.1f}"]
         left_before = journal.left()
-        status = gpu_process.run(command, log, setting.variables, deadline, journal.is_stuck)
+        status = gpu_process.run(command, log, setting.variables, deadline, must_stop)
         is_stuck = journal.is_stuck()
-        is_late = time.monotonic() >= deadline
+        is_late = time.monotonic() >= deadline or (sanitizer is not None and sample_left() < 0)
         if test := journal.running():
             if status is not None:
                 journal.settle(test, "crashed", gpu_process.describe(status))
@@ -109,6 +124,8 @@ def run_group(
                 journal.settle(test, "hung" if is_stuck and sanitizer is None else "cut short")
         elif not journal.path.exists():
             faults.append(f"pytest did not start ({gpu_process.describe(status)})")
+        elif status is None and sanitizer is not None:
+            break  # The sample ended between two tests, or as the process was exiting.
         elif status not in CLEAN_ENDS and "failed" not in journal.outcomes.values():
             faults.append(gpu_process.describe(status))
         if status in CLEAN_ENDS and not test:

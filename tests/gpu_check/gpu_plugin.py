@@ -99,6 +99,7 @@ class GroupRun:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self.start = time.monotonic()
         self.note(selected=len(items))
         if self.options.rehearse:
             for item in items:

@@ -34,14 +34,16 @@ def test_rehearsed(device):
 """
 
 
-def check(folder, *arguments):
+def check(folder, *arguments, rehearse=True):
     (folder / "pytest.ini").write_text("[pytest]\nmarkers = gpu")
     (folder / "test_contract.py").write_text(HEAD + FAULTS)
     (folder / "test_joint.py").write_text(HEAD + SOUND)
-    command = [sys.executable, RUNNER, "--rehearse", "--tests", folder, "--logs", folder / "logs"]
+    command = [sys.executable, RUNNER, "--tests", folder, "--logs", folder / "logs"]
+    command += ["--rehearse"] if rehearse else []
     command += ["--site", Path(transduct.__file__).parents[1], "--patience", "2", *arguments]
     path = f"{folder}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PATH": path}
+    environment["CUDA_VISIBLE_DEVICES"] = ""
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
 
 
@@ -63,16 +65,30 @@ def test_each_fault_is_named_and_costs_no_other_test(tmp_path):
     assert "in test_hang" in (tmp_path / "logs" / "loss.log").read_text()  # Its stack.
 
 
-def test_a_sanitizers_finding_fails_a_group_whose_tests_pass(tmp_path):
-    sanitizer = tmp_path / "compute-sanitizer"
-    sanitizer.write_text(
-        '#!/bin/sh\necho "========= Invalid __global__ read of size 4 bytes"\n'
-        'while [ "${1#--}" != "$1" ]; do shift 2; done\nexec "$@"\n'
-    )
+def plant_sanitizer(folder, first_command):
+    sanitizer = folder / "compute-sanitizer"
+    skip_options = 'while [ "${1#--}" != "$1" ]; do shift 2; done'
+    sanitizer.write_text(f'#!/bin/sh\n{first_command}\n{skip_options}\nexec "$@"\n')
     sanitizer.chmod(0o755)
+
+
+def test_a_sanitizers_finding_fails_a_group_whose_tests_pass(tmp_path):
+    plant_sanitizer(tmp_path, 'echo "..========= Invalid __global__ read of size 4 bytes"')
     done = check(tmp_path, "memcheck-joiner")
     assert done.returncode == 1
     assert "1 passed, ========= Invalid __global__ read" in done.stdout
 
-    sanitizer.write_text("#!/bin/sh\nexit 0\n")
+    plant_sanitizer(tmp_path, "exit 0")
     assert "FAILED" in check(tmp_path, "memcheck-joiner").stdout
+
+
+def test_a_slow_start_under_the_sanitizer_is_no_part_of_the_sample(tmp_path):
+    plant_sanitizer(tmp_path, "sleep 2")
+    done = check(tmp_path, "synccheck-joiner", "--stretch", "0.1", "--patience", "60")
+    assert done.returncode == 0, done.stdout
+    assert "1 passed" in done.stdout
+
+
+def test_a_build_that_cannot_use_a_card_fails_a_group_that_is_run_alone(tmp_path):
+    done = check(tmp_path, "joiner", rehearse=False)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "Failed: package")
