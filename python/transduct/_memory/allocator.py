@@ -110,7 +110,8 @@ class Block:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """For `np.asarray`. Unlike `np.from_dlpack` before NumPy 2.2.5, that is writable."""
-        if (device := self._native.device()) != "cpu":
+        device = self._native.device()
+        if device != "cpu":
             raise TypeError(f"the block is on {device}, which NumPy can't read")
         array = np.asarray(self._native.view())
         if dtype is not None and np.dtype(dtype) != array.dtype:
