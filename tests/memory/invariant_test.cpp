@@ -240,7 +240,12 @@ TEST(Invariant, CheckerCatchesAnEventWithThePresentClock) {
     };
     EXPECT_NO_THROW(program(false));
     EXPECT_THROW(program(true), Violation);
-    EXPECT_THROW(RandomProgram({.opaque = opaque, .present_clock = true}, 1).run(10'000),
-                 Violation);
+    // Whether one random program meets the fault depends on where its blocks happen to lie.
+    const auto random_programs = [&] {
+      for (unsigned seed = 1; seed <= 10; ++seed) {
+        RandomProgram({.opaque = opaque, .present_clock = true}, seed).run(10'000);
+      }
+    };
+    EXPECT_THROW(random_programs(), Violation);
   }
 }
