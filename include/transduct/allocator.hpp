@@ -25,12 +25,15 @@ struct Block {
 };
 
 /// Where an allocator gets its memory instead of mapping pages. No lock of the allocator is held
-/// in either function, so they may release its blocks. Threads take turns at them, unless a turn
-/// lasts more than two seconds. `release` must not throw.
+/// in either function, so they may release its blocks. Threads take turns at them. `release`
+/// must not throw.
 struct Upstream {
   /// Memory that every stream may use at once, or null if there is none.
   std::function<void*(std::size_t nbytes)> allocate;
   std::function<void(void* ptr, std::size_t nbytes)> release;
+  /// If true, a thread that has waited two seconds for its turn goes ahead. That serves functions
+  /// that may themselves wait for such a thread, as Python's can.
+  bool is_thread_safe = false;
 };
 
 struct AllocatorOptions {

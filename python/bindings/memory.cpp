@@ -146,6 +146,7 @@ PythonAllocator create(bool cuda, int index, std::size_t limit, nb::handle upstr
         [f = Callback(nb::borrow(upstream_release))](void* ptr, std::size_t) {
           f.notify(reinterpret_cast<std::uintptr_t>(ptr));
         }};
+    options.upstream.is_thread_safe = true;  // Under the GIL.
   }
   return {{without_gil([&] { return new Allocator(device_of(cuda, index), std::move(options)); }),
            destroy}};

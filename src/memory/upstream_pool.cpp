@@ -9,8 +9,8 @@
 namespace transduct::detail {
 namespace {
 
-/// Threads take turns at the upstream, which need not be thread-safe. One that has waited this long
-/// for a single turn to end goes ahead, since that turn may be waiting for it.
+/// Threads take turns at the upstream, which need not be thread-safe. If it is, one that has waited
+/// this long for a single turn to end goes ahead, since that turn may be waiting for it.
 constexpr std::chrono::seconds longest_turn{2};
 
 class UpstreamPool final : public DevicePool {
@@ -79,7 +79,7 @@ class UpstreamPool final : public DevicePool {
           awaited = present;
           deadline = os::Deadline(longest_turn);
         }
-        return turn.try_lock() || deadline.passed();
+        return turn.try_lock() || (upstream_.is_thread_safe && deadline.passed());
       });
       if (turn.owns_lock()) ++turns_;
     });

@@ -24,8 +24,7 @@ typedef struct transduct_allocator_options {
   size_t size;
   size_t limit; /* The most bytes to reserve. 0 is no limit. */
   /* Where memory comes from instead of mapped pages. Null means that there is none. No lock of
-   * the allocator is held in either function. Threads take turns at them, unless a turn lasts more
-   * than two seconds. */
+   * the allocator is held in either function. Threads take turns at them. */
   void* (*upstream_allocate)(void* context, size_t nbytes);
   void (*upstream_release)(void* context, void* ptr, size_t nbytes);
   /* Told of each block that is live at destruction. By default a line goes to stderr. */
