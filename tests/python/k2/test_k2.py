@@ -16,9 +16,9 @@ from k2_cases import (
     case,
     converted,
     defined,
+    fill_padding_with_junk,
     random_posteriors,
     results,
-    spoil_padding,
     with_begins,
 )
 from transduct import k2
@@ -54,7 +54,7 @@ def test_small_random_batches(device, name, rnnt_type):
         if name == "rnnt_loss_pruned":
             arguments["use_hat_loss"] = rng.random() < 0.4
         wanted = defined(name, arguments)
-        spoil_padding(arguments)
+        fill_padding_with_junk(arguments)
         for key, value in arguments.items():
             if torch.is_tensor(value):
                 narrow = not value.is_floating_point() and rng.random() < 0.3

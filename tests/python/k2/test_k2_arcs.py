@@ -14,9 +14,9 @@ from k2_cases import (
     case,
     converted,
     defined,
+    fill_padding_with_junk,
     random_posteriors,
     results,
-    spoil_padding,
     with_begins,
 )
 from transduct import k2
@@ -44,7 +44,7 @@ def test_arcs_summed_give_the_loss(device, name, rnnt_type):
     if name == "rnnt_loss_smoothed":
         arguments |= {"lm_only_scale": 0.25, "am_only_scale": 0.125}
     wanted = defined(name, arguments)
-    spoil_padding(arguments)
+    fill_padding_with_junk(arguments)
     assert_close(results(InTwoSteps, "loss", converted(arguments, device)), wanted)
 
 

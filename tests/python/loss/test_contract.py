@@ -128,12 +128,12 @@ def test_label_equal_to_blank_when_allowed(device):
 
 
 @pytest.mark.parametrize("zero_infinity", [False, True])
-@pytest.mark.parametrize("poison", [math.nan, math.inf])
-def test_non_finite_logits_stay_in_their_utterance(device, zero_infinity, poison):
+@pytest.mark.parametrize("bad_value", [math.nan, math.inf])
+def test_non_finite_logits_stay_in_their_utterance(device, zero_infinity, bad_value):
     batch = random_batch([(5, 3)] * 3, device=device)
     batch.logits[2, ..., -1] = -math.inf
     costs, gradient = expected(batch)
-    batch.logits[0, 4, 0, 6] = poison
+    batch.logits[0, 4, 0, 6] = bad_value
     batch.logits[1, 0, 0] = -math.inf
     got = through_autograd(batch.logits, *batch.integers, clamp=5, zero_infinity=zero_infinity)
     assert got[0][0].isnan() and got[1][0].isnan().all()

@@ -240,13 +240,13 @@ def test_nan_stays_in_its_utterance_and_reaches_the_weights(device, activation, 
 
 
 @pytest.mark.parametrize(
-    ("field", "poison"), [("weight", math.nan), ("bias", math.nan), ("bias", math.inf)]
+    ("field", "bad_value"), [("weight", math.nan), ("bias", math.nan), ("bias", math.inf)]
 )
 @each_kind
-def test_non_finite_weights_reach_every_utterance(device, kind, field, poison):
+def test_non_finite_weights_reach_every_utterance(device, kind, field, bad_value):
     for row in 0, -1:
         joiner = make_joiner([(5, 3)] * 2, reserved=RESERVED, device=device)
-        getattr(joiner, field)[row] = poison
+        getattr(joiner, field)[row] = bad_value
         costs, gradients = run(joiner, **FAMILY[kind])
         assert all(x.isnan().all() for x in (costs, *gradients))
 

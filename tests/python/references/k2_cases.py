@@ -73,7 +73,7 @@ def assert_close(got, wanted, dtype=torch.float64, scale=1):
         torch.testing.assert_close(ours.cpu().double(), exact, rtol=rounding, atol=rest)
 
 
-def spoil_padding(arguments):
+def fill_padding_with_junk(arguments):
     for b, (_, _, labels, frames) in enumerate(arguments["boundary"].tolist()):
         arguments["symbols"][b, labels:] = -1
         arguments.get("am", arguments.get("logits"))[b, frames:] = math.nan
