@@ -145,7 +145,7 @@ PythonEngine* meet(int rank, int size, const std::optional<std::string>& rendezv
   const Device device = device_of(cuda, index);
   comm::Settings settings{rank, size, name, token, comm::Seconds(timeout), cuda};
   const std::string place = rendezvous ? *rendezvous : comm::read_environment(settings);
-  const WaitingForPeers waiting;
+  const Interruptible interruptible;
   if (cuda) comm::Copier::of(device);
   return new PythonEngine(comm::meet(settings, place), device);
 }

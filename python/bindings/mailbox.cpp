@@ -56,7 +56,7 @@ class PythonMailbox {
     operations_.run({}, [&] {
       try {
         done = mailbox_->wait(transfer, comm::Seconds(seconds));
-      } catch (const nb::python_error&) {
+      } catch (const Interrupted&) {
         mailbox_->withdraw(transfer, comm::Farewell::interrupted, "a wait was interrupted");
         throw;
       }

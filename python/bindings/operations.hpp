@@ -6,8 +6,8 @@
 #include <span>
 
 #include "comm/rendezvous/rendezvous.hpp"
+#include "interruption.hpp"
 #include "message.hpp"
-#include "waiting_for_peers.hpp"
 
 namespace transduct::python {
 
@@ -27,7 +27,7 @@ class Operations {
   void run(std::span<const Operation> operations, const Work& work) {
     ++calls_;
     try {
-      const WaitingForPeers waiting;
+      const Interruptible interruptible;
       work();
     } catch (const std::exception&) {
       leave(operations);

@@ -50,18 +50,18 @@ void take_gates(std::span<const Call> calls) {
   }
 }
 
-/// Queues all that the device does for a transfer: the kernel that copies it, and the stream's
-/// notice that it has come this far.
+/// Queues all that the device does for a transfer: the stream's notice that it has come this far,
+/// and the kernel that copies it. The notice starts the deadline, so it is queued before any wait.
 void queue_on_device(const Call& call) {
   const Transfer& transfer = *call.transfer;
   const Message& message = transfer.message;
+  Copier& device = *message.device;
+  device.arrive(call.stream ? call.stream : device.accelerator().default_stream(),
+                call.transfer->gate);
   if (transfer.kernel != 0) {
     transfer.lane->conveyor().queue(transfer.kernel, message.data, message.layout.get(),
                                     message.bytes(), message.sending);
   }
-  Copier& device = *message.device;
-  device.arrive(call.stream ? call.stream : device.accelerator().default_stream(),
-                call.transfer->gate);
 }
 
 /// The last work of a transfer on its stream, which leaves a failure for `synchronize`.
@@ -109,13 +109,33 @@ void Engine::admit(Transfer& transfer) {
              to_string(message.device->accelerator().device()), ", but this rank already uses ",
              to_string(bound->accelerator().device()));
       }
-      channel.attach(*message.device, roster().same_host(message.peer) &&
-                                          roster().members[message.peer].uses_device != 0);
+      attach(channel, *message.device);
+      if (!attached_to_host_) attach_to_host(*message.device);
     }
     transfer.lane = message.sending ? &channel.outgoing : &channel.incoming;
   } catch (const Error& error) {
     fail(error.code(), message.describe(), ": ", error.what());
   }
+}
+
+void Engine::attach(Channel& channel, Copier& device) const {
+  const int peer = channel.ends.peer;
+  channel.attach(device, roster().same_host(peer) && roster().members[peer].uses_device != 0);
+}
+
+/// Attaching may wait for every queued transfer, whose peer may in turn wait for this call. So the
+/// channels to all ranks of this host are attached before the first transfer is queued.
+void Engine::attach_to_host(Copier& device) {
+  constexpr Seconds patience(5);  // A rank that is stopped must not hold up the other pairs.
+  switchboard_.open_local_channels(patience);
+  switchboard_.channel_to(roster().settings.rank);
+  for (const auto& channel : switchboard_.channels()) {
+    try {
+      attach(*channel, device);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call to that peer tries again.
+    }
+  }
+  attached_to_host_ = true;
 }
 
 /// Runs `wait`. If it throws, as on Ctrl-C, the caller may free its buffers with a message half
@@ -236,7 +256,8 @@ void Engine::enter(const Call& call, bool detached) {
   transfer.in_background = detached || transfer.gate;
   transfer.log = detached || call.stream ? &failures_ : nullptr;
   transfer.reached.store(!call.stream, std::memory_order_relaxed);
-  transfer.awaited.store(!detached, std::memory_order_relaxed);
+  // A gated transfer can block the driver, and with it the thread that would come to wait for it.
+  transfer.awaited.store(!detached || transfer.gate, std::memory_order_relaxed);
   if (transfer.gate && transfer.message.count > 0) {
     transfer.kernel = transfer.lane->conveyor().number_message();
   }
@@ -291,7 +312,6 @@ void Engine::wait_on(const Stream& stream, const std::shared_ptr<Transfer>& tran
   }
   require(transfer->gate && stream, "only a device stream can wait for a transfer, on that device");
   validate(transfer->message, stream);
-  transfer->awaited = true;
   transfer->message.device->hold(stream, transfer->gate);
   const std::lock_guard held(order_mutex_);
   if (held_for_.size() == held_for_.capacity()) {

@@ -30,7 +30,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void submit(std::span<const Call> calls);
 
   /// Starts a transfer in the background. That of device memory begins after the earlier work of
-  /// the call's stream, but does not hold it. Its deadline runs from the first wait for it.
+  /// the call's stream, but does not hold it. Its deadline runs from then, and that of host
+  /// memory from the first wait for it.
   void start(const Call& call);
   /// Waits for a started transfer, and throws its failure. False if `limit` passes first.
   bool wait(Transfer& transfer, Seconds limit);
@@ -61,6 +62,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void check_process() const;
   void exchange(std::span<const Call> calls);
   void admit(Transfer& transfer);
+  void attach(Channel& channel, Copier& device) const;
+  void attach_to_host(Copier& device);
   bool has_queued_work() const;
   void enter(const Call& call, bool detached);
   void hold(const Call& call, const std::shared_ptr<std::vector<Lane*>>& lanes);
@@ -77,6 +80,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::mutex order_mutex_;  // Lanes and streams must get concurrent calls in the same order.
   std::vector<std::shared_ptr<Transfer>> held_for_;  // By `wait_on`, and under the mutex.
   std::atomic<Copier*> device_{nullptr};
+  std::atomic<bool> attached_to_host_{false};
 };
 
 /// Makes a Communicator of any engine and back end.

@@ -24,9 +24,10 @@ inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) 
 
 /// Advances lanes until `done()`: spinning at first, then asleep on the rank's bell. `for_lanes`
 /// calls its argument with each lane. The lanes' bits of the bell wake it, and so do `other_bits`.
-template <class ForLanes, class Done>
+/// `check` is called before each sleep, and ends the wait if it throws.
+template <class ForLanes, class Done, class Check = void (*)()>
 void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
-           std::uint32_t other_bits = 0, bool impatient = false) {
+           std::uint32_t other_bits = 0, bool impatient = false, Check check = check_interruption) {
   Backoff backoff;
   for (unsigned moves = 0; !done();) {
     bool moved = false;
@@ -42,7 +43,7 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
     } else if (backoff.spin(looks)) {
       continue;
     }
-    check_interruption();
+    check();
 
     // Arm before inspecting. Whoever queues on another lane after this rings `new_work`.
     std::uint32_t bits = other_bits;
@@ -95,15 +96,18 @@ class Progress {
   void stand_in(std::uint32_t bit, const Done& done) {
     struct Relief {
       Progress& progress;
-      ~Relief() {
-        --progress.stand_ins_;
-        if (progress.has_work()) progress.lanes_.bell().ring(bell_bits::new_work);
-      }
+      ~Relief() { progress.step_aside(); }
     };
     ++waits_;
     ++stand_ins_;
     const Relief relief{*this};
-    work(bit, done);
+    std::optional<Deadline> next_check;
+    work(bit, done, [&] {
+      if (!next_check) next_check.emplace(between_checks);
+      if (!next_check->passed()) return;
+      check_interruption_aside();
+      next_check.emplace(between_checks);
+    });
   }
 
   /// Stands in until `transfer` is done, and throws its failure. False if `limit` passes first.
@@ -134,11 +138,29 @@ class Progress {
     return any;
   }
 
-  template <class Done>
-  void work(std::uint32_t bit, const Done& done) {
+  /// Gives a caller's place back to the thread.
+  void step_aside() {
+    --stand_ins_;
+    if (has_work()) lanes_.bell().ring(bell_bits::new_work);
+  }
+
+  /// The check may block, as Python's does for the GIL, so the thread works meanwhile.
+  void check_interruption_aside() {
+    if (os::interruption_check == nullptr) return;
+    struct Return {
+      Progress& progress;
+      ~Return() { ++progress.stand_ins_; }
+    };
+    step_aside();
+    const Return back{*this};
+    check_interruption();
+  }
+
+  template <class Done, class Check = void (*)()>
+  void work(std::uint32_t bit, const Done& done, Check check = check_interruption) {
     drive(
         lanes_.bell(), [&](const auto& visit) { lanes_.for_background_lanes(visit); }, done,
-        bit | bell_bits::new_work);
+        bit | bell_bits::new_work, /*impatient=*/false, check);
   }
 
   void run() {
@@ -166,6 +188,8 @@ class Progress {
 
   /// How long a new host transfer is left for its caller to wait for.
   static constexpr std::chrono::milliseconds moment{1};
+  /// A caller's check for interruption wakes the thread, so a short wait makes none.
+  static constexpr std::chrono::milliseconds between_checks{20};
   /// With no work there is no deadline to see, and the timer only guards against a lost wake-up.
   static constexpr std::chrono::seconds idle_sleep{1};
 

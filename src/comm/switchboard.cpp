@@ -41,8 +41,18 @@ Switchboard::Switchboard(Roster roster)
 
 Switchboard::~Switchboard() { shut(Farewell::closed, "the communicator is closed"); }
 
-Channel& Switchboard::open(int peer) {
-  const Deadline deadline(roster_.settings.timeout);
+void Switchboard::open_local_channels(Seconds patience) {
+  const Deadline deadline(std::min(patience, roster_.settings.timeout));
+  for (int peer = 0; peer < roster_.settings.size && !deadline.passed(); ++peer) {
+    if (peer == rank_ || !roster_.same_host(peer)) continue;
+    try {
+      open(peer, deadline);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call to that peer tries again.
+    }
+  }
+}
+
+Channel& Switchboard::open(int peer, const Deadline& deadline) {
   std::unique_lock held(mutex_);
   for (bool dialed = false; by_peer_[peer] == nullptr;) {
     if (is_shut_) fail(ErrorCode::runtime, shut_reason_);

@@ -44,8 +44,11 @@ class Switchboard {
   /// If set-up fails, nothing is kept and the next call tries again.
   Channel& channel_to(int peer) {
     Channel* channel = channel_if_open(peer);
-    return channel != nullptr ? *channel : open(peer);
+    return channel != nullptr ? *channel : open(peer, Deadline(roster_.settings.timeout));
   }
+
+  /// Opens a channel to each rank of this host that answers within `patience`, itself excepted.
+  void open_local_channels(Seconds patience);
 
   /// The channels that exist so far. They live as long as the switchboard.
   std::span<const std::unique_ptr<Channel>> channels() const {
@@ -74,7 +77,7 @@ class Switchboard {
     Relay* relay = nullptr;
   };
 
-  Channel& open(int peer);
+  Channel& open(int peer, const Deadline& deadline);
   void dial(int peer, const Deadline& deadline);
   void serve();
   void answer(Visitor& visitor);

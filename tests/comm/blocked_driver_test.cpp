@@ -46,3 +46,47 @@ TEST_P(BlockedDriver, DoesNotStopTheTimeout) {
     job.advance_stage();
   });
 }
+
+namespace {
+
+std::shared_ptr<comm::Transfer> start(comm::Engine& engine, comm::Copier* device, bool sending,
+                                      Bytes& data, int peer) {
+  auto transfer = std::make_shared<comm::Transfer>(
+      comm::Message{sending, reinterpret_cast<std::byte*>(data.data()), data.size(),
+                    static_cast<comm::Element>(DType::uint8), peer, 0, device, nullptr});
+  engine.start({transfer, {}});
+  return transfer;
+}
+
+}  // namespace
+
+TEST_P(BlockedDriver, IsFreedByTheTimeoutOfAReceiveThatNobodyAwaits) {
+  const Job job(2, GetParam());
+  job.fork_each(2, [&](int rank) {
+    comm::Roster roster = job.meet(rank);
+    if (rank == 0) roster.settings.timeout = 600ms;
+    const auto engine = comm::Engine::create(std::move(roster));
+    if (rank == 1) return job.await_stage(1);
+    Bytes data(8);
+    const auto receive = start(*engine, job.device(rank), false, data, 1);
+    EmulatedDevice::block_the_driver();
+    EXPECT_TRUE(fails_saying({"timed out", "rank 1"}, [&] { engine->wait(*receive, 60s); }));
+    job.advance_stage();
+  });
+}
+
+TEST_P(BlockedDriver, DoesNotStopTheFirstCallToASecondPeer) {
+  const Job job(3, GetParam());
+  job.fork_each(3, [&](int rank) {
+    const auto engine = comm::Engine::create(job.meet(rank));
+    const int before = (rank + 2) % 3, after = (rank + 1) % 3;
+    Bytes own = noise(1000, rank), received(own.size());
+    const auto receive = start(*engine, job.device(rank), false, received, before);
+    if (rank > 0) job.await_stage(rank);  // Rank 0 has to send first.
+    const auto send = start(*engine, job.device(rank), true, own, after);
+    job.advance_stage();
+    EXPECT_TRUE(engine->wait(*receive, 60s) && engine->wait(*send, 60s));
+    EXPECT_TRUE(received == noise(own.size(), before));
+    engine->close(true);
+  });
+}

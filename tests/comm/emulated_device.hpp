@@ -14,8 +14,8 @@
 
 /// A device made of host streams, so that the tests run the CUDA transport's protocol: kernels run
 /// later on private streams, users' streams only write and await words, and staging can be imported
-/// only while its owner has it. As on a real device, releasing memory waits for all queued work and
-/// blocks every other thread's calls meanwhile.
+/// only while its owner has it. As on a real device, getting or releasing memory waits for all
+/// queued work and blocks every other thread's calls meanwhile.
 class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   using CopyJob = transduct::detail::comm::CopyJob;
   using Order = transduct::detail::comm::Order;
@@ -42,6 +42,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   transduct::Device device() const override { return transduct::Device::cpu(); }
 
   std::byte* allocate(std::size_t bytes, Handle& handle) override {
+    drain();
     auto memory = std::make_unique<SharedMemory>(bytes);
     const std::string path =
         "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(memory->descriptor());
@@ -50,6 +51,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   }
 
   std::byte* import(const Handle& handle, std::size_t bytes) override {
+    drain();
     const int file = open(reinterpret_cast<const char*>(handle.data()), O_RDWR);
     Descriptor owner(transduct::detail::os::checked(file, "import"));
     return keep(std::make_unique<SharedMemory>(std::move(owner), bytes));
@@ -64,7 +66,10 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
     drain();
     mappings_.erase(memory);
   }
-  std::byte* pin(void* memory, std::size_t) override { return static_cast<std::byte*>(memory); }
+  std::byte* pin(void* memory, std::size_t) override {
+    drain();
+    return static_cast<std::byte*>(memory);
+  }
   void unpin(void*) noexcept override { drain(); }
 
   Stream make_copy_stream() override {

@@ -64,10 +64,78 @@ TEST(Mailbox, AnySourceHearsOfADeathOnceAndOfTheLastDeparture) {
   job.fork_each(3, body, 1U << 1);
 }
 
+TEST(Mailbox, AnySourceTellsADeathFromACloseBeforeAnyMessage) {
+  for (const bool dies : {true, false}) {
+    const Job job(3);
+    const auto body = [&](int rank) {
+      const auto mailbox = comm::Mailbox::create(job.meet(rank));
+      Bytes data(8);
+      if (rank == 1 && dies) raise(SIGKILL);
+      if (rank == 1) return mailbox->shut(comm::Farewell::closed);
+      if (rank == 2) {
+        job.await_stage(1);
+        move_now(*mailbox, true, data, 0);
+        return;
+      }
+      while (mailbox->departures().empty()) std::this_thread::sleep_for(1ms);
+      if (dies) {
+        EXPECT_TRUE(fails_saying({"any rank", "rank 1 has died"},
+                                 [&] { move_now(*mailbox, false, data, comm::any_source); }));
+      }
+      const auto receive = start(*mailbox, false, data, comm::any_source, 0);
+      job.advance_stage();
+      EXPECT_TRUE(mailbox->wait(*receive, 60s));
+      EXPECT_EQ(receive->sender, 2);
+    };
+    job.fork_each(3, body, dies ? 1U << 1 : 0);
+  }
+}
+
+TEST(Mailbox, BothRanksMaySendAShortMessageFirst) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto mailbox = comm::Mailbox::create(job.meet(rank));
+    for (const std::size_t bytes : {16'385UL, 32'768UL, 250'001UL, comm::longest_whole}) {
+      for (int i = 0; i < 20; ++i) {
+        Bytes own = noise(bytes, i + rank), received(bytes);
+        move_now(*mailbox, true, own, 1 - rank);
+        move_now(*mailbox, false, received, 1 - rank);
+        ASSERT_TRUE(received == noise(bytes, i + 1 - rank));
+      }
+    }
+  });
+}
+
+TEST(Mailbox, TransfersMoveWhileAWaitersCheckForInterruptionBlocks) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto mailbox = comm::Mailbox::create(job.meet(rank));
+    Bytes large(3'000'000), last(8);
+    if (rank == 1) {
+      job.await_stage(1);
+      move_now(*mailbox, true, large, 0, 1);
+      job.advance_stage();
+      move_now(*mailbox, true, last, 0, 2);
+      return;
+    }
+    const auto unawaited = start(*mailbox, false, large, 1, 1);
+    static const Job* const stages = &job;
+    const detail::os::InterruptionScope blocking([] {
+      static std::once_flag first;
+      std::call_once(first, [] { stages->advance_stage(); });
+      stages->await_stage(2);
+    });
+    move_now(*mailbox, false, last, 1, 2);
+    EXPECT_TRUE(mailbox->wait(*unawaited, 60s));
+  });
+}
+
 TEST(Mailbox, ACorruptPacketIsAnError) {
   using Kind = comm::Packet::Kind;
   for (const comm::Packet& packet : {comm::Packet{.count = 1 << 20, .bytes = 4 << 20},
                                      {.count = 1, .bytes = 8},
+                                     {.count = 1 << 20, .bytes = 16 << 10},
+                                     {.bytes = 8, .kind = Kind::rest},
                                      {.count = 1, .element = 200, .kind = Kind::offer},
                                      {.number = 5, .kind = Kind::accept},
                                      {.bytes = 8, .kind = Kind::data},

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from transduct import _core
-from transduct.torch._work import InnerWork, name_departures
+from transduct.torch._work import InnerWork, Reduced, naming_departures
 
 _COLLECTIVES = (
     *("allgather", "allgather_coalesced", "allgather_into_tensor_coalesced", "_allgather_base"),
@@ -18,6 +18,7 @@ _COLLECTIVES = (
     *("reduce_scatter", "reduce_scatter_tensor_coalesced", "_reduce_scatter_base"),
     *("alltoall", "alltoall_base"),
 )
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)  # Gloo's.
 _RECORD_BYTES = 256  # Fixed, so that ranks of different versions can still name the mismatch.
 
 
@@ -86,14 +87,22 @@ class CollectiveGroup(dist.ProcessGroup):
             return self._average_integers(arguments[0])
         return self._run_collective("allreduce", arguments, keywords)
 
-    def _average_integers(self, tensors: list[torch.Tensor]) -> InnerWork:
-        """Lightning divides a sum itself if the backend is named "gloo", and else asks for this."""
-        work = self._run_collective("allreduce", (tensors,), {})
-        work.wait()
-        for tensor in tensors:
-            if tensor.dtype != torch.bool:
-                tensor.div_(self._member.size, rounding_mode="trunc")
-        return work  # type: ignore[no-any-return]
+    def _average_integers(self, tensors: list[torch.Tensor]) -> dist.Work:
+        """Lightning divides a sum itself if the backend is named "gloo", and else asks for this.
+
+        The sum may not fit any dtype, so the quotients by the size and the remainders are summed.
+        """
+        size = self._member.size
+        wide = [tensor.long() for tensor in tensors]
+        parts = [torch.stack([x.div(size, rounding_mode="trunc"), x.fmod(size)]) for x in wide]
+        self._run_collective("allreduce", (parts,), {}).wait()
+        for tensor, (quotients, remainders) in zip(tensors, parts, strict=True):
+            if tensor.dtype == torch.bool:  # True if any is, as in Gloo's sum.
+                tensor.copy_(quotients + remainders)
+            else:
+                floor = quotients + remainders.div(size, rounding_mode="floor")
+                tensor.copy_(floor + ((floor < 0) & (remainders % size != 0)))
+        return Reduced(tensors)
 
     def _run_collective(self, name: str, arguments: Any, keywords: Any) -> Any:
         work = getattr(self._inner, name)(*arguments, **keywords)
@@ -101,11 +110,8 @@ class CollectiveGroup(dist.ProcessGroup):
 
     def monitored_barrier(self, *arguments: Any, **keywords: Any) -> None:
         """Gloo's barrier that names the ranks which do not come."""
-        try:
+        with naming_departures(self._mailbox):
             self._inner.monitored_barrier(*arguments, **keywords)
-        except RuntimeError as error:
-            name_departures(error, self._mailbox)
-            raise
 
     def _gather_records(self, record: bytes) -> list[bytes]:
         padded = (bytes([len(record)]) + record).ljust(_RECORD_BYTES, b"\0")
@@ -120,8 +126,7 @@ def _is_mean_of_integers(tensors: Any, options: Any) -> bool:
         return False
     operation: Any = options.reduceOp
     return bool(operation == dist.ReduceOp.AVG) and all(
-        tensor.is_cpu and not (tensor.is_floating_point() or tensor.is_complex())
-        for tensor in tensors
+        tensor.is_cpu and tensor.dtype in _INTEGERS and not tensor.is_sparse for tensor in tensors
     )
 
 

@@ -1,7 +1,5 @@
 """A process group whose messages within a host use our channels."""
 
-import multiprocessing.util
-import weakref
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -12,15 +10,18 @@ from torch._C._distributed_c10d import PrefixStore
 
 from transduct import _core
 from transduct._comm.message import export_tensor
+from transduct.torch._gloo_message import GlooTransfer, GlooWork, Watchers
 from transduct.torch._inner_group import CollectiveGroup, Membership, has_nccl, make_nccl
+from transduct.torch._leaving import call_at_exit, is_failing
 from transduct.torch._one_way import OneWayBackends
 from transduct.torch._work import (
     DeviceWork,
     Finished,
     HostWork,
     InnerWork,
+    StridedWork,
     current_stream,
-    name_departures,
+    naming_departures,
     refuse,
 )
 
@@ -48,9 +49,8 @@ class ProcessGroup(CollectiveGroup):
         self._one_way: OneWayBackends | None = None
         if self._other_hosts and has_nccl():
             self._one_way = OneWayBackends(member.rank, lambda way: make_nccl(member, way))
-        # A peer that ends without a word counts as dead. This also runs in the children of
-        # multiprocessing, which skip `atexit`.
-        multiprocessing.util.Finalize(self, _close_mailbox, (weakref.ref(self),), exitpriority=0)
+        self._watchers = Watchers()
+        call_at_exit(self, self._leave)  # A peer that ends without a word counts as dead.
 
     def rank(self) -> int:
         """This process's rank. Cached, because every `dist.send` asks and the base is slow."""
@@ -110,7 +110,7 @@ class ProcessGroup(CollectiveGroup):
 
     def shutdown(self) -> None:
         """Leave the job. Messages whose sends have ended can be received; pending ones fail."""
-        self._mailbox.close()
+        self._leave(is_failing())
         if self._engine is not None:
             self._engine.close_after_awaited()  # `wait` has only held a stream.
         if self._one_way is not None:
@@ -135,7 +135,7 @@ class ProcessGroup(CollectiveGroup):
         if tensor.is_cuda:
             return self._start_on_device(sending, tensor, peer, tag)
         if self._other_hosts and peer != self._rank:
-            return self._start_on_inner(self._start_on_gloo, sending, tensor, peer, tag)
+            return self._start_on_gloo(sending, tensor, peer, tag)
         operation = self._mailbox.start(sending, export_tensor(torch, tensor, call), peer, tag)
         if operation is not None:
             return HostWork(self._mailbox, operation, self._gloo_options)
@@ -148,9 +148,7 @@ class ProcessGroup(CollectiveGroup):
         if peer is None:
             refuse("recv of a CUDA tensor without src")
         if peer in self._other_hosts:
-            if self._one_way is None:
-                refuse("CUDA messages between hosts without NCCL")
-            return self._start_on_inner(self._one_way.start, sending, tensor, peer, tag)
+            return self._start_on_nccl(sending, tensor, peer, tag)
         assert self._engine is not None
         capsule = export_tensor(torch, tensor, "send" if sending else "recv")
         operation = self._engine.start(sending, capsule, peer, tag, current_stream(tensor.device))
@@ -158,31 +156,53 @@ class ProcessGroup(CollectiveGroup):
             return self._finished_with(peer)
         return DeviceWork(self._engine, operation, tensor.device)
 
-    def _start_on_inner(
-        self, start: Any, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int
-    ) -> dist.Work:
-        """Gloo and NCCL take only contiguous tensors."""
-        packed = tensor if tensor.is_contiguous() else tensor.detach().contiguous()
-        unpack = None if sending or packed is tensor else lambda: tensor.detach().copy_(packed)
-        try:
-            return InnerWork(start(sending, packed, peer, tag), self._mailbox, unpack)
-        except RuntimeError as error:
-            name_departures(error, self._mailbox)
-            raise
+    def _start_on_nccl(self, sending: bool, tensor: torch.Tensor, peer: int, tag: int) -> dist.Work:
+        if self._one_way is None:
+            refuse("CUDA messages between hosts without NCCL")
+        packed = _packed(tensor)
+        with naming_departures(self._mailbox):
+            work = self._one_way.start(sending, packed, peer, tag)
+        if sending or packed is tensor:
+            return InnerWork(work, self._mailbox)
+        return StridedWork(work, self._mailbox, tensor, packed)
 
     def _start_on_gloo(
         self, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int
-    ) -> Any:
-        if peer is None:
-            return self._inner.recv_anysource([tensor], tag)
-        if not 0 <= peer < self._member.size:
+    ) -> dist.Work:
+        if peer is not None and not 0 <= peer < self._member.size:
             raise ValueError(f"the peer is rank {peer}, but the group has {self._member.size}")
-        return (self._inner.send if sending else self._inner.recv)([tensor], peer, tag)
+        packed = _packed(tensor)
+        unpack = None if sending or packed is tensor else lambda: _unpack(packed, tensor)
+        with naming_departures(self._mailbox):
+            if peer is None:
+                work = self._inner.recv_anysource([packed], tag)
+            else:
+                work = (self._inner.send if sending else self._inner.recv)([packed], peer, tag)
+        transfer = GlooTransfer(work, self._mailbox, unpack)
+        return GlooWork(transfer, self._watchers, self._gloo_options)
+
+    def _leave(self, failed: bool) -> None:
+        """The peers' receives from any source fail if this rank has, and else go on waiting."""
+        if failed:
+            self._mailbox.abort()
+        else:
+            self._mailbox.close()
+        self._watchers.stop()
 
     def _finished_with(self, peer: int) -> Finished:
         if peer not in self._finished:
             self._finished[peer] = Finished(peer)
         return self._finished[peer]
+
+
+def _packed(tensor: torch.Tensor) -> torch.Tensor:
+    """Gloo and NCCL take only contiguous tensors."""
+    return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
+
+
+def _unpack(packed: torch.Tensor, tensor: torch.Tensor) -> None:
+    with torch.inference_mode():  # The tensor may have been made in it, by another thread.
+        tensor.detach().copy_(packed)
 
 
 def _plain(tensor: torch.Tensor, call: str) -> torch.Tensor:
@@ -192,8 +212,3 @@ def _plain(tensor: torch.Tensor, call: str) -> torch.Tensor:
     if hasattr(tensor, "__tensor_flatten__"):
         raise TypeError(f"{call}: a {type(tensor).__name__} only wraps its data; pass that tensor")
     return tensor
-
-
-def _close_mailbox(reference: "weakref.ref[ProcessGroup]") -> None:
-    if (group := reference()) is not None:
-        group._mailbox.close()

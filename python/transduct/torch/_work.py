@@ -1,8 +1,10 @@
 """The handles that the process group returns."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -25,7 +27,7 @@ def refuse(method: str) -> NoReturn:
     raise NotImplementedError(f"the transduct backend does not support {method}")
 
 
-class _Message(dist.Work):
+class MessageWork(dist.Work):
     """What the handles of our sends and receives have in common."""
 
     def _source_rank(self) -> int:
@@ -48,7 +50,7 @@ class _Message(dist.Work):
         refuse("result of a send or a receive")
 
 
-class Finished(_Message):
+class Finished(MessageWork):
     """Stands for each transfer with `peer` that succeeds within its call: making a Work is slow."""
 
     def __init__(self, peer: int) -> None:
@@ -67,7 +69,7 @@ class Finished(_Message):
         return self._peer
 
 
-class _Pending(_Message):
+class _Pending(MessageWork):
     """A send or a receive that goes on whether or not anybody waits for it."""
 
     _operation: _core.Operation
@@ -129,29 +131,106 @@ class DeviceWork(_Pending):
     synchronize = block_current_stream
 
 
-class InnerWork(dist.Work):
-    """A Work of Gloo or NCCL, whose errors also name the ranks of this host that have left.
+class Reduced(dist.Work):
+    """A collective that has ended within its call."""
 
-    `finish` is called after the first wait that succeeds.
-    """
-
-    def __init__(
-        self, work: dist.Work, mailbox: _core.Mailbox, finish: Callable[[], object] | None = None
-    ) -> None:
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
         super().__init__()
-        self._work, self._mailbox, self._finish = work, mailbox, finish
+        self._tensors = tensors
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Return at once."""
+        return True
+
+    def is_completed(self) -> bool:
+        """Always True."""
+        return True
+
+    def result(self) -> list[torch.Tensor]:
+        """The tensors that were given."""
+        return self._tensors
+
+    def get_future(self) -> Any:
+        """A future that has the result already."""
+        future: Any = torch.futures.Future()
+        future.set_result(self._tensors)
+        return future
+
+
+class InnerWork(dist.Work):
+    """A Work of Gloo or NCCL, whose errors also name the ranks of this host that have left."""
+
+    def __init__(self, work: dist.Work, mailbox: _core.Mailbox) -> None:
+        super().__init__()
+        self._work, self._mailbox = work, mailbox
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Wait as the inner backend does."""
-        try:
-            done = self._work.wait(timeout or timedelta())
-        except RuntimeError as error:
-            name_departures(error, self._mailbox)
-            raise
-        finish, self._finish = self._finish, None
-        if finish is not None:
-            finish()
+        with naming_departures(self._mailbox):
+            return self._work.wait(timeout or timedelta())
+
+    def get_future(self) -> Any:
+        """The inner backend's future, on which DistributedDataParallel waits."""
+        future = self._work.get_future()
+        if torch.cuda.is_initialized():  # NCCL's future completes at once, and carries no error.
+            return future
+        return future.then(partial(_value_of, self._mailbox))
+
+
+class StridedWork(InnerWork):
+    """A receive into `packed`, which is copied to `tensor` by the first call that sees its end."""
+
+    def __init__(
+        self, work: dist.Work, mailbox: _core.Mailbox, tensor: torch.Tensor, packed: torch.Tensor
+    ) -> None:
+        super().__init__(work, mailbox)
+        self._tensor = tensor
+        self._packed: torch.Tensor | None = packed
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Wait as the inner backend does, and unpack."""
+        done = super().wait(timeout)
+        packed, self._packed = self._packed, None
+        if packed is not None:
+            self._tensor.detach().copy_(packed)
         return done
+
+    def is_completed(self) -> bool:
+        """Whether it has ended. The current stream's later work then sees the data."""
+        completed = self._work.is_completed()
+        if completed:
+            with suppress(RuntimeError):  # A failure is for `wait` to raise.
+                self.wait()
+        return completed
+
+    def block_current_stream(self) -> None:
+        """Make the current stream wait for it, which is all that NCCL's `wait` does."""
+        self.wait()
+
+    synchronize = block_current_stream
+
+    def get_future(self) -> Any:
+        """A future of the tensor. The current stream waits for the transfer."""
+        self.wait()
+        devices = [self._tensor.device] if self._tensor.is_cuda else []
+        future: Any = torch.futures.Future(devices=list(devices))
+        future.set_result([self._tensor])
+        return future
+
+
+def _value_of(mailbox: _core.Mailbox, future: Any) -> Any:
+    with naming_departures(mailbox):
+        return future.value()
+
+
+@contextmanager
+def naming_departures(mailbox: _core.Mailbox) -> Iterator[None]:
+    """Apply `name_departures` to an error of the block."""
+    try:
+        yield
+    except RuntimeError as error:
+        name_departures(error, mailbox)
+        raise
 
 
 def name_departures(error: RuntimeError, mailbox: _core.Mailbox) -> None:
@@ -172,7 +251,7 @@ def _passed_on(name: str) -> Callable[..., Any]:
 
 for _name in (
     *("is_completed", "is_success", "exception", "result", "source_rank", "_source_rank"),
-    *("get_future", "get_future_result", "synchronize", "block_current_stream", "boxed"),
+    *("get_future_result", "synchronize", "block_current_stream", "boxed"),
     *("_get_duration", "_get_op_type"),
 ):
     setattr(InnerWork, _name, _passed_on(_name))

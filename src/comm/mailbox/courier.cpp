@@ -8,7 +8,7 @@ namespace {
 using Kind = Packet::Kind;
 
 /// Credit goes back in portions of this size, so that few packets are spent on it.
-constexpr std::uint64_t credit_portion = most_credit / 4;
+constexpr std::uint64_t credit_portion = most_credit / 8;
 
 /// Of the slot that this end of `ring` passes next.
 std::byte* payload_of(const Ring& ring, std::size_t bytes) {
@@ -18,6 +18,10 @@ std::byte* payload_of(const Ring& ring, std::size_t bytes) {
 void copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes, std::byte* slot) {
   if (bytes == 0) return;
   copy_on_host({message.data, message.layout.get(), offset, bytes, slot, message.sending});
+}
+
+bool fits(const Packet& packet, const Message& message) {
+  return packet.count == message.count && packet.element == message.element;
 }
 
 void require_sound(bool sound, const Packet& packet) {
@@ -37,15 +41,15 @@ void finish_letter(Transfer& transfer, const std::string& problem, const Bell& o
   own_bell.ring(bell_bits::all_lanes);
 }
 
-Courier::Courier(Channel& channel, Announce announce)
+Courier::Courier(Channel& channel, Unmatched& unmatched)
     : channel_(channel),
-      announce_(std::move(announce)),
+      unmatched_(unmatched),
       outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
       incoming_(channel.segment.ring(channel.ends.peer, channel.ends.rank)) {}
 
 bool Courier::is_busy() const {
   return !unwritten_.empty() || !offered_.empty() || !sending_.transfers.empty() ||
-         !receiving_.transfers.empty();
+         !receiving_.transfers.empty() || (arriving_ && arriving_->receive);
 }
 
 bool Courier::has_lost_peer() const {
@@ -57,9 +61,8 @@ void Courier::send(std::shared_ptr<Transfer> transfer) {
   const Message& message = transfer->message;
   Packet packet{.count = message.count, .tag = message.tag, .element = message.element};
   const std::uint64_t bytes = message.bytes();
-  if (bytes <= outgoing_.chunk_bytes() && cost_of_whole(bytes) <= credit_) {
+  if (bytes <= longest_whole && cost_of_whole(bytes) <= credit_) {
     credit_ -= cost_of_whole(bytes);
-    packet.bytes = bytes;
     unwritten_.push_back({packet, std::move(transfer)});
     return;
   }
@@ -71,25 +74,32 @@ void Courier::send(std::shared_ptr<Transfer> transfer) {
 }
 
 void Courier::deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive) {
-  const Message& message = receive->message;
-  const bool fits = packet.count == message.count && packet.element == message.element;
+  const bool wanted = fits(packet, receive->message);
   receive->sender = peer();
   if (packet.kind == Kind::offer) {
-    const Kind answer = fits ? Kind::accept : Kind::decline;
+    const Kind answer = wanted ? Kind::accept : Kind::decline;
     unwritten_.push_back({{.number = packet.number, .kind = answer}, nullptr});
-    if (fits) return receiving_.transfers.push_back(std::move(receive));
-  } else {
-    if (fits) copy_piece(message, 0, packet.bytes, data);
+    if (wanted) return receiving_.transfers.push_back(std::move(receive));
+  } else if (wanted) {
+    copy_piece(receive->message, 0, packet.bytes, data);
+  }
+  conclude(packet, *receive);
+}
+
+/// Ends a receive whose message has been copied or does not fit, and gives its credit back.
+void Courier::conclude(const Packet& packet, Transfer& receive) {
+  if (packet.kind == Kind::whole) {
     owed_credit_ += cost_of_whole(packet.bytes);
     if (owed_credit_ >= credit_portion && ending_.empty()) {
       unwritten_.push_back({{.count = owed_credit_, .kind = Kind::credit}, nullptr});
       peer_credit_ += std::exchange(owed_credit_, 0);
     }
   }
-  if (fits) return finish(*receive);
-  finish(*receive, describe_mismatch(
-                       {.count = packet.count, .tag = packet.tag, .element = packet.element},
-                       {.count = message.count, .tag = message.tag, .element = message.element}));
+  const Message& message = receive.message;
+  if (fits(packet, message)) return finish(receive);
+  finish(receive, describe_mismatch(
+                      {.count = packet.count, .tag = packet.tag, .element = packet.element},
+                      {.count = message.count, .tag = message.tag, .element = message.element}));
 }
 
 bool Courier::advance() {
@@ -133,10 +143,20 @@ void Courier::write_packet() {
     move_chunk(sending_, payload_of(outgoing_, next.packet.bytes), next.packet.bytes);
     if (sending_.offset != 0) next.send = nullptr;
   } else {
-    next = std::move(unwritten_.front());
-    unwritten_.pop_front();
-    const std::uint32_t bytes = next.packet.bytes;
-    if (next.send) copy_piece(next.send->message, 0, bytes, payload_of(outgoing_, bytes));
+    Outgoing& first = unwritten_.front();
+    next.packet = first.packet;
+    if (first.send) {
+      const Message& message = first.send->message;
+      const std::uint32_t bytes = chunk_of(message.bytes() - first.offset);
+      copy_piece(message, first.offset, bytes, payload_of(outgoing_, bytes));
+      next.packet.bytes = bytes;
+      first.offset += bytes;
+      first.packet.kind = Kind::rest;
+    }
+    if (!first.send || first.offset == first.send->message.bytes()) {
+      next.send = std::move(first.send);
+      unwritten_.pop_front();
+    }
   }
   slot.header = std::bit_cast<Header>(next.packet);
   outgoing_.publish();
@@ -150,18 +170,18 @@ void Courier::read_packet() {
   require_sound(packet.kind <= Kind::credit && packet.bytes <= incoming_.chunk_bytes() &&
                     is_valid_size(packet.count, packet.element),
                 packet);
+  require_sound(arriving_.has_value() == (packet.kind == Kind::rest), packet);
   std::byte* const payload = payload_of(incoming_, packet.bytes);
   switch (packet.kind) {
     case Kind::whole:
-      require_sound(packet.bytes == packet.count * elements[packet.element].size &&
-                        cost_of_whole(packet.bytes) <= peer_credit_,
-                    packet);
-      peer_credit_ -= cost_of_whole(packet.bytes);
-      announce_(*this, packet, payload);
+      take_whole(packet, payload);
+      break;
+    case Kind::rest:
+      take_chunk(payload, packet.bytes);
       break;
     case Kind::offer:
       require_sound(packet.bytes == 0, packet);
-      announce_(*this, packet, payload);
+      announce(packet, payload);
       break;
     case Kind::accept:
     case Kind::decline:
@@ -184,6 +204,57 @@ void Courier::read_packet() {
   channel_.ends.peer_bell.ring(bell_bits::all_lanes);
 }
 
+void Courier::take_whole(Packet packet, std::byte* payload) {
+  const std::uint64_t total = packet.count * elements[packet.element].size;
+  require_sound(total <= longest_whole && packet.bytes == chunk_of(total) &&
+                    cost_of_whole(total) <= peer_credit_,
+                packet);
+  peer_credit_ -= cost_of_whole(total);
+  if (packet.bytes == total) return announce(packet, payload);
+  packet.bytes = total;
+  arriving_ = Arrival{packet, match(packet), {}, 0};
+  if (!arriving_->receive) arriving_->data.reserve(total);
+  take_chunk(payload, chunk_of(total));
+}
+
+void Courier::take_chunk(std::byte* payload, std::uint32_t bytes) {
+  if (!arriving_) return;
+  auto& [packet, receive, data, offset] = *arriving_;
+  require_sound(bytes == chunk_of(packet.bytes - offset), packet);
+  if (!receive) {
+    data.insert(data.end(), payload, payload + bytes);
+  } else if (fits(packet, receive->message)) {
+    copy_piece(receive->message, offset, bytes, payload);
+  }
+  offset += bytes;
+  if (offset < packet.bytes) return;
+  if (receive) {
+    conclude(packet, *receive);
+  } else if (auto posted_since = match(packet)) {
+    deliver(packet, data.data(), std::move(posted_since));
+  } else {
+    unmatched_.early.add(packet.tag, peer(), {packet, std::move(data)});
+  }
+  arriving_.reset();
+}
+
+/// Takes the oldest posted receive for this message, if there is one.
+std::shared_ptr<Transfer> Courier::match(const Packet& packet) {
+  auto posted = unmatched_.posted.take(packet.tag, peer());
+  if (!posted) return nullptr;
+  posted->item->sender = peer();
+  return std::move(posted->item);
+}
+
+/// For an offer, or a whole message of one chunk.
+void Courier::announce(const Packet& packet, std::byte* data) {
+  if (auto receive = match(packet)) {
+    deliver(packet, data, std::move(receive));
+  } else {
+    unmatched_.early.add(packet.tag, peer(), {packet, {data, data + packet.bytes}});
+  }
+}
+
 void Courier::take_answer(const Packet& answer) {
   auto offer = offered_.extract(answer.number);
   require_sound(!offer.empty(), answer);
@@ -192,8 +263,11 @@ void Courier::take_answer(const Packet& answer) {
 }
 
 std::uint32_t Courier::next_chunk_bytes(const Flow& flow) const {
-  const std::uint64_t left = flow.transfers.front()->message.bytes() - flow.offset;
-  return std::min<std::uint64_t>(left, outgoing_.chunk_bytes());
+  return chunk_of(flow.transfers.front()->message.bytes() - flow.offset);
+}
+
+std::uint32_t Courier::chunk_of(std::uint64_t bytes_left) const {
+  return std::min<std::uint64_t>(bytes_left, outgoing_.chunk_bytes());
 }
 
 /// After a message's last chunk, it has left the flow and the offset is 0.
@@ -212,6 +286,8 @@ void Courier::end(const std::string& reason) {
     if (outgoing.send) finish(*outgoing.send, reason);
   }
   for (const auto& [number, send] : std::exchange(offered_, {})) finish(*send, reason);
+  if (arriving_ && arriving_->receive) finish(*arriving_->receive, reason);
+  arriving_.reset();
   for (Flow* flow : {&sending_, &receiving_}) {
     for (const auto& transfer : std::exchange(flow->transfers, {})) finish(*transfer, reason);
   }

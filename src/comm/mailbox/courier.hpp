@@ -1,34 +1,45 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <unordered_map>
+#include <vector>
 
 #include "comm/channel/channel.hpp"
+#include "comm/mailbox/matching.hpp"
 #include "comm/mailbox/packet.hpp"
 
 namespace transduct::detail::comm {
 
-/// A mailbox's traffic with one peer: it turns transfers into packets and back, and knows nothing
-/// of how messages are matched. It never waits. The mailbox's lock guards it.
+/// What has found no match yet, from all peers.
+struct Unmatched {
+  /// A whole message, or an offer.
+  struct Early {
+    Packet packet;
+    std::vector<std::byte> data;
+  };
+
+  MatchQueue<Early> early;
+  MatchQueue<std::shared_ptr<Transfer>> posted;
+};
+
+/// A mailbox's traffic with one peer: it turns transfers into packets and back. It never waits. The
+/// mailbox's lock guards it.
 class Courier {
  public:
-  /// Is given each whole message, with data that lasts only for the call, and each offer.
-  using Announce = std::function<void(Courier&, const Packet&, std::byte* data)>;
-
-  /// It drives the rings of `channel` in place of the channel's lanes.
-  Courier(Channel& channel, Announce announce);
+  /// It drives the rings of `channel` in place of the channel's lanes. A message that arrives goes
+  /// to a posted receive of `unmatched`, or else joins its early messages.
+  Courier(Channel& channel, Unmatched& unmatched);
 
   int peer() const { return channel_.ends.peer; }
   /// Whether it has a transfer or a packet that needs `advance`.
   bool is_busy() const;
-  /// Empty, or why nothing more can move. What had arrived by then has been announced.
+  /// Empty, or why nothing more can move. What had arrived by then can be received.
   const std::string& ending() const { return ending_; }
   /// Whether the peer has gone without closing.
   bool has_lost_peer() const;
 
   void send(std::shared_ptr<Transfer> transfer);
-  /// Gives a message that was announced to the receive that matches it.
+  /// Gives a whole message or an offer to the receive that matches it.
   void deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive);
 
   /// Moves at most a ring's worth each way. Returns whether anything changed.
@@ -40,6 +51,7 @@ class Courier {
   struct Outgoing {
     Packet packet;
     std::shared_ptr<Transfer> send;  // Of a whole message.
+    std::uint64_t offset = 0;        // How much of it has been written.
   };
   /// Accepted messages, which move one after another.
   struct Flow {
@@ -47,7 +59,21 @@ class Courier {
     std::uint64_t offset = 0;  // In the first.
   };
 
+  /// A whole message of several chunks, while it arrives.
+  struct Arrival {
+    Packet packet;  // Its `bytes` are those of all the chunks.
+    std::shared_ptr<Transfer> receive;
+    std::vector<std::byte> data;  // In place of a receive.
+    std::uint64_t offset = 0;
+  };
+
   void write_packet();
+  void take_whole(Packet packet, std::byte* payload);
+  void take_chunk(std::byte* payload, std::uint32_t bytes);
+  std::shared_ptr<Transfer> match(const Packet& packet);
+  void announce(const Packet& packet, std::byte* data);
+  void conclude(const Packet& packet, Transfer& receive);
+  std::uint32_t chunk_of(std::uint64_t bytes_left) const;
   void read_packet();
   void take_answer(const Packet& answer);
   std::uint32_t next_chunk_bytes(const Flow& flow) const;
@@ -56,7 +82,7 @@ class Courier {
   void finish(Transfer& transfer, const std::string& problem = {}) const;
 
   Channel& channel_;
-  Announce announce_;
+  Unmatched& unmatched_;
   Ring outgoing_;
   Ring incoming_;
   std::string ending_;
@@ -66,6 +92,7 @@ class Courier {
   std::uint32_t offers_ = 0;
   Flow sending_;
   Flow receiving_;
+  std::optional<Arrival> arriving_;
 
   std::uint64_t credit_ = most_credit;       // Ours, for sending.
   std::uint64_t peer_credit_ = most_credit;  // At least what the peer has.

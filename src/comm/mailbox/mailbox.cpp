@@ -77,7 +77,8 @@ void Mailbox::withdraw(Transfer& transfer, Farewell farewell, const std::string&
   if (generation_ != os::fork_generation()) return;
   const auto held = lock();
   if (transfer.done) return;
-  if (posted_.remove_if([&](int, const auto& receive) { return receive.get() == &transfer; }) > 0) {
+  if (unmatched_.posted.remove_if(
+          [&](int, const auto& receive) { return receive.get() == &transfer; }) > 0) {
     finish_letter(transfer, reason, bell());
   } else {
     Courier& courier =
@@ -88,7 +89,8 @@ void Mailbox::withdraw(Transfer& transfer, Farewell farewell, const std::string&
   advance_locked();
 }
 
-/// Opens a channel to each peer that is still there, by which its end is seen.
+/// Opens a channel to each peer that is still there, by which its end is seen. One that has closed
+/// has left a channel behind, so one that is absent without a channel is lost.
 void Mailbox::watch_peers() {
   if (watching_) return;
   for (int peer = 0; peer < roster().settings.size; ++peer) {
@@ -96,7 +98,11 @@ void Mailbox::watch_peers() {
     try {
       switchboard_.channel_to(peer);
     } catch (const Error&) {
-      if (switchboard_.describe_absence(peer).empty()) throw;
+      const std::string absence = switchboard_.describe_absence(peer);
+      if (absence.empty()) throw;
+      const auto held = lock();
+      const bool is_lost = switchboard_.channel_if_open(peer) == nullptr;
+      if (is_lost && unreported_loss_.empty()) unreported_loss_ = absence;
     }
   }
   watching_ = true;
@@ -115,13 +121,19 @@ std::vector<std::string> Mailbox::departures() const {
 void Mailbox::shut(Farewell farewell) {
   if (generation_ != os::fork_generation()) return;
   Farewell open = Farewell::none;
-  ended_.compare_exchange_strong(open, farewell);
+  const bool is_first = ended_.compare_exchange_strong(open, farewell);
+  if (is_first && farewell == Farewell::closed) {
+    // The farewell travels on channels, and a peer that gets none takes this rank for dead.
+    constexpr Seconds patience(1);
+    const os::InterruptionScope uninterrupted(nullptr);
+    switchboard_.open_local_channels(patience);
+  }
   switchboard_.shut(ended_, reason_for_shutting(ended_));
   progress_.stop();
   const auto held = lock();
   fail_receives_from(any_source, reason_for_shutting(ended_));
   advance_locked();
-  early_ = {};
+  unmatched_.early = {};
 }
 
 bool Mailbox::advance() {
@@ -146,44 +158,33 @@ bool Mailbox::advance_locked() {
     busy = busy || courier->is_busy();
   }
   if (awaits_any_source_) check_sources();
-  busy_ = busy || !posted_.empty();
+  busy_ = busy || !unmatched_.posted.empty();
   return moved;
 }
 
 /// Peers open channels too.
 void Mailbox::adopt_channels() {
   for (const auto& channel : switchboard_.channels().subspan(couriers_.size())) {
-    couriers_.push_back(std::make_unique<Courier>(
-        *channel, [this](Courier& courier, const Packet& packet, std::byte* data) {
-          announce(courier, packet, data);
-        }));
+    couriers_.push_back(std::make_unique<Courier>(*channel, unmatched_));
     by_peer_[channel->ends.peer] = couriers_.back().get();
-  }
-}
-
-void Mailbox::announce(Courier& courier, const Packet& packet, std::byte* data) {
-  if (auto receive = posted_.take(packet.tag, courier.peer())) {
-    courier.deliver(packet, data, std::move(receive->item));
-  } else {
-    early_.add(packet.tag, courier.peer(), {packet, {data, data + packet.bytes}});
   }
 }
 
 void Mailbox::post(const std::shared_ptr<Transfer>& receive) {
   const int source = receive->message.peer;
-  if (auto early = early_.take(receive->message.tag, source)) {
+  if (auto early = unmatched_.early.take(receive->message.tag, source)) {
     by_peer_[early->peer]->deliver(early->item.packet, early->item.data.data(), receive);
   } else if (source != any_source && !by_peer_[source]->ending().empty()) {
     finish_letter(*receive, by_peer_[source]->ending(), bell());
   } else {
-    posted_.add(receive->message.tag, source, receive);
+    unmatched_.posted.add(receive->message.tag, source, receive);
     if (source == any_source) awaits_any_source_ = true;
   }
 }
 
 /// For a courier that has ended. The whole messages that it brought can still be received.
 void Mailbox::forget(const Courier& courier) {
-  early_.remove_if([&](int peer, const Early& early) {
+  unmatched_.early.remove_if([&](int peer, const Unmatched::Early& early) {
     return peer == courier.peer() && early.packet.kind == Packet::Kind::offer;
   });
   fail_receives_from(courier.peer(), courier.ending());
@@ -196,7 +197,7 @@ bool Mailbox::fail_receives_from(int source, const std::string& problem) {
     if (peer == source) finish_letter(*receive, problem, bell());
     return peer == source;
   };
-  return posted_.remove_if(fail_if_from_source) > 0;
+  return unmatched_.posted.remove_if(fail_if_from_source) > 0;
 }
 
 /// A receive from any source may be waiting for the very peer that was lost, so it fails, but only

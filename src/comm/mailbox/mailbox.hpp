@@ -1,7 +1,6 @@
 #pragma once
 
 #include "comm/mailbox/courier.hpp"
-#include "comm/mailbox/matching.hpp"
 #include "comm/progress.hpp"
 #include "comm/switchboard.hpp"
 #include "runtime/os/fork.hpp"
@@ -42,12 +41,6 @@ class Mailbox {
   Lane::Outlook inspect(bool impatient = false);
 
  private:
-  /// A message that no receive has matched yet.
-  struct Early {
-    Packet packet;
-    std::vector<std::byte> data;
-  };
-
   explicit Mailbox(Roster roster);
 
   std::unique_lock<std::mutex> lock();
@@ -55,7 +48,6 @@ class Mailbox {
   void watch_peers();
   bool advance_locked();
   void adopt_channels();
-  void announce(Courier& courier, const Packet& packet, std::byte* data);
   void post(const std::shared_ptr<Transfer>& receive);
   void forget(const Courier& courier);
   bool fail_receives_from(int source, const std::string& problem);
@@ -69,10 +61,9 @@ class Mailbox {
   std::atomic<int> lockers_{0};  // Threads that wait for the mutex.
 
   std::mutex mutex_;  // Guards the rest.
+  Unmatched unmatched_;
   std::vector<std::unique_ptr<Courier>> couriers_;
   std::vector<Courier*> by_peer_;
-  MatchQueue<Early> early_;
-  MatchQueue<std::shared_ptr<Transfer>> posted_;
   bool awaits_any_source_ = false;  // May be true when no such receive is left.
   std::string unreported_loss_;     // Of a peer, for the receives from any source.
 

@@ -1,8 +1,8 @@
 // What the slots of a mailbox's rings carry.
 //
-// A short message travels whole, as long as the sender has credit, and the receiver keeps it until
-// it is wanted. Any other is only offered, and stays with its sender until a receive matches it.
-// The receiver can therefore always empty the ring, no message waits behind another, and the
+// A short message travels at once, as long as the sender has credit, and the receiver keeps it
+// until it is wanted. Any other is only offered, and stays with its sender until a receive matches
+// it. The receiver can therefore always empty the ring, no message waits behind another, and the
 // messages that come early take a bounded amount of memory.
 #pragma once
 
@@ -15,7 +15,8 @@ namespace transduct::detail::comm {
 /// Takes the place of a slot's Header.
 struct Packet {
   enum class Kind : std::uint8_t {
-    whole,    ///< A message, with its data.
+    whole,    ///< A message, with the first chunk of its data.
+    rest,     ///< Its next chunk. No other packet comes between the chunks.
     offer,    ///< A message, without its data.
     accept,   ///< The answer to an offer that a receive has matched.
     decline,  ///< The answer to one whose receive has another count or dtype.
@@ -34,7 +35,11 @@ struct Packet {
 static_assert(sizeof(Packet) == sizeof(Header));
 
 /// The most memory that a receiver spends on the data of one peer's early messages.
-inline constexpr std::uint64_t most_credit = std::uint64_t{1} << 20;
+inline constexpr std::uint64_t most_credit = std::uint64_t{2} << 20;
+
+/// The longest message that travels at once. The credit covers several, so that the next one need
+/// not wait for the credit of the last to come back.
+inline constexpr std::uint64_t longest_whole = std::uint64_t{512} << 10;
 
 /// The credit that a whole message takes: its data, and the receiver's record of it.
 constexpr std::uint64_t cost_of_whole(std::uint64_t bytes) {

@@ -67,6 +67,14 @@ class Wire {
     return Slot::payload_offset(payload) + payload - offsetof(Slot, header);
   }
 
+  /// Told that the memory is the host's, UCX does not ask CUDA, whose driver may be blocked.
+  static ucp_request_param_t for_host_memory() {
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    params.memory_type = UCS_MEMORY_TYPE_HOST;
+    return params;
+  }
+
   void connect() {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -88,7 +96,7 @@ class Wire {
   void* send(const void* data, std::size_t bytes, ucp_tag_t tag) {
     ++moves_;
     if (disconnected_) return nullptr;
-    const ucp_request_param_t plain{};
+    const ucp_request_param_t plain = for_host_memory();
     void* request = ucx_.ucp_tag_send_nbx(endpoint_, data, bytes, tag, &plain);
     if (UCS_PTR_IS_ERR(request)) note_disconnection();
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
@@ -96,8 +104,8 @@ class Wire {
 
   /// UCX refuses a message longer than `bytes`.
   void* expect(void* data, std::size_t bytes, ucp_tag_t tag) {
-    ucp_request_param_t always_a_request{};
-    always_a_request.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    ucp_request_param_t always_a_request = for_host_memory();
+    always_a_request.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     void* request = ucx_.ucp_tag_recv_nbx(worker_, data, bytes, tag, ~0ULL, &always_a_request);
     if (UCS_PTR_IS_ERR(request)) ucx_.check(UCS_PTR_STATUS(request), "ucp_tag_recv_nbx");
     return request;

@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from fractions import Fraction
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ import torch.distributed as dist
 
 import transduct.torch  # noqa: F401
 from transduct.torch._one_way import OneWayBackends
+from transduct.torch._work import StridedWork
 
 CHECKS = {}
 LOCAL = {}
@@ -87,11 +89,11 @@ def tags_and_any_source(rank, pair):
 @check
 def early_messages_stay_with_their_sender(rank, pair):
     """They come to 8 MB, and the receiver first wants the message behind them."""
-    messages, source = 500, torch.arange(14_000.0)
+    messages, source = 500, torch.arange(140_000.0)
     if rank == 0:
         works = [dist.isend(source[i : i + 4000], 1, pair, tag=1) for i in range(messages)]
         dist.send(source, 1, pair, tag=2)
-        assert sum(work.is_completed() for work in works) * 16_000 <= 2**20
+        assert sum(work.is_completed() for work in works) * 16_000 <= 2**21
         dist.send(source, 1, pair, tag=3)
         for work in works:
             work.wait()
@@ -105,19 +107,24 @@ def early_messages_stay_with_their_sender(rank, pair):
 
 @check
 def polling_and_progress_without_waiting(rank, pair):
+    for group in both_routes():
+        poll(rank, group)
+
+
+def poll(rank, group):
     expected = noise(2_000_000)
     if rank == 1:
-        work = dist.irecv(received := torch.zeros_like(expected), 0, pair)
+        work = dist.irecv(received := torch.zeros(2 * len(expected))[::2], 0, group)
         with pytest.raises(RuntimeError, match="timed out"):
             work.wait(timedelta(milliseconds=5))
         assert not work.is_completed()
     dist.barrier()
     if rank == 0:
-        dist.isend(expected.clone(), 1, pair)  # Both the tensor and the work are dropped.
+        dist.isend(expected.clone(), 1, group)  # Both the tensor and the work are dropped.
     elif rank == 1:
         while not work.is_completed():
             time.sleep(0.001)
-        assert torch.equal(received, expected)
+        assert torch.equal(received, expected) and work.wait()
 
 
 @check
@@ -197,6 +204,26 @@ def collectives_on_temporaries(rank, pair):
 def mean_of_integers(rank, pair):
     dist.all_reduce(mean := torch.tensor([rank**2, -(rank**2), 2**60 + 1]), dist.ReduceOp.AVG)
     assert mean.tolist() == [1, -1, 2**60 + 1]
+    for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64):
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        rows = [(high,) * 3, (low,) * 3, (high, high, 1), (low, low, 1), (low, high, 0)]
+        mean = torch.tensor([row[rank] for row in rows], dtype=dtype)
+        work = dist.all_reduce(mean, dist.ReduceOp.AVG, async_op=True)
+        assert work.get_future().wait()[0] is mean
+        assert mean.tolist() == [int(Fraction(sum(row), 3)) for row in rows]
+
+
+@check
+def a_strided_receive_is_unpacked_however_its_end_is_seen(rank, pair):
+    """A broadcast of Gloo's stands in for NCCL's receive, whose Work has the same methods."""
+    gloo = dist.new_group(backend="gloo")
+    for method in ("wait", "is_completed", "synchronize", "block_current_stream", "get_future"):
+        tensor, packed = torch.zeros(6)[::2], torch.full((3,), rank + 1.0)
+        inner = dist.broadcast(packed, 2, gloo, async_op=True)
+        work = StridedWork(inner, dist.group.WORLD._mailbox, tensor, packed)
+        while getattr(work, method)() is False:
+            time.sleep(0.001)
+        assert tensor.tolist() == [3] * 3
 
 
 def collective_results(rank, group):

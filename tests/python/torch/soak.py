@@ -197,6 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", type=int, default=0, help="shared by 2, 3 and 4 ranks")
     parser.add_argument("--kills", type=int, default=0)
+    parser.add_argument("--within", type=float, default=1, help="seconds until a survivor's error")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -210,7 +211,7 @@ def main():
         slowest = max(seconds for _, seconds in reports)
         print(f"{len(reports)} survivors got an error, the slowest after {slowest:.2f} s")
         print(f"{len(unnamed)} errors name no rank", *sorted(set(unnamed)), sep="\n")
-    assert all(re.search("peer|Broken pipe", message) for message in unnamed)
+        assert not unnamed and slowest < options.within
 
 
 if __name__ == "__main__":
