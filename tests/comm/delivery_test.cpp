@@ -282,7 +282,7 @@ TEST(HostDelivery, TwoThreadsOnOneMapping) {
   });
 }
 
-TEST(DeviceDelivery, StagingIsFixedPerPairInUseAndOutlivesItsImporter) {
+TEST(DeviceDelivery, StagingIsFixedPerPairAndOutlivesItsImporter) {
   const Job job(3, Transport::device);
   job.fork_each(3, [&](int rank) {
     {
@@ -295,8 +295,8 @@ TEST(DeviceDelivery, StagingIsFixedPerPairInUseAndOutlivesItsImporter) {
           EXPECT_EQ(recv_int(comm, 0), i);
         }
       }
-      EXPECT_EQ(EmulatedDevice::mappings(), rank < 2 ? 1U : 0U);
-      if (rank == 1) job.await_stage(2);
+      EXPECT_EQ(EmulatedDevice::mappings(), rank < 2 ? 3U : 0U);  // One for each rank.
+      if (rank > 0) job.await_stage(2);
     }
     EXPECT_EQ(EmulatedDevice::mappings(), rank == 0 ? 1U : 0U);
     if (rank == 2) return;
