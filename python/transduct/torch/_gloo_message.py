@@ -62,11 +62,13 @@ class Watchers:
         self._watched: set[GlooTransfer] = set()
         self.stopped = False
 
-    def start(self, transfer: GlooTransfer) -> None:
-        """Have a new thread wait for `transfer`, unless one has begun to."""
-        if transfer.claim():
-            self._watched.add(transfer)
-            _thread.start_new_thread(self._watch, (transfer,))  # Safe in a finalizer.
+    def start(self, transfer: GlooTransfer) -> bool:
+        """Have a new thread wait for `transfer`. False if one has begun to already."""
+        if not transfer.claim():
+            return False
+        self._watched.add(transfer)
+        _thread.start_new_thread(self._watch, (transfer,))  # Safe in a finalizer.
+        return True
 
     def stop(self) -> None:
         """Wake the threads: one that leaves Gloo while the interpreter exits aborts the process."""
@@ -112,7 +114,8 @@ class GlooWork(MessageWork):
 
     def is_completed(self) -> bool:
         """Whether it has ended, in success or failure."""
-        self._watchers.start(self._transfer)
+        if self._watchers.start(self._transfer):  # It may have ended long ago.
+            self._transfer.ended.wait(_MOMENT.total_seconds())
         return self._transfer.ended.is_set()
 
     def is_success(self) -> bool:
