@@ -43,13 +43,14 @@ class ThreadPool {
     while (workers_ < count - 1 && start_worker()) ++workers_;
     body_ = body;
     argument_ = argument;
-    unfinished_.store(count, std::memory_order_relaxed);
+    unfinished_.store(count - 1, std::memory_order_relaxed);
     {
       const std::lock_guard lock(mutex_);
-      unclaimed_.store(count, std::memory_order_release);
+      unclaimed_.store(count - 1, std::memory_order_release);
     }
     posted_.notify_all();
-    run_unclaimed();  // The caller takes what no worker has woken for.
+    body(argument);   // Always one call on this thread, which alone may see a Ctrl-C.
+    run_unclaimed();  // And those that no worker has woken for.
     wait(finished_, [&] { return unfinished_.load(std::memory_order_acquire) == 0; });
   }
 
