@@ -2,8 +2,8 @@
 #include <cfenv>
 #include <future>
 
-#include "expect_error.hpp"
 #include "contract/joiner.hpp"
+#include "expect_error.hpp"
 #include "transduct/threads.hpp"
 
 using namespace transduct;

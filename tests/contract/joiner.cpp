@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "joint/activation.hpp"
 #include "contract/family.hpp"
+#include "joint/activation.hpp"
 
 using namespace transduct;
 using std::int64_t;
