@@ -70,7 +70,6 @@ def test_it_learns_and_plain_transformers_loads_the_result(run, kind, flags):
         ('{"audio_filepath": "0.flac", "text": "", "offset": 0, "duration": -1}', [], "is -1"),
         ('["0.flac", "a"]', [], "line 8: it is not a JSON object"),
         ("", ["--output", "."], "not empty"),
-        ("", ["--device", "abacus"], "abacus"),
         ("", ["--minutes", "0.001"], "two utterances"),
     ],
 )

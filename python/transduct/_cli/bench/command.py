@@ -185,7 +185,7 @@ def _title(report: Row) -> str:
             title += "; greedy tokens and frames are transformers' in {as_transformers}"
         return title.format(**report)
     last = (
-        "H={hidden}, {inputs} inputs, {exact:.1%} of cells made exact, {kept:.1%} kept"
+        "H={hidden}, {inputs} inputs, {exact:.1%} made exact, {kept:.1%} of cells kept"
         if "hidden" in report
         else "{layout}"
     )
