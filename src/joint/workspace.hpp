@@ -50,7 +50,7 @@ inline WorkspaceFormula joint_formula(const Variant& variant, bool float64, bool
   const int64_t real = float64 ? sizeof(double) : sizeof(float), integer = sizeof(int32_t);
   WorkspaceFormula formula = lattice_formula(variant);
   formula.fixed += sizeof(JointHeader);
-  formula.per_utterance += sizeof(Progress) + (2 + variant.duration_count) * integer;
+  formula.per_utterance += int64_t{sizeof(Progress)} + (2 + variant.duration_count) * integer;
   formula.per_label_slot += 2 * integer;
   formula.per_cell = (reduced_durations + variant.duration_count + 2) * real +
                      (cuda ? 2 : 1) * integer + int64_t{sizeof(std::int16_t)};

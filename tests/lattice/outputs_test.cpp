@@ -91,7 +91,7 @@ TEST(Pruned, EqualsTheWholeLatticeWithTheOtherCellsMasked) {
         if (i / symbols >= starts[t] && i / symbols < starts[t] + range) {
           logits.push_back(logit);
         } else {
-          logit = -INFINITY;
+          logit = -HUGE_VAL;
         }
       }
     }
