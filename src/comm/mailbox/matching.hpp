@@ -63,7 +63,7 @@ class MatchQueue {
 
   /// The oldest of this tag and peer, or else what follows in the map.
   auto first_from(std::int32_t tag, int peer) { return items_.lower_bound({tag, peer, 0}); }
-  bool has_tag(std::map<Key, Item>::const_iterator found, std::int32_t tag) const {
+  bool has_tag(typename std::map<Key, Item>::const_iterator found, std::int32_t tag) const {
     return found != items_.end() && found->first.tag == tag;
   }
 
