@@ -36,7 +36,7 @@ PYTHON_LAYERS = [
     ["_moved"],
     ["__init__"],
     ["torch", "jax"],
-    ["k2"],
+    ["k2", "speech"],
     ["_cli"],
     ["__main__"],
 ]

@@ -11,9 +11,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from tiny_parakeet import save_tiny_model
 from tone_parakeet import RATE, SYMBOLS, speak, tokenizer
-from transduct._cli.speech.loudness import measure_loudness
-from transduct._cli.speech.spelling import Speller
-from transduct._cli.speech.words import Word
+from transduct.speech._loudness import measure_loudness
+from transduct.speech._spelling import Speller
+from transduct.speech._words import Word
 
 
 def aligned(command, text, *arguments):

@@ -11,9 +11,9 @@ import webvtt
 from lhotse import SupervisionSegment, SupervisionSet
 from praatio import textgrid
 
-from transduct._cli.speech.formats import FORMATS, Result
-from transduct._cli.speech.subtitles import make_cues
-from transduct._cli.speech.words import HeardWord, Word, time_words
+from transduct.speech._formats import FORMATS, Result
+from transduct.speech._subtitles import make_cues
+from transduct.speech._words import HeardWord, Word, time_words
 
 AWKWARD = [
     *("a<b", "<i>", "</i>", "&", "&amp;", "-->", '"', '""', 'say"so"', "it's", "\u201cb\u201d"),

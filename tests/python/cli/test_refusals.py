@@ -91,7 +91,7 @@ def files(talk):
     ],
 )
 def test_before_the_model_is_imported(command, files, monkeypatch, line, message):
-    monkeypatch.setitem(sys.modules, "transduct._cli.speech.model", None)
+    monkeypatch.setitem(sys.modules, "transduct.speech._model", None)
     check_refusal(command, line, message)
 
 

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer, models
 
 from tiny_parakeet import save_tiny_model
 from tone_parakeet import RATE, SYMBOLS, speak, tone_model
-from transduct._cli.speech.audio import open_recording
-from transduct._cli.speech.seams import join_at_seam
-from transduct._cli.speech.windows import cut_windows
-from transduct._cli.speech.words import HeardWord
+from transduct.speech._audio import open_recording
+from transduct.speech._seams import join_at_seam
+from transduct.speech._windows import cut_windows
+from transduct.speech._words import HeardWord
 
 SCRIPT = [4, "ab", 3, "c1", 10, "bé", "a", 12]
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
-from transduct._cli.speech.audio import Recording, open_recording
 from transduct._cli.speech.destinations import Stream
-from transduct._cli.speech.formats import Format, Result
 from transduct._cli.speech.plan import Job
-from transduct._cli.speech.text_files import read_hotwords, read_transcript
-from transduct._cli.speech.words import WordTokens
 from transduct._decode.decoder import Decoder
+from transduct.speech._audio import Recording, open_recording
+from transduct.speech._formats import Format, Result
+from transduct.speech._text_files import read_hotwords, read_transcript
+from transduct.speech._words import WordTokens
 
 if TYPE_CHECKING:
-    from transduct._cli.speech.model import SpeechModel
+    from transduct.speech._model import SpeechModel
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _spell(task: _Task, model: "SpeechModel") -> _Task:
 def _finish(
     task: _Task, model: "SpeechModel", decoder: Decoder, form: Format, is_one_of_several: bool
 ) -> None:
-    from transduct._cli.speech.pipeline import Pipeline
+    from transduct.speech._pipeline import Pipeline
 
     job, pipeline = task.job, Pipeline(task.recording, model, decoder)
     words = pipeline.align(*task.spelling) if task.spelling else pipeline.transcribe()
@@ -87,7 +87,7 @@ def _finish(
     result = Result(job.audio, task.recording.milliseconds, words, shares_output)
     job.output.write(form.encode(result))
     if job.plot is not None:
-        from transduct._cli.speech.plot import draw
+        from transduct.speech._plot import draw
 
         suffix = job.plot.path.suffix if job.plot.path else ""
         job.plot.write(draw(result, pipeline.loudness, suffix.lower().removeprefix(".")))
@@ -105,7 +105,7 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> int:
     if not readable:
         return FAILURE
 
-    from transduct._cli.speech.model import SpeechModel  # PyTorch takes seconds to import.
+    from transduct.speech._model import SpeechModel  # PyTorch takes seconds to import.
 
     model = SpeechModel(settings.model, settings.device)
     try:

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from transduct._cli.speech.formats import FORMATS
 from transduct._cli.speech.plan import Job, check_files, plan_outputs, plan_plots
 from transduct._core import max_beam
+from transduct.speech._formats import FORMATS
 
 _LIBRARIES = ("soundfile", "soxr", "tqdm", "torch", "transformers")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from transduct._cli.speech.destinations import Destination, File, Stream, destination_named
-from transduct._cli.speech.formats import FORMATS, recording_id
+from transduct.speech._formats import FORMATS, recording_id
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _FORMAT_OF_SUFFIX = {form.suffix.lower(): name for name, form in FORMATS.items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from transduct._cli.speech.audio import Samples
+from transduct.speech._audio import Samples
 
 # Of the part of a window whose frames are kept. Models are trained on utterances of this length.
 _SHORTEST_SECONDS = 20

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from transduct._cli.speech.subtitles import make_cues
-from transduct._cli.speech.words import MILLISECONDS, Word
+from transduct.speech._subtitles import make_cues
+from transduct.speech._words import MILLISECONDS, Word
 
 _CONFIDENCE_DIGITS = 4
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from transduct._cli.speech.audio import Samples
-from transduct._cli.speech.words import MILLISECONDS, Word
+from transduct.speech._audio import Samples
+from transduct.speech._words import MILLISECONDS, Word
 
 # Silence is both faint and steady, so neither soft speech nor speech in loud noise is taken for it.
 _FAINT_POWER = 1e-5  # 50 dB below full scale.

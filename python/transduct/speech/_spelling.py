@@ -14,8 +14,8 @@ from typing import Any
 from tokenizers.decoders import DecodeStream
 from tokenizers.models import WordLevel
 
-from transduct._cli.speech.words import WordTokens
 from transduct._decode.hotwords import hotword_tokens, without_added_tokens
+from transduct.speech._words import WordTokens
 
 # Typographic marks, and the marks of a typewriter that models are trained on.
 _PLAIN_MARKS = {

@@ -11,9 +11,9 @@ from matplotlib import colormaps
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from transduct._cli.speech.formats import Result
-from transduct._cli.speech.loudness import Loudness
-from transduct._cli.speech.words import MILLISECONDS, Word
+from transduct.speech._formats import Result
+from transduct.speech._loudness import Loudness
+from transduct.speech._words import MILLISECONDS, Word
 
 _ROW_SECONDS = 10
 _MOST_ROWS = 60  # A longer recording gets longer rows.

@@ -5,7 +5,7 @@ The two may put one word on different sides of the seam, so time alone can't dec
 
 from collections.abc import Sequence
 
-from transduct._cli.speech.words import HeardWord
+from transduct.speech._words import HeardWord
 
 _SAME_WORD_FRAMES = 4  # The most by which two windows differ on a word's start.
 _EVEN_CHANCE = 0.5

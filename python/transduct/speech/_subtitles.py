@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from transduct._cli.speech.words import Word
+from transduct.speech._words import Word
 
 # The usual limits of broadcast subtitles, which have two lines.
 _LINE_CHARACTERS = 42

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from transduct._cli.speech.audio import Recording, Samples
-from transduct._cli.speech.loudness import Loudness, measure_loudness
-from transduct._cli.speech.model import SpeechModel
-from transduct._cli.speech.seams import join_at_seam
-from transduct._cli.speech.windows import cut_windows
-from transduct._cli.speech.words import (
+from transduct._decode.decoder import Decoder
+from transduct.speech._audio import Recording, Samples
+from transduct.speech._loudness import Loudness, measure_loudness
+from transduct.speech._model import SpeechModel
+from transduct.speech._seams import join_at_seam
+from transduct.speech._windows import cut_windows
+from transduct.speech._words import (
     MILLISECONDS,
     HeardWord,
     Word,
@@ -20,7 +21,6 @@ from transduct._cli.speech.words import (
     locate,
     time_words,
 )
-from transduct._decode.decoder import Decoder
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 

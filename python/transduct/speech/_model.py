@@ -10,10 +10,10 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from transduct._cli.speech.audio import Samples
-from transduct._cli.speech.spelling import Speller
 from transduct._decode.decoder import Decoder
 from transduct._models.registry import all_families
+from transduct.speech._audio import Samples
+from transduct.speech._spelling import Speller
 
 _CLASSES = {kind: x for family in all_families() for kind, x in family.speech_classes.items()}
 

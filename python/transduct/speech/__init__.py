@@ -1,0 +1,1 @@
+"""Audio in, words out, with pretrained transducers; and adapting them to new speech."""
