@@ -1,22 +1,49 @@
 """Errors and warnings, as one line each on standard error."""
 
+import contextlib
+import logging
 import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from transduct.speech._formats import printable
+from transduct.speech._notices import EXPECTED_ERRORS, FailureWarning, SpeechWarning, describe
+
+__all__ = ["EXPECTED_ERRORS", "FAILURE", "describe", "say", "saying_warnings"]
 
 FAILURE = 2  # The exit status, as argparse has it.
-# What bad input, or a machine that lacks something, can cause. Anything else is a bug.
-EXPECTED_ERRORS = (ValueError, OSError, MemoryError, RuntimeError, ImportError)
 
 
 def say(message: str) -> None:
     """Print a message that is not a result."""
     if sys.stderr is not None:  # If it is closed, print would take standard output.
-        print("transduct:", *message.splitlines(), file=sys.stderr)
+        print("transduct:", *printable(message).splitlines(), file=sys.stderr)
 
 
-def describe(error: BaseException) -> str:
-    """Its cause, without Python's error numbers."""
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"{error.filename}: {error.strerror}"
-    if isinstance(error, MemoryError) and not str(error):
-        return "out of memory"
-    return str(error)
+@contextlib.contextmanager
+def saying_warnings(subject: object = None) -> Iterator[None]:
+    """Says each warning once, as it comes. One that names no file is taken to be about `subject`.
+
+    The libraries' logs are hidden meanwhile, since they log at length what they then raise.
+    """
+    said = set()
+
+    def show(warning: Warning | str, *_: Any, **__: Any) -> None:
+        name, text = warning.args if isinstance(warning, SpeechWarning) else (subject, warning)
+        line = f"warning: {text}" if name is None else f"{name}: warning: {text}"
+        if isinstance(warning, FailureWarning):
+            say(str(warning))
+        elif line not in said:
+            said.add(line)
+            say(line)
+
+    hidden_before = logging.root.manager.disable
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
+        try:
+            logging.disable(logging.ERROR)
+            yield
+        finally:
+            logging.disable(hidden_before)

@@ -42,10 +42,17 @@ class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
 class Recording:
     """An audio file that has been read once without error."""
 
-    path: Path
+    path: Any
     rate: int
     length: int  # As counted in reading: the header of a compressed file may be wrong.
     channel_weights: NDArray[np.float64]
+    damage: tuple[str, ...] = ()
+    powers: Samples | None = None
+    given: Samples | None = None
+
+    @property
+    def duration(self) -> float:
+        return self.length / self.rate
 
     @property
     def milliseconds(self) -> int:
@@ -53,6 +60,9 @@ class Recording:
 
     def blocks(self, rate: int) -> Iterator[Samples]:
         """The mix of the channels, resampled to `rate`."""
+        if self.given is not None:
+            yield soxr.resample(self.given, self.rate, rate)
+            return
         resampler = soxr.ResampleStream(self.rate, rate, num_channels=1, dtype="float32")
         with io.FileIO(self.path) as raw, _open(self.path, raw) as file:
             for block in _read(self.path, file):
@@ -131,7 +141,7 @@ def _gain(peak: float, subtype: str) -> float:
     return 1.0
 
 
-def open_recording(path: Path) -> Recording:
+def _open_file(path: Path) -> Recording:
     """Read the whole file, so that whatever is wrong with it shows before a model is loaded."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path} is a folder, a pipe or a device, but audio must be a file")
@@ -154,3 +164,29 @@ def open_recording(path: Path) -> Recording:
         _warn_of_unread_bytes(raw, length / rate)
     signs = _channel_signs(products - np.outer(sums, sums) / length)
     return Recording(path, rate, length, signs / len(signs) * _gain(peak, subtype))
+
+
+def open_recording(
+    source: Any, sampling_rate: int | None = None, offset: float = 0, duration: float | None = None
+) -> Recording:
+    """A file, or samples with their rate."""
+    if isinstance(source, Recording):
+        return source
+    if isinstance(source, str | os.PathLike):
+        whole = _open_file(Path(source))
+        if not offset and duration is None:
+            return whole
+        path, rate, samples = whole.path, whole.rate, np.concatenate([*whole.blocks(whole.rate)])
+    elif sampling_rate is None:
+        raise ValueError("samples need their sampling_rate")
+    else:
+        path, rate, samples = None, sampling_rate, np.asarray(source, np.float32)
+    samples = samples[round(offset * rate) :][
+        : None if duration is None else round(duration * rate)
+    ]
+    return Recording(path, rate, len(samples), np.ones(1), given=samples)
+
+
+def read_samples(path: Any, rate: int, offset: float = 0, duration: float | None = None) -> Samples:
+    """A stretch of a file, as one channel at `rate`."""
+    return np.concatenate([*open_recording(path, None, offset, duration).blocks(rate)])

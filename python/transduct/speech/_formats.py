@@ -2,99 +2,89 @@
 
 import html
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from transduct.speech._subtitles import make_cues
-from transduct.speech._words import MILLISECONDS, Word
+from transduct.speech._timed import clock
 
+if TYPE_CHECKING:
+    from transduct.speech._transcript import Transcript
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CONFIDENCE_DIGITS = 4
+_BREAKS_A_LINE = re.compile("[\x00-\x1f\x85\u2028\u2029]")
 
 
-@dataclass(frozen=True)
-class Result:
-    audio: Path
-    milliseconds: int
-    words: list[Word]
-    shares_output: bool = False  # With other recordings, so that it must say which it is.
+def printable(name: str | os.PathLike[str]) -> str:
+    """A file's name as valid text, with an escape such as \\xe9 for each byte that is not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def recording_id(audio: Path) -> str:
-    """Its name in CTM, whose fields end at white space and whose comments begin with ;;."""
-    return re.sub(r"[\s;]", "_", audio.stem)
+def recording_id(audio: Path | None) -> str:
+    """The recording's name in CTM, whose fields end at white space and whose comments have ;;."""
+    return re.sub(r"[\s;]", "_", printable(audio.stem)) if audio else "audio"
 
 
-def _seconds(milliseconds: int) -> str:
-    return f"{milliseconds / MILLISECONDS:.3f}"
+def _text(result: "Transcript", named: bool) -> Iterator[str]:
+    name = _BREAKS_A_LINE.sub(lambda x: ascii(x[0])[1:-1], printable(result.audio or ""))
+    yield f"{name}\t{result.text}" if named else result.text
 
 
-def _clock(milliseconds: int, decimal_mark: str) -> str:
-    seconds, fraction = divmod(milliseconds, MILLISECONDS)
-    minutes, seconds = divmod(seconds, 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{fraction:03}"
-
-
-def _text(result: Result) -> Iterator[str]:
-    name = f"{result.audio}\t" if result.shares_output else ""
-    yield name + " ".join(word.text for word in result.words)
-
-
-def _json(result: Result) -> Iterator[str]:
-    name = {"audio": str(result.audio)} if result.shares_output else {}
-    words = [
+def _json(result: "Transcript", named: bool) -> Iterator[str]:
+    fields: dict[str, Any] = {"audio": result.audio and printable(result.audio)} if named else {}
+    fields["words"] = [
         {
             "word": word.text,
-            "start": word.start / MILLISECONDS,
-            "end": word.end / MILLISECONDS,
+            "start": word.start,
+            "end": word.end,
             "confidence": round(word.confidence, _CONFIDENCE_DIGITS),
         }
         for word in result.words
     ]
-    yield json.dumps({**name, "words": words}, ensure_ascii=False)
+    faults = {
+        "missed": [span._asdict() for span in result.missed],
+        "unwritten": [span._asdict() for span in result.unwritten],
+        "damage": result.damage,
+        "error": result.error and printable(result.error),
+    }
+    yield json.dumps(fields | {key: x for key, x in faults.items() if x}, ensure_ascii=False)
 
 
-def _ctm(result: Result) -> Iterator[str]:
+def _ctm(result: "Transcript", named: bool) -> Iterator[str]:
     name = recording_id(result.audio)
     for word in result.words:
-        times = f"{_seconds(word.start)} {_seconds(word.end - word.start)}"
+        times = f"{word.start:.3f} {word.end - word.start:.3f}"
         yield f"{name} 1 {times} {word.text} {word.confidence:.{_CONFIDENCE_DIGITS}f}"
 
 
-def _srt(result: Result) -> Iterator[str]:
-    for number, cue in enumerate(make_cues(result.words), 1):
-        yield str(number)
-        yield f"{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}"
-        yield from cue.lines
-        yield ""
+def _srt(result: "Transcript", named: bool) -> Iterator[str]:
+    for number, cue in enumerate(result.cues, 1):
+        yield f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n{cue.text}\n"
 
 
-def _vtt(result: Result) -> Iterator[str]:
-    yield "WEBVTT"
-    yield ""
-    for cue in make_cues(result.words):
-        yield f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}"
-        yield from (html.escape(line, quote=False) for line in cue.lines)
-        yield ""
+def _vtt(result: "Transcript", named: bool) -> Iterator[str]:
+    yield "WEBVTT\n"
+    for cue in result.cues:
+        yield f"{clock(cue.start)} --> {clock(cue.end)}\n{html.escape(cue.text, quote=False)}\n"
 
 
-def _intervals(result: Result) -> Iterator[tuple[int, int, str]]:
+def _intervals(result: "Transcript") -> Iterator[tuple[float, float, str]]:
     """The words and the gaps between them, since a tier of Praat has no holes."""
-    reached = 0
+    reached = 0.0
     for word in result.words:
         if word.start > reached:
             yield reached, word.start, ""
         yield word.start, word.end, word.text
         reached = word.end
-    if reached < result.milliseconds:
-        yield reached, result.milliseconds, ""
+    if reached < result.duration:
+        yield reached, result.duration, ""
 
 
-def _textgrid(result: Result) -> Iterator[str]:
-    intervals, length = list(_intervals(result)), _seconds(result.milliseconds)
+def _textgrid(result: "Transcript", named: bool) -> Iterator[str]:
+    intervals, length = list(_intervals(result)), f"{result.duration:.3f}"
     yield f"""\
 File type = "ooTextFile"
 Object class = "TextGrid"
@@ -114,19 +104,15 @@ item []:
         escaped = text.replace('"', '""')
         yield f"""\
         intervals [{number}]:
-            xmin = {_seconds(start)}
-            xmax = {_seconds(end)}
+            xmin = {start:.3f}
+            xmax = {end:.3f}
             text = "{escaped}\""""
 
 
 class Format(NamedTuple):
     suffix: str
-    lines: Callable[[Result], Iterator[str]]
+    lines: Callable[["Transcript", bool], Iterator[str]]
     holds_several: bool  # Whether the results of several recordings may follow one another.
-
-    def encode(self, result: Result) -> bytes:
-        """UTF-8. A file's name keeps its bytes."""
-        return "".join(f"{line}\n" for line in self.lines(result)).encode(errors="surrogateescape")
 
 
 FORMATS = {
@@ -137,3 +123,25 @@ FORMATS = {
     "vtt": Format(".vtt", _vtt, holds_several=False),
     "textgrid": Format(".TextGrid", _textgrid, holds_several=False),
 }
+FORMAT_OF_SUFFIX = {form.suffix.lower(): name for name, form in FORMATS.items()}
+
+
+def choose_format(path: str | os.PathLike[str], given: str | None, default: str = "text") -> str:
+    """The format that was given, or else that of the suffix. A name with none gets `default`."""
+    if given is not None:
+        if given.lower() not in FORMATS:
+            raise ValueError(f"the format {given!r} is not one of {', '.join(FORMATS)}")
+        return given.lower()
+    suffix = Path(path).suffix.lower()
+    if suffix and suffix not in FORMAT_OF_SUFFIX:
+        known = ", ".join(form.suffix for form in FORMATS.values())
+        raise ValueError(f"the suffix of {path} is not one of {known}, so give the format")
+    return FORMAT_OF_SUFFIX.get(suffix, default)
+
+
+def plot_format(path: str | os.PathLike[str]) -> str:
+    """The kind of picture that the suffix names."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in PLOT_SUFFIXES:
+        raise ValueError(f"the plot {path} must end in {', '.join(PLOT_SUFFIXES)}")
+    return suffix.removeprefix(".")

@@ -10,11 +10,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from transduct.speech._formats import Result
-from transduct.speech._loudness import Loudness
-from transduct.speech._words import MILLISECONDS, Word
+from transduct.speech._formats import printable
+from transduct.speech._timed import Word, milliseconds
+from transduct.speech._transcript import Transcript
 
+MILLISECONDS = 1000  # In a second.
 _ROW_SECONDS = 10
 _MOST_ROWS = 60  # A longer recording gets longer rows.
 _WIDTH_INCHES = 14
@@ -34,29 +36,30 @@ class _Row(NamedTuple):
     start: int  # In milliseconds.
     length: int
 
-    def seconds(self, milliseconds: Any) -> Any:
+    def seconds(self, time_ms: Any) -> Any:
         """The place of a time along the row."""
-        return (milliseconds - self.start) / MILLISECONDS
+        return (time_ms - self.start) / MILLISECONDS
 
 
-def _rows(milliseconds: int) -> list[_Row]:
+def _rows(total_ms: int) -> list[_Row]:
     shortest = _ROW_SECONDS * MILLISECONDS
-    length = min(shortest * math.ceil(milliseconds / (shortest * _MOST_ROWS)), milliseconds)
-    return [_Row(i, start, length) for i, start in enumerate(range(0, milliseconds, length))]
+    length = min(shortest * math.ceil(total_ms / (shortest * _MOST_ROWS)), total_ms)
+    return [_Row(i, start, length) for i, start in enumerate(range(0, total_ms, length))]
 
 
-def _draw_signal(axes: Any, row: _Row, loudness: Loudness, greatest_power: float) -> None:
-    first, stop = (math.ceil(ms / loudness.hop_ms) for ms in (row.start, row.start + row.length))
-    powers = loudness.powers[first:stop]
-    hops = np.arange(0, len(powers), math.ceil((stop - first) / _ROW_POINTS))
-    reach = _SIGNAL_REACH * np.sqrt(np.maximum.reduceat(powers, hops) / greatest_power)
-    seconds = row.seconds((first + hops + 0.5) * loudness.hop_ms)
+def _draw_signal(axes: Any, row: _Row, all_powers: NDArray[np.float32], hop_ms: float) -> None:
+    """The greatest of `all_powers` is 1."""
+    first, stop = (math.ceil(ms / hop_ms) for ms in (row.start, row.start + row.length))
+    powers = all_powers[first:stop]
+    hops = np.arange(0, len(powers), math.ceil((stop - first + 1) / _ROW_POINTS))
+    reach = _SIGNAL_REACH * np.sqrt(np.maximum.reduceat(powers, hops))
+    seconds = row.seconds((first + hops + 0.5) * hop_ms)
     middle = row.number + _SIGNAL_MIDDLE
     axes.fill_between(seconds, middle - reach, middle + reach, color="0.15", linewidth=0.4)
 
 
 def _box(word: Word, row: _Row) -> list[tuple[float, float]]:
-    left, right = row.seconds(word.start), row.seconds(word.end)
+    left, right = (row.seconds(milliseconds(x)) for x in (word.start, word.end))
     top, bottom = (row.number + _SIGNAL_MIDDLE + x for x in (-_SIGNAL_REACH, _SIGNAL_REACH))
     return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
@@ -66,16 +69,17 @@ def _labels(words: list[Word], row: _Row) -> Iterator[tuple[float, float, str]]:
     free_from = dict.fromkeys(_LABEL_LINES, row.start)
     for word in words:
         width = (len(word.text) + 1) * row.length // _ROW_CHARACTERS
-        start = min(word.start, row.start + row.length - width)
+        start = min(milliseconds(word.start), row.start + row.length - width)
         line = next((line for line, free in free_from.items() if free <= start), None)
         if line is not None:
             free_from[line] = start + width
             yield row.seconds(start), row.number + line, word.text
 
 
-def draw(result: Result, loudness: Loudness, file_format: str) -> bytes:
-    """The picture, as the content of a png, svg or pdf file."""
-    rows = _rows(result.milliseconds)
+def draw(result: Transcript, powers: NDArray[np.float32] | None, file_format: str) -> bytes:
+    """The picture, as the content of a png, svg or pdf file. `powers` span the recording evenly."""
+    total_ms = max(milliseconds(result.duration), 1)
+    rows = _rows(total_ms)
     row_ms = rows[0].length
     height = _MARGIN_INCHES + _ROW_INCHES * len(rows)
     figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
@@ -83,15 +87,19 @@ def draw(result: Result, loudness: Loudness, file_format: str) -> bytes:
     boxes = [
         (_box(word, row), word.confidence)
         for word in result.words
-        for row in rows[word.start // row_ms : (word.end - 1) // row_ms + 1]
+        for row in rows[
+            milliseconds(word.start) // row_ms : math.ceil(milliseconds(word.end) / row_ms)
+        ]
     ]
     shades = PolyCollection([box for box, _ in boxes], cmap=colormaps["RdYlBu"], alpha=0.6)
     shades.set(array=[confidence for _, confidence in boxes], clim=(0, 1), edgecolor="white")
     axes.add_collection(shades)
-    greatest_power = float(loudness.powers.max()) or 1.0
+    powers = np.zeros(1, np.float32) if powers is None else powers / (powers.max() or 1)
     for row in rows:
-        _draw_signal(axes, row, loudness, greatest_power)
-        own = [word for word in result.words if word.start // row.length == row.number]
+        _draw_signal(axes, row, powers, total_ms / len(powers))
+        own = [
+            word for word in result.words if milliseconds(word.start) // row.length == row.number
+        ]
         for x, y, text in _labels(own, row):
             axes.text(x, y, text, fontsize=_FONT_POINTS, parse_math=False, in_layout=False)
     starts = [divmod(row.start // MILLISECONDS, 60) for row in rows]
@@ -102,7 +110,7 @@ def draw(result: Result, loudness: Loudness, file_format: str) -> bytes:
     axes.set(xlim=(0, row_ms / MILLISECONDS), ylim=(len(rows), 0))
     axes.set_xlabel("seconds from the start of the row")
     axes.spines[["top", "right"]].set_visible(False)
-    title = result.audio.name.encode(errors="replace").decode()
+    title = printable(result.audio.name) if result.audio else ""
     axes.set_title(title, loc="left", parse_math=False)
     figure.colorbar(shades, ax=axes, label="confidence", location="top", shrink=0.3, pad=0)
     picture = io.BytesIO()

@@ -3,9 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from transduct.speech._words import Word
+from transduct.speech._timed import Cue, Word, milliseconds
 
 # The usual limits of broadcast subtitles, which have two lines.
 _LINE_CHARACTERS = 42
@@ -22,10 +21,8 @@ _TITLE_OR_INITIAL = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|[A-Z](\.[A-Z])*)\.")
 _TIME_AND_ARROW = re.compile(r"\d:\d\S* -+ ?>")
 
 
-class Cue(NamedTuple):
-    start: int
-    end: int
-    lines: list[str]
+def _gap_ms(word: Word, following: Word) -> int:
+    return milliseconds(following.start - word.end)
 
 
 def _must_break(word: Word, following: Word) -> bool:
@@ -36,7 +33,7 @@ def _must_break(word: Word, following: Word) -> bool:
     )
     # SRT has no escapes, so such text on one line would be read as the times of a new cue.
     looks_like_times = _TIME_AND_ARROW.search(f"{word.text} {following.text}")
-    return bool(ends_sentence or looks_like_times) or following.start - word.end >= _PAUSE_MS
+    return bool(ends_sentence or looks_like_times) or _gap_ms(word, following) >= _PAUSE_MS
 
 
 def _text(words: Sequence[Word]) -> str:
@@ -54,7 +51,7 @@ def _best_cut(words: Sequence[Word], choices: Sequence[tuple[int, int, int]]) ->
     def cost(choice: tuple[int, int, int]) -> float:
         cut, left, right = choice
         comma = _COMMA_CHARACTERS if _CLAUSE_END.search(words[cut - 1].text) else 0
-        gap = (words[cut].start - words[cut - 1].end) / _GAP_MS_PER_CHARACTER
+        gap = _gap_ms(words[cut - 1], words[cut]) / _GAP_MS_PER_CHARACTER
         return abs(left - right) / 2 - comma - gap
 
     return min(choices, key=cost)[0]
@@ -74,8 +71,8 @@ def _lines(words: Sequence[Word]) -> list[str] | None:
 def _fit(phrase: Sequence[Word]) -> list[Cue]:
     start, end = phrase[0].start, phrase[-1].end
     lines = _lines(phrase)
-    if lines is not None and (end - start <= _CUE_MS or len(phrase) == 1):
-        return [Cue(start, end, lines)]
+    if lines is not None and (milliseconds(end - start) <= _CUE_MS or len(phrase) == 1):
+        return [Cue(start, end, "\n".join(lines))]
     cut = _best_cut(phrase, list(_sides(phrase)))
     return _fit(phrase[:cut]) + _fit(phrase[cut:])
 

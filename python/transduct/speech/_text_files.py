@@ -1,11 +1,13 @@
 """Transcripts and lists of hotwords."""
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
 _MOST_BYTES = 64 * 2**20  # A thousand hours of speech.
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     with path.open("rb") as file:
         content = file.read(_MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
@@ -20,14 +22,28 @@ def _read(path: Path) -> str:
     return text
 
 
-def read_transcript(path: Path) -> list[str]:
-    """Its words, as they are written."""
-    words = _read(path).split()
+@dataclass(frozen=True)
+class WrittenText:
+    """A transcript's words as they are written, and the lines that they stand in."""
+
+    words: list[str]
+    line_starts: list[int]  # The number of the first word of each line, or of each subtitle.
+
+
+def read_transcript(source: str | os.PathLike[str], cue_per_line: bool = False) -> WrittenText:
+    """A str is the text itself, and a path names its file."""
+    words: list[str] = []
+    starts = []
+    for line in (source if isinstance(source, str) else read_text(Path(source))).splitlines():
+        if line.split():
+            starts.append(len(words))
+            words += line.split()
     if not words:
-        raise ValueError(f"the transcript {path} is empty")
-    return words
+        name = "" if isinstance(source, str) else f" {source}"
+        raise ValueError(f"the transcript{name} is empty")
+    return WrittenText(words, starts)
 
 
 def read_hotwords(path: Path) -> list[str]:
     """A phrase for each line that is not empty."""
-    return [line for line in _read(path).splitlines() if line.strip()]
+    return [line for line in read_text(path).splitlines() if line.strip()]

@@ -102,7 +102,7 @@ def test_a_name_that_is_not_utf8(command, talk):
     shutil.copy("talk.wav", f"{name}.wav")
     flags = "--format", "ctm", "-o", "out/", "--plot", "out/"
     assert command("transcribe", f"{name}.wav", *flags) == (0, "", "")
-    assert Path(f"out/{name}.ctm").read_bytes().startswith(b"caf\xe9 1 0.400 0.160 ab ")
+    assert Path(f"out/{name}.ctm").read_bytes().startswith(rb"caf\xe9 1 0.400 0.160 ab ")
 
 
 def test_a_plot_has_the_words_as_text(command, talk):

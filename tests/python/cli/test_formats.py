@@ -11,9 +11,9 @@ import webvtt
 from lhotse import SupervisionSegment, SupervisionSet
 from praatio import textgrid
 
-from transduct.speech._formats import FORMATS, Result
+from transduct.speech import Transcript, Word
 from transduct.speech._subtitles import make_cues
-from transduct.speech._words import HeardWord, Word, time_words
+from transduct.speech._words import HeardWord, time_words
 
 AWKWARD = [
     *("a<b", "<i>", "</i>", "&", "&amp;", "-->", '"', '""', 'say"so"', "it's", "\u201cb\u201d"),
@@ -81,18 +81,21 @@ def test_align_keeps_awkward_words(command, talk, name):
 @pytest.mark.parametrize("gap", [0, 1000])
 def test_words_stay_text_in_a_line_or_alone(tmp_path, name, gap):
     starts = [3_599_000 + (100 + gap) * index for index in range(len(AWKWARD))]
-    words = [Word(text, ms, ms + 100, 0.5) for text, ms in zip(AWKWARD, starts, strict=True)]
+    words = [
+        Word(text, ms / 1000, (ms + 100) / 1000, 0.5)
+        for text, ms in zip(AWKWARD, starts, strict=True)
+    ]
     path = tmp_path / f"a b.{name}"
-    path.write_bytes(FORMATS[name].encode(Result(Path("x/a b.wav"), words[-1].end, words)))
+    Transcript(words, words[-1].end, Path("x/a b.wav")).save(path)
     found = READERS[name](path)
     assert " ".join(text for text, *_ in found).split() == AWKWARD
-    assert (found[0][1], found[-1][2]) == (3599, words[-1].end / 1000)
+    assert (found[0][1], found[-1][2]) == (3599, words[-1].end)
 
 
 @pytest.mark.parametrize("name", ["json", "textgrid", "srt", "vtt"])
 def test_a_result_with_no_words(tmp_path, name):
     path = tmp_path / f"a.{name}"
-    path.write_bytes(FORMATS[name].encode(Result(Path("a.wav"), 1500, [])))
+    Transcript([], 1.5).save(path)
     assert READERS[name](path) == []
 
 
@@ -101,9 +104,9 @@ def cue_lines(text, word_ms=200):
     words, now = [], 0
     for item in text.split():
         if item != "|":
-            words.append(Word(item, now, now + word_ms, 1.0))
+            words.append(Word(item, now / 1000, (now + word_ms) / 1000, 1.0))
         now += 700 if item == "|" else word_ms
-    return [cue.lines for cue in make_cues(words)]
+    return [cue.text.splitlines() for cue in make_cues(words)]
 
 
 def test_cues_break_at_pauses_and_sentences():

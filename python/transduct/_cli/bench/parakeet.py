@@ -10,7 +10,6 @@ import os
 import pickle
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -18,6 +17,8 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from transduct._runtime.whole_files import whole_file
 
 MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 PROMPTS = (
@@ -115,12 +116,8 @@ def cache_file() -> Path:
 
 
 def _store(batch: EncodedBatch, path: Path) -> None:
-    """By a rename, so that nobody reads half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        torch.save(batch, draft)
-        draft.replace(path)
+    with whole_file(path, makes_folder=True) as file:
+        torch.save(batch, file)
 
 
 def parakeet8() -> EncodedBatch:

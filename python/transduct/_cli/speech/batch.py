@@ -12,8 +12,9 @@ from transduct._cli.speech.destinations import Stream
 from transduct._cli.speech.plan import Job
 from transduct._decode.decoder import Decoder
 from transduct.speech._audio import Recording, open_recording
-from transduct.speech._formats import Format, Result
 from transduct.speech._text_files import read_hotwords, read_transcript
+from transduct.speech._timed import Word
+from transduct.speech._transcript import make_transcript
 from transduct.speech._words import WordTokens
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Settings:
 
     model: str
     device: str
-    format: Format
+    format: str
     beam: int
     hotwords: Path | None
 
@@ -54,12 +55,12 @@ def _reporting(job: Job) -> Iterator[None]:
             cause = describe(error)
             is_named = any(str(path) in cause for path in (job.audio, job.transcript) if path)
             say(cause if is_named else f"{job.audio}: {cause}")
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
+    for message in dict.fromkeys(str(warning.message.args[-1]) for warning in caught):
         say(f"{job.audio}: warning: {message}")
 
 
 def _read_inputs(job: Job) -> _Task:
-    words = read_transcript(job.transcript) if job.transcript else []
+    words = read_transcript(job.transcript).words if job.transcript else []
     recording = open_recording(job.audio)
     if recording.milliseconds < max(len(words), 1):
         raise ValueError(f"{job.audio} is too short: it has less than a millisecond for each word")
@@ -75,22 +76,19 @@ def _spell(task: _Task, model: "SpeechModel") -> _Task:
 
 
 def _finish(
-    task: _Task, model: "SpeechModel", decoder: Decoder, form: Format, is_one_of_several: bool
+    task: _Task, model: "SpeechModel", decoder: Decoder, form: str, is_one_of_several: bool
 ) -> None:
     from transduct.speech._pipeline import Pipeline
 
     job, pipeline = task.job, Pipeline(task.recording, model, decoder)
     words = pipeline.align(*task.spelling) if task.spelling else pipeline.transcribe()
-    if not words:
-        warnings.warn("no words were heard", stacklevel=1)
+    timed = [Word(x.text, x.start / 1000, x.end / 1000, x.confidence) for x in words]
+    result = make_transcript(task.recording, timed)
     shares_output = is_one_of_several and isinstance(job.output, Stream)
-    result = Result(job.audio, task.recording.milliseconds, words, shares_output)
-    job.output.write(form.encode(result))
-    if job.plot is not None:
-        from transduct.speech._plot import draw
-
-        suffix = job.plot.path.suffix if job.plot.path else ""
-        job.plot.write(draw(result, pipeline.loudness, suffix.lower().removeprefix(".")))
+    job.output.write(result.render(form, shares_output).encode())
+    if job.plot is not None and job.plot.path is not None:
+        job.plot.path.parent.mkdir(parents=True, exist_ok=True)
+        result.plot(job.plot.path)
 
 
 def run_jobs(jobs: Sequence[Job], settings: Settings) -> int:

@@ -102,7 +102,7 @@ def _run(
     from transduct._cli.speech.batch import Settings, run_jobs  # It needs the libraries.
 
     settings = Settings(
-        arguments.model, arguments.device, FORMATS[chosen], arguments.beam, arguments.hotwords
+        arguments.model, arguments.device, chosen, arguments.beam, arguments.hotwords
     )
     logging.disable(logging.ERROR)  # The libraries log at length what they then raise.
     try:

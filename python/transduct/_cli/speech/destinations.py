@@ -1,16 +1,14 @@
 """Places to write a result to. A file appears whole or not at all."""
 
 import os
-import re
-import shutil
 import sys
-import tempfile
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+
+from transduct._runtime.whole_files import is_stream, naming_write_errors, write_whole
 
 _STANDARD_OUTPUT_NAMES = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
-_DESCRIPTOR_NAME = re.compile(r"/dev/stderr|/(dev|proc/self)/fd/\d+")
 
 
 @dataclass(frozen=True)
@@ -20,20 +18,13 @@ class Stream:
     path: Path | None = None  # None is standard output.
 
     def write(self, content: bytes) -> None:
-        try:
-            with self._open() as stream:
-                stream.write(content)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            name = self.path or "standard output"
-            raise OSError(f"{name} can't be written: {error.strerror}") from error
-
-    def _open(self) -> BinaryIO:
         if self.path is not None:
-            return self.path.open("ab")
+            write_whole(self.path, content)
+            return
         # sys.stdout would repeat a failed write at exit or, if unbuffered, let a short one pass.
-        return open(sys.stdout.fileno(), "wb", closefd=False)
+        descriptor = sys.stdout.fileno()
+        with naming_write_errors("standard output"), open(descriptor, "wb", closefd=False) as out:
+            out.write(content)
 
 
 @dataclass(frozen=True)
@@ -63,22 +54,7 @@ class File:
                 raise ValueError(f"{self.path} can't be written: {needed} is read-only")
 
     def write(self, content: bytes) -> None:
-        """Write a draft beside the file, and rename it."""
-        target = self.target
-        try:
-            if self.makes_folder:
-                target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".transduct-", dir=target.parent) as folder:
-                draft = Path(folder) / target.name
-                with draft.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                if target.exists():
-                    shutil.copymode(target, draft)
-                draft.replace(target)
-        except OSError as error:
-            raise OSError(f"{self.path} can't be written: {error.strerror}") from error
+        write_whole(self.path, content, self.makes_folder)
 
 
 Destination = Stream | File
@@ -90,8 +66,32 @@ def destination_named(name: str, makes_folder: bool = False) -> Destination:
         if sys.stdout is None:
             raise ValueError("standard output is closed, so give -o")
         return Stream()
-    path = Path(name)
-    is_special = path.exists() and not (path.is_file() or path.is_dir())
-    if is_special or _DESCRIPTOR_NAME.fullmatch(name):
-        return Stream(path)
-    return File(path, makes_folder)
+    return Stream(Path(name)) if is_stream(name) else File(Path(name), makes_folder)
+
+
+def _identity(path: Path) -> Hashable:
+    """Equal for all names of one file, and for new names that some file systems take for one."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path).casefold()
+    return status.st_dev, status.st_ino
+
+
+def check_destinations(outputs: Iterable[tuple[str, Destination]], inputs: Iterable[Path]) -> None:
+    """Refuse a file that can't be written, is an input, or would be written twice.
+
+    Each output comes with the words that a message has for it, such as "the plot of a.wav".
+    """
+    read = {_identity(path): path for path in inputs}
+    writers: dict[Hashable, str] = {}
+    for writer, file in outputs:
+        if not isinstance(file, File):
+            continue
+        identity = _identity(file.path)
+        if identity in read:
+            raise ValueError(f"{writer} would overwrite the input {read[identity]}")
+        if identity in writers:
+            raise ValueError(f"{writers[identity]} and {writer} would both be {file.path}")
+        writers[identity] = writer
+        file.check()

@@ -1,11 +1,16 @@
 """Decides where each recording's result goes, and that no file is lost by it."""
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from transduct._cli.speech.destinations import Destination, File, Stream, destination_named
+from transduct._cli.speech.destinations import (
+    Destination,
+    Stream,
+    check_destinations,
+    destination_named,
+)
 from transduct.speech._formats import FORMATS, recording_id
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -80,28 +85,9 @@ def _check_ids(audio: Sequence[Path]) -> None:
         owners[name] = path
 
 
-def _identity(path: Path) -> Hashable:
-    """Equal for all names of one file, and for new names that some file systems take for one."""
-    try:
-        status = path.stat()
-    except OSError:
-        return os.path.realpath(path).casefold()
-    return status.st_dev, status.st_ino
-
-
 def check_files(jobs: Sequence[Job], other_inputs: Iterable[Path]) -> None:
     """Refuse a file that can't be written, is an input, or would be written twice."""
     read = [*other_inputs, *(path for job in jobs for path in (job.audio, job.transcript) if path)]
-    inputs = {_identity(path): path for path in read}
-    writers: dict[Hashable, str] = {}
-    for job in jobs:
-        for kind, file in (("result", job.output), ("plot", job.plot)):
-            if not isinstance(file, File):
-                continue
-            identity, writer = _identity(file.path), f"the {kind} of {job.audio}"
-            if identity in inputs:
-                raise ValueError(f"{writer} would overwrite the input {inputs[identity]}")
-            if identity in writers:
-                raise ValueError(f"{writers[identity]} and {writer} would both be {file.path}")
-            writers[identity] = writer
-            file.check()
+    written = [(f"the result of {job.audio}", job.output) for job in jobs]
+    written += [(f"the plot of {job.audio}", job.plot) for job in jobs if job.plot]
+    check_destinations(written, read)

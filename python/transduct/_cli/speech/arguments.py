@@ -1,0 +1,41 @@
+"""The arguments that the commands with a speech model share, and their checks."""
+
+import argparse
+import os
+from pathlib import Path
+
+DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, with_dtype: bool = True) -> None:
+    """Add --model, --device and perhaps --dtype."""
+    add = parser.add_argument
+    add(
+        "--model",
+        default=DEFAULT_MODEL,
+        help="a name on the model hub, a folder, or a peft adapter's folder (default: %(default)s)",
+    )
+    add(
+        "--device",
+        default="auto",
+        help="where the model runs, such as cpu or cuda (default: an accelerator if there is one)",
+    )
+    if with_dtype:
+        add(
+            "--dtype",
+            default="auto",
+            type=str.lower,
+            help="the encoder's, such as float32 or bfloat16 (default: the fastest that is accurate)",
+        )
+
+
+def model_files(name: str) -> list[Path]:
+    """The files of a model in a folder, which no output may overwrite. A name on the hub has none."""
+    if os.path.isdir(name):
+        if not any(Path(name, x).is_file() for x in ("config.json", "adapter_config.json")):
+            raise ValueError(f"the folder {name} holds no model: it has no config.json")
+        return list(Path(name).iterdir())
+    is_path = os.path.exists(name) or name.startswith((os.sep, ".", "~")) or name.count("/") > 1
+    if is_path:
+        raise ValueError(f"the model {name} is neither a folder nor a name on the model hub")
+    return []

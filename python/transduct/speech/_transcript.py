@@ -1,0 +1,123 @@
+"""The result for one recording."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transduct._runtime.whole_files import write_whole
+from transduct.speech._formats import FORMATS, choose_format, plot_format
+from transduct.speech._notices import FailureWarning, describe, require, warn
+from transduct.speech._subtitles import make_cues
+from transduct.speech._text_files import WrittenText
+from transduct.speech._timed import Cue, Span, Word
+
+if TYPE_CHECKING:
+    from transduct.speech._audio import Recording
+
+_MOST_SPANS_NAMED = 10  # In one warning.
+
+
+@dataclass
+class Transcript:
+    """The words of a recording with their times, and whatever went wrong with it."""
+
+    words: list[Word]
+    duration: float
+    """The recording's length in seconds."""
+    audio: Path | None = None
+    """The recording's file, or None for samples."""
+    missed: list[Span] = field(default_factory=list)
+    """Speech in which `transcribe` heard no words."""
+    unwritten: list[Span] = field(default_factory=list)
+    """Speech that the text given to `align` lacks."""
+    damage: list[str] = field(default_factory=list)
+    """A message for each part of the file that could not be read."""
+    error: str | None = None
+    """Why `transcribe_all` has no result for this recording."""
+    _written: WrittenText | None = field(default=None, repr=False)
+    _powers: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The words, on one line."""
+        return " ".join(word.text for word in self.words)
+
+    @property
+    def cues(self) -> list[Cue]:
+        """The subtitles: those that `align` was given, or else sentences cut to fit a screen."""
+        return make_cues(self.words)
+
+    def render(self, format: str = "text", named: bool = False) -> str:
+        """The text of a file in `format`. With `named`, text and JSON give the recording's path."""
+        return "".join(f"{x}\n" for x in FORMATS[choose_format("", format)].lines(self, named))
+
+    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Writes text, json, ctm, srt, vtt or textgrid, by default as the suffix says."""
+        if self.error is not None:
+            raise ValueError(f"there is no result to save: {self.error}")
+        write_whole(path, self.render(choose_format(path, format)).encode())
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draws the words over the signal, to a .png, .svg or .pdf file."""
+        if self.error is not None:
+            raise ValueError(f"there is no result to draw: {self.error}")
+        file_format = plot_format(path)
+        require("matplotlib")
+        from transduct.speech._plot import draw
+
+        write_whole(path, draw(self, self._powers, file_format))
+
+
+def _listed(spans: Sequence[Span]) -> str:
+    named = ", ".join(f"{x.start:.1f} to {x.end:.1f} s" for x in spans[:_MOST_SPANS_NAMED])
+    others = len(spans) - _MOST_SPANS_NAMED
+    return f"{named}, and in {others} more places" if others > 0 else named
+
+
+def _in_milliseconds(spans: Iterable[tuple[float, float]]) -> list[Span]:
+    return [Span(round(float(start), 3), round(float(end), 3)) for start, end in spans]
+
+
+def make_transcript(
+    recording: "Recording",
+    words: Iterable[Word],
+    written: WrittenText | None = None,
+    missed: Iterable[tuple[float, float]] = (),
+    unwritten: Iterable[tuple[float, float]] = (),
+) -> Transcript:
+    """The result, with a warning for each thing that it lacks.
+
+    With `written`, there must be one word for each of its words.
+    """
+    result = Transcript(
+        list(words),
+        recording.milliseconds / 1000,
+        recording.path,
+        _in_milliseconds(missed),
+        _in_milliseconds(unwritten),
+        list(recording.damage),
+        _written=written,
+        _powers=recording.powers,
+    )
+    for message in result.damage:
+        warn(result.audio, message)
+    if result.missed:
+        warn(result.audio, f"there is speech that got no words, from {_listed(result.missed)}")
+    elif not result.words:
+        warn(result.audio, "no words were heard")
+    if result.unwritten:
+        warn(result.audio, f"the transcript lacks the speech from {_listed(result.unwritten)}")
+    return result
+
+
+def failed_transcript(source: object, error: BaseException) -> Transcript:
+    """Stands for a recording among several that gave `error`, and warns of it."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    cause = describe(error, path)
+    warn(None, cause, FailureWarning)
+    return Transcript([], 0.0, path, error=cause)
