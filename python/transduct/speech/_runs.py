@@ -1,0 +1,18 @@
+"""Stretches of a mask over time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+
+def runs(mask: Mask) -> list[tuple[int, int]]:
+    """The start and stop of each stretch that is true."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def widened(mask: Mask, margin: int) -> Mask:
+    """True within `margin` places of a true place."""
+    counts = np.cumsum(np.pad(mask, (margin + 1, margin)))
+    return counts[2 * margin + 1 :] > counts[: len(mask)]

@@ -1,0 +1,99 @@
+"""Where a recording has voice, by Silero's detector (MIT licence), which knows no language.
+
+Importing `silero_vad` sets PyTorch's thread count, and its model takes one step in each call. So
+the weights that it packages are read here, and each layer runs over many steps at once.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transduct.speech._audio import Samples
+from transduct.speech._runs import runs
+from transduct.speech._timed import Span
+
+RATE = 16000
+STEP_SAMPLES = 512  # The detector gives one probability for each step.
+_CONTEXT_SAMPLES = 64  # A step also sees this much of the step before it.
+_SPECTRUM_HOP = 128
+_CONVOLUTION_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
+_MOST_STEPS = 512  # In one call of the network, which bounds its memory.
+# Silero's own thresholds: a stretch of voice reaches the first, and stays above the second.
+_CERTAIN, _POSSIBLE = 0.5, 0.35
+
+
+@functools.cache
+def _network() -> tuple[dict[str, Any], Any]:
+    """The weights by name, and the recurrent layer."""
+    import torch
+    from safetensors.torch import load_file
+
+    package = importlib.util.find_spec("silero_vad")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("No module named 'silero_vad'", name="silero_vad")
+    weights = load_file(Path(package.origin).with_name("data") / "silero_vad_16k.safetensors")
+    width = weights["lstm_cell.weight_hh"].shape[1]
+    lstm = torch.nn.LSTM(width, width, device="meta")  # So it draws no random numbers.
+    own = {name: weights[f"lstm_cell.{name.removesuffix('_l0')}"] for name in lstm.state_dict()}
+    lstm.load_state_dict(own, assign=True)
+    return weights, lstm
+
+
+class VoiceDetector:
+    """Takes one recording's samples at `RATE`, a block at a time."""
+
+    def __init__(self) -> None:
+        self._held = np.zeros(_CONTEXT_SAMPLES, np.float32)
+        self._state: Any = None
+        self._probabilities = [np.empty(0, np.float32)]
+
+    def push(self, block: Samples) -> None:
+        self._held = np.concatenate([self._held, block], dtype=np.float32)
+        while len(self._held) >= _CONTEXT_SAMPLES + _MOST_STEPS * STEP_SAMPLES:
+            self._take_steps(_MOST_STEPS)
+
+    def finish(self) -> NDArray[np.bool_]:
+        """Whether each step has voice."""
+        self._held = np.pad(self._held, (0, (_CONTEXT_SAMPLES - len(self._held)) % STEP_SAMPLES))
+        if steps := len(self._held) // STEP_SAMPLES:
+            self._take_steps(steps)
+        probabilities = np.concatenate(self._probabilities)
+        is_voice = np.zeros(len(probabilities), np.bool_)
+        for start, stop in runs(probabilities > _POSSIBLE):
+            is_voice[start:stop] = probabilities[start:stop].max() > _CERTAIN
+        return is_voice
+
+    def _take_steps(self, count: int) -> None:
+        import torch
+        from torch.nn import functional
+
+        weights, lstm = _network()
+        with torch.inference_mode(), torch.autocast("cpu", enabled=False):
+            samples = torch.from_numpy(self._held[: _CONTEXT_SAMPLES + count * STEP_SAMPLES])
+            steps = samples.unfold(0, _CONTEXT_SAMPLES + STEP_SAMPLES, STEP_SAMPLES)
+            basis = weights["stft_conv.weight"][:, 0]
+            padded = functional.pad(steps, (0, _CONTEXT_SAMPLES), "reflect")
+            spectra = padded.unfold(1, basis.shape[1], _SPECTRUM_HOP).contiguous() @ basis.T
+            hidden = torch.hypot(*spectra.chunk(2, -1)).transpose(1, 2)
+            for name, stride in _CONVOLUTION_STRIDES.items():
+                weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+                hidden = functional.conv1d(hidden, weight, bias, stride, padding=1).relu()
+            hidden, self._state = lstm(hidden[:, :, 0], self._state)
+            logits = hidden.relu() @ weights["final_conv.weight"].ravel()
+            self._probabilities.append((logits + weights["final_conv.bias"]).sigmoid().numpy())
+        self._held = self._held[count * STEP_SAMPLES :]
+
+
+def voiced(audio: Samples | Iterable[Samples]) -> list[Span]:
+    """The stretches of voice in samples at `RATE`, or in blocks of them."""
+    detector, length = VoiceDetector(), 0
+    for block in [audio] if isinstance(audio, np.ndarray) else audio:
+        detector.push(block)
+        length += len(block)
+    edges = np.minimum(np.array(runs(detector.finish())) * STEP_SAMPLES, length)
+    return [Span(start, end) for start, end in (edges * 1000 // RATE / 1000).tolist()]
