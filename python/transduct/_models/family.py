@@ -38,10 +38,13 @@ class Family:
         read: Serves `Decoder.from_model`. It runs in evaluation mode, without gradients.
         fused: Serves `fuse`: the methods that override the model's own. For a family that can't
             be fused, this is the reason.
-        speech_classes: Serves the commands: the class in transformers for each `model_type`.
+        speech_classes: Serves `transduct.speech`: the class in transformers for each `model_type`.
+        encoder_arguments: Serves `transduct.speech`: from a processor and the size of a batch,
+            what `get_audio_features` takes beside the features and their mask.
     """
 
     classes: tuple[str, ...]
     read: Callable[[Any], Transducer]
     fused: type[FusedModel] | str
     speech_classes: Mapping[str, str] = field(default_factory=dict)
+    encoder_arguments: Callable[[Any, int], dict[str, Any]] = lambda processor, count: {}

@@ -95,7 +95,7 @@ class Pipeline:
         seam = 0
         with self._progress("encoding", int(chosen_frames.sum())) as bar:
             for samples, kept in windows:
-                frames = model.encode(samples)
+                frames = model.encode([samples])[0]
                 yield _EncodedWindow(frames, kept, seam)
                 seam += len(frames[kept])
                 bar.update(len(frames[kept]))

@@ -117,7 +117,7 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> int:
     if not spelt:
         return FAILURE
 
-    decoder = model.load_weights(settings.beam, hotwords)
+    decoder = model.decoder(settings.beam, hotwords)
     finished = 0
     for task in spelt:
         with _reporting(task.job):

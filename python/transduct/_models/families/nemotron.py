@@ -6,6 +6,8 @@ Their own loss raises. Fused, they have the loss of `ParakeetForRNNT`.
 import importlib
 from typing import Any
 
+import torch
+
 from transduct._models.family import Family
 from transduct._models.recognition import is_a
 from transduct._models.transformers_base.fused import FusedTransformersModel
@@ -48,4 +50,18 @@ class FusedNemotron(FusedTransformersModel):
         )
 
 
-FAMILY = Family(classes=_LAYOUT.models, read=_LAYOUT.read, fused=FusedNemotron)
+def _encoder_arguments(processor: Any, count: int) -> dict[str, Any]:
+    """The processor's own lookahead, and its prompt that leaves the language to the model."""
+    arguments = {"num_lookahead_tokens": processor.default_num_lookahead_tokens}
+    if hasattr(processor, "prompt_dictionary"):
+        arguments["prompt_ids"] = torch.full((count,), processor.prompt_dictionary["auto"])
+    return arguments
+
+
+FAMILY = Family(
+    classes=_LAYOUT.models,
+    read=_LAYOUT.read,
+    fused=FusedNemotron,
+    speech_classes={package: f"{prefix}ForRNNT" for prefix, package in _PACKAGES.items()},
+    encoder_arguments=_encoder_arguments,
+)
