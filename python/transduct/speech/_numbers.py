@@ -1,0 +1,73 @@
+"""The ways to say a number, from Unicode's rules for spelling numbers out."""
+
+import functools
+import re
+import unicodedata
+from typing import Any
+
+# The languages of Parakeet v3, and the others of the multilingual Nemotron.
+_LANGUAGES = (
+    "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk "
+    "ar fr_CH he hi ja ko nb pt_PT th tr vi zh"
+)
+_MOST_DIGITS = 15  # A longer number is read in groups.
+_GROUP_DIGITS = 3
+# "One hundred" may be "hundred" or "a hundred". The rules give only the long form of these.
+_LEADING_ONE = re.compile(r"^(?:one |одн\w+ (?=тис|тыс)|ein ?(?=[ht])|e(?:tt?|n) ?(?=hun|tus))")
+_OTHER_NAMES = {0: {"oh", "o", "nought", "нуль"}}
+
+
+def letters_of(text: str) -> str:
+    """Its letters and digits, in lower case and without accents."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
+
+
+@functools.cache
+def _rule_sets() -> list[tuple[Any, str]]:
+    """Cardinals, ordinals and years, in each gender and case."""
+    from unicode_rbnf import RbnfEngine
+
+    engines = map(RbnfEngine.for_language, _LANGUAGES.split())
+    return [
+        (engine, name)
+        for engine in engines
+        for name, rules in engine.rulesets.items()
+        if name.startswith("spellout") and not rules.is_private
+    ]
+
+
+@functools.lru_cache(maxsize=2048)
+def spellings(number: int) -> dict[str, str]:
+    """Each way to say it, under its `letters_of`."""
+    from unicode_rbnf.engine import RbnfError
+
+    found = set(_OTHER_NAMES.get(number, ()))
+    for engine, name in _rule_sets():
+        try:
+            spelt = "".join(engine.iter_format_number(number, name)).replace("\xad", "")
+        except (RbnfError, RecursionError):  # Not every set has a rule for every number.
+            continue
+        found.add(spelt)
+        if number >= 100 and (rest := _LEADING_ONE.sub("", spelt)) != spelt:
+            found |= {rest, f"a {rest}"}
+    return {letters_of(x): x for x in sorted(found) if letters_of(x).isalpha()}
+
+
+def readings(written: str) -> dict[str, str]:
+    """From the `letters_of` of what may be said for a number, or a part of it, to those digits.
+
+    "1905" may be said whole, or in groups such as "nineteen", "oh" and "five".
+    """
+    parts = re.findall(r"\d+", written)
+    digits = "".join(parts)
+    groups = {
+        digits[start : start + size]
+        for size in range(1, _GROUP_DIGITS + 1)
+        for start in range(len(digits))
+    }
+    return {
+        spelt: group
+        for group in sorted({digits, *parts, *groups}, key=lambda x: (len(x), x))
+        if len(group) <= _MOST_DIGITS and (len(group) == 1 or group[0] != "0")
+        for spelt in spellings(int(group))
+    }
