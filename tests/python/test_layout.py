@@ -31,6 +31,7 @@ PYTHON_LAYERS = [
     ["_core"],
     ["_runtime", "_torch_internals"],
     ["_arrays"],
+    ["_text"],
     ["_memory", "_comm", "_loss", "_models"],
     ["_decode", "hooks"],
     ["_moved"],

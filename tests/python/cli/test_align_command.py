@@ -69,7 +69,7 @@ def test_text_is_never_a_control_token_and_digits_stay_in_their_word():
     tokens, words = speller.spell(["<blank>", "<pad>", "<unk>", "a1b"])
     assert [SYMBOLS[token] for token in tokens] == ["▁b", "a", "▁a", "▁a", "1", "b"]
     assert [word.spoken for word in words] == [[0, 1], [2], [], [3, 4, 5]]
-    heard = [SYMBOLS.index(x) for x in ("▁a", "<|en|>", "a", "a", "<unk>", ".", "▁", "1")]
+    heard = [SYMBOLS.index(x) for x in ("▁a", "<|en|>", "a", "a", "<pad>", ".", "▁", "1")]
     assert speller.read(heard) == [("aaa.", [0, 2, 3], False), ("1", [7], True)]
 
 

@@ -1,0 +1,58 @@
+"""Adds rows for new tokens to a transducer of transformers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from transduct._models.recognition import is_a, unwrapped
+from transduct._models.registry import family_of
+
+
+def check_growable(model: Any) -> None:
+    """Raise TypeError, with the reason, unless `add_rows` can change the model."""
+    advice = "add tokens before peft, quantisation, offloading or data parallelism"
+    if unwrapped(model) is not model:
+        raise TypeError(f"the model is wrapped in a {type(model).__name__}: {advice}")
+    if not is_a(model, "transformers.PreTrainedModel"):
+        raise TypeError(f"the model must be one of transformers, not a {type(model).__name__}")
+    family_of(model)
+    embedding, head = getattr(model.decoder, "embedding", None), getattr(model.joint, "head", None)
+    for layer, kind in ((embedding, nn.Embedding), (head, nn.Linear)):
+        weight = getattr(layer, "weight", None)
+        if type(layer) is not kind or type(weight) is not nn.Parameter or weight.is_meta:
+            raise TypeError(f"the model's {kind.__name__} layer is not a plain one: {advice}")
+    tokens = model.config.vocab_size
+    outputs = tokens + len(getattr(model.config, "durations", ()))
+    if (len(model.decoder.embedding.weight), len(model.joint.head.weight)) != (tokens, outputs):
+        raise TypeError(f"the model's layers do not have the {tokens} tokens that its config has")
+
+
+def _inserted(old: nn.Parameter, position: int, rows: Tensor) -> nn.Parameter:
+    grown = torch.cat([old[:position], rows.to(old.dtype), old[position:]])
+    return nn.Parameter(grown, old.requires_grad)
+
+
+@torch.no_grad()
+def add_rows(
+    model: Any, embedded_as: Sequence[int], scored_as: Sequence[int], handicaps: Sequence[float]
+) -> None:
+    """New tokens follow the old ones, so only the durations' outputs move.
+
+    Each copies the embedding of one old token and the output row of another, whose bias is
+    lowered by its handicap.
+    """
+    embedding, head = model.decoder.embedding, model.joint.head
+    old, added = model.config.vocab_size, len(handicaps)
+    bias = head.bias[list(scored_as)] - head.bias.new_tensor(handicaps)
+    embedding.weight, head.weight, head.bias = (
+        _inserted(embedding.weight, old, embedding.weight[list(embedded_as)]),
+        _inserted(head.weight, old, head.weight[list(scored_as)]),
+        _inserted(head.bias, old, bias),
+    )
+    embedding.num_embeddings = model.config.vocab_size = model.joint.vocab_size = old + added
+    head.out_features = len(head.weight)
+    settings = model.generation_config
+    if settings.suppress_tokens:
+        settings.suppress_tokens = [x + added * (x >= old) for x in settings.suppress_tokens]

@@ -1,0 +1,1 @@
+"""Spells text in a model's tokens, for labels, alignment and hotwords. It needs only Python."""

@@ -1,0 +1,49 @@
+"""Which of a model's tokens lie outside a script, such as Latin."""
+
+from collections.abc import Iterable, Mapping
+
+import regex
+
+_TAG = regex.compile(r"<.+>")  # A token such as <hash> is not a word of any script.
+
+
+def _letters_of(script: str) -> str:
+    """A character class, which the library refuses unless Unicode has such a script."""
+    if isinstance(script, str) and regex.fullmatch(r"[A-Za-z][A-Za-z_ -]*", script):
+        letters = rf"\p{{Script_Extensions={script}}}"
+        try:
+            regex.compile(letters)
+            return letters
+        except regex.error:
+            pass
+    raise ValueError(
+        f"{script!r} is not one of Unicode's scripts, such as Latin, Cyrillic, Greek, Arabic or Han"
+    )
+
+
+def script_names(scripts: str | Iterable[str] | None) -> list[str]:
+    """Takes a list of names, or names with commas between them. An unknown one is a ValueError."""
+    if scripts is None:
+        return []
+    given = [scripts] if isinstance(scripts, str) else list(scripts)
+    names = [name.strip() for item in given for name in str(item).split(",")]
+    for name in names:
+        _letters_of(name)
+    return names
+
+
+def tokens_outside(scripts: str | Iterable[str] | None, pieces: Mapping[int, str]) -> list[int]:
+    """The tokens with a letter of another script. `pieces` has the text of each token."""
+    names = script_names(scripts)
+    if not names:
+        return []
+    words = {token: piece for token, piece in pieces.items() if not _TAG.fullmatch(piece)}
+    letters = "".join(x for x in set("".join(words.values())) if x.isalpha())
+    for name in names:
+        if not regex.search(_letters_of(name), letters):
+            raise ValueError(f"the model has no letters of the script {name}")
+    if sum("\ufffd" in piece for piece in words.values()) > 1:
+        raise ValueError("the model spells in bytes, so it can't be kept to a script")
+    kept = "".join(map(_letters_of, [*names, "Common", "Inherited"]))
+    foreign = regex.compile(rf"(?=[\p{{L}}\p{{M}}])[^{kept}]")
+    return sorted(token for token, piece in words.items() if foreign.search(piece))
