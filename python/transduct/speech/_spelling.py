@@ -100,15 +100,21 @@ class Speller(Spelling):
             )
         return tokens, [_word(x, own, pieces) for x, own in zip(words, spoken, strict=True)]
 
-    def read(self, tokens: Sequence[int]) -> list[WordTokens]:
-        """The words that the tokens spell. Punctuation times a word that has nothing else."""
-        if any(map(self._is_unknown, tokens)):
+    def warn_of_unknown(self, text: str) -> None:
+        """Warn if a text that `read` gave has replacement marks."""
+        words = [word for word in text.split() if REPLACEMENT_MARK in word]
+        if words:
             warnings.warn(
-                f"the model heard characters that its tokenizer lacks; {REPLACEMENT_MARK} stands "
-                "for them",
+                f"the model heard characters that it has no token for, as in {words[0][:40]!r}; "
+                f"{REPLACEMENT_MARK} stands for them",
                 stacklevel=1,
             )
+
+    def read(self, tokens: Sequence[int], warns: bool = True) -> list[WordTokens]:
+        """The words that the tokens spell. Punctuation times a word that has nothing else."""
         pieces = self._pieces(tokens)
+        if warns:
+            self.warn_of_unknown("".join(pieces))
         owners = [index for index, piece in enumerate(pieces) for _ in piece]  # Of each character.
         found = []
         for word in re.finditer(r"\S+", "".join(pieces)):
