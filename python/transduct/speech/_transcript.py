@@ -35,6 +35,8 @@ class Transcript:
     """Speech in which `transcribe` heard no words."""
     unwritten: list[Span] = field(default_factory=list)
     """Speech that the text given to `align` lacks."""
+    unsaid: list[int] = field(default_factory=list)
+    """The positions in `words` of those that `align` was given, but found no speech for."""
     damage: list[str] = field(default_factory=list)
     """A message for each part of the file that could not be read."""
     error: str | None = None
@@ -89,6 +91,7 @@ def make_transcript(
     written: WrittenText | None = None,
     missed: Iterable[tuple[float, float]] = (),
     unwritten: Iterable[tuple[float, float]] = (),
+    unsaid: Iterable[int] = (),
 ) -> Transcript:
     """The result, with a warning for each thing that it lacks.
 
@@ -100,6 +103,7 @@ def make_transcript(
         recording.path,
         _in_milliseconds(missed),
         _in_milliseconds(unwritten),
+        list(unsaid),
         list(recording.damage),
         _written=written,
         _powers=recording.powers,

@@ -25,6 +25,9 @@ _CONVOLUTION_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 _MOST_STEPS = 512  # In one call of the network, which bounds its memory.
 # Silero's own thresholds: a stretch of voice reaches the first, and stays above the second.
 _CERTAIN, _POSSIBLE = 0.5, 0.35
+_LEAST_STEPS = 7  # Anything shorter is a click or the onset of a tone.
+# The detector is deaf to very faint speech, so a quiet recording is raised toward this peak.
+_LEAST_PEAK, _MOST_GAIN = 0.05, 100
 
 
 @functools.cache
@@ -50,6 +53,7 @@ class VoiceDetector:
     def __init__(self) -> None:
         self._held = np.zeros(_CONTEXT_SAMPLES, np.float32)
         self._state: Any = None
+        self._peak = _LEAST_PEAK / _MOST_GAIN  # Of the samples so far.
         self._probabilities = [np.empty(0, np.float32)]
 
     def push(self, block: Samples) -> None:
@@ -65,7 +69,8 @@ class VoiceDetector:
         probabilities = np.concatenate(self._probabilities)
         is_voice = np.zeros(len(probabilities), np.bool_)
         for start, stop in runs(probabilities > _POSSIBLE):
-            is_voice[start:stop] = probabilities[start:stop].max() > _CERTAIN
+            is_long = stop - start >= _LEAST_STEPS
+            is_voice[start:stop] = is_long and probabilities[start:stop].max() > _CERTAIN
         return is_voice
 
     def _take_steps(self, count: int) -> None:
@@ -75,6 +80,8 @@ class VoiceDetector:
         weights, lstm = _network()
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):
             samples = torch.from_numpy(self._held[: _CONTEXT_SAMPLES + count * STEP_SAMPLES])
+            self._peak = max(self._peak, float(samples.abs().max()))
+            samples = samples * max(_LEAST_PEAK / self._peak, 1)
             steps = samples.unfold(0, _CONTEXT_SAMPLES + STEP_SAMPLES, STEP_SAMPLES)
             basis = weights["stft_conv.weight"][:, 0]
             padded = functional.pad(steps, (0, _CONTEXT_SAMPLES), "reflect")

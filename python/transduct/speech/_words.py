@@ -5,12 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from transduct._decode.hypothesis import Hypothesis
-
 MILLISECONDS = 1000  # In a second.
 # A digit has a token of its own for the space before it. That is emitted as the number begins, and
 # the digit only once it has been heard. A space that comes any sooner than this is in a pause.
 _SPACE_LEAD_FRAMES = 10
+
+
+class Token(NamedTuple):
+    """Its times are frames of the recording. A piece may begin within one, so they have fractions."""
+
+    id: int
+    frame: float
+    duration: int  # At least 1.
+    confidence: float
+    begins_word: bool
+    is_spoken: bool  # Whether it has more than punctuation and white space.
+
+    @property
+    def end(self) -> float:
+        return self.frame + self.duration
 
 
 class WordTokens(NamedTuple):
@@ -28,22 +41,18 @@ class HeardWord(NamedTuple):
     """Its times are frames."""
 
     text: str
-    start: int
-    last: int  # The frame of its last token.
+    start: float
+    last: float  # The frame of its last token.
     duration: int  # Of that token, and at least 1.
     confidence: float
 
     @property
-    def end(self) -> int:
+    def end(self) -> float:
         return self.last + self.duration
-
-    @property
-    def middle(self) -> float:
-        return (self.start + self.end) / 2
 
 
 @dataclass
-class Word:
+class PlacedWord:
     """Its times are whole milliseconds, so that every format writes them exactly."""
 
     text: str
@@ -52,23 +61,17 @@ class Word:
     confidence: float
 
 
-def locate(word: WordTokens, hypothesis: Hypothesis, first_frame: int = 0) -> HeardWord:
-    """The word must have a spoken token. The hypothesis's frames count from `first_frame`."""
-    first, last = word.spoken[0], word.spoken[-1]
-    frames = hypothesis.frames
-    if word.follows_space and frames[first] - frames[first - 1] <= _SPACE_LEAD_FRAMES:
+def locate(word: WordTokens, tokens: Sequence[Token]) -> HeardWord:
+    """The word must have a spoken token."""
+    first, last = word.spoken[0], tokens[word.spoken[-1]]
+    if word.follows_space and tokens[first].frame - tokens[first - 1].frame <= _SPACE_LEAD_FRAMES:
         first -= 1
-    return HeardWord(
-        word.text,
-        start=first_frame + frames[first],
-        last=first_frame + frames[last],
-        duration=max(hypothesis.durations[last], 1),
-        # The later pieces of a word are likely whatever was said, so a mean would hide doubt.
-        confidence=min(hypothesis.confidences[position] for position in word.spoken),
-    )
+    # The later pieces of a word are likely whatever was said, so a mean would hide doubt.
+    confidence = min(tokens[position].confidence for position in word.spoken)
+    return HeardWord(word.text, tokens[first].frame, last.frame, last.duration, confidence)
 
 
-def _place(words: Sequence[HeardWord | str], frame_ms: float) -> list[Word]:
+def _place(words: Sequence[HeardWord | str], frame_ms: float) -> list[PlacedWord]:
     """Bare text gets the frame after the word before it, or else the frame before the first."""
     first = next((word.start for word in words if isinstance(word, HeardWord)), 0)
     free = max(first - 1, 0)
@@ -79,11 +82,11 @@ def _place(words: Sequence[HeardWord | str], frame_ms: float) -> list[Word]:
             free = end
         else:
             text, start, end, confidence = word, free, free + 1, 0.0
-        placed.append(Word(text, round(start * frame_ms), round(end * frame_ms), confidence))
+        placed.append(PlacedWord(text, round(start * frame_ms), round(end * frame_ms), confidence))
     return placed
 
 
-def _separate(words: list[Word], frame_ms: float, length_ms: int) -> None:
+def _separate(words: list[PlacedWord], frame_ms: float, length_ms: int) -> None:
     """Put the words in order within the recording, each at least a millisecond long."""
     for later, word in itertools.pairwise(reversed(words)):
         word.start = min(word.start, later.start)
@@ -100,7 +103,7 @@ def _separate(words: list[Word], frame_ms: float, length_ms: int) -> None:
         limit = word.start
 
 
-def time_words(words: Sequence[HeardWord | str], frame_ms: float, length_ms: int) -> list[Word]:
+def time_words(words: Sequence[HeardWord | str], frame_ms: float, length_ms: int) -> list[PlacedWord]:
     """There must be no more words than the recording has milliseconds."""
     placed = _place(words, frame_ms)
     _separate(placed, frame_ms, length_ms)

@@ -11,9 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from tiny_parakeet import save_tiny_model
 from tone_parakeet import RATE, SYMBOLS, speak, tokenizer
-from transduct.speech._loudness import measure_loudness
 from transduct.speech._spelling import Speller
-from transduct.speech._words import Word
 
 
 def aligned(command, text, *arguments):
@@ -107,25 +105,6 @@ def test_a_random_model_whose_tokens_are_letters(command, talk, kind):
     save_tiny_model("random", kind)
     words = aligned(command, "Any text, at 9 <s> all", "--model", "random")
     assert [word["confidence"] > 0 for word in words] == [True, True, True, False, True, True]
-
-
-@pytest.mark.parametrize(
-    ("given", "fitted"),
-    [
-        ([(160, 880)], [(200, 800)]),
-        ([(200, 640)], [(200, 800)]),
-        ([(200, 240)], [(200, 560)]),
-        ([(200, 240), (251, 252), (252, 800)], [(200, 251), (251, 252), (252, 800)]),
-        ([(880, 960)], [(880, 960)]),
-    ],
-)
-def test_the_edges_of_words_follow_the_sound(given, fitted):
-    """The sound lasts from 200 to 800 ms."""
-    samples = np.zeros(RATE, np.float32)
-    samples[3200:12800] = np.sin(np.arange(9600))
-    words = [Word("a", start, end, 1.0) for start, end in given]
-    measure_loudness(np.split(samples, [1000, 1001]), RATE, 160).fit(words, 1000)
-    assert [(word.start, word.end) for word in words] == fitted
 
 
 def trained_speller(kind):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,6 @@ from tokenizers import Tokenizer, models
 from tiny_parakeet import save_tiny_model
 from tone_parakeet import RATE, SYMBOLS, speak, tone_model
 from transduct.speech._audio import open_recording
-from transduct.speech._seams import join_at_seam
-from transduct.speech._windows import cut_windows
-from transduct.speech._words import HeardWord
 
 SCRIPT = [4, "ab", 3, "c1", 10, "bé", "a", 12]
 
@@ -95,58 +91,6 @@ def test_no_word_is_lost_or_doubled_at_a_seam(command, longest_gap):
     assert heard(command, "long.wav") == words
 
 
-@pytest.mark.parametrize("length", [1, 499_200, 499_201, 1_500_007])
-@pytest.mark.parametrize("block", [999, 10**7])
-def test_windows_keep_each_frame_once_and_with_context(length, block):
-    frame, context = 1280, 3 * RATE
-    signal = np.random.default_rng(0).standard_normal(length).astype(np.float32)
-    blocks = np.split(signal, range(block, length, block))
-    reached = 0
-    for samples, kept in cut_windows(blocks, RATE, frame):
-        start = reached - kept.start * frame
-        np.testing.assert_array_equal(samples, signal[start : start + len(samples)])
-        assert len(samples) < 35 * RATE
-        assert reached == 0 or reached - start >= context
-        reached = start + (len(samples) if kept.stop is None else kept.stop * frame)
-        assert reached == length or start + len(samples) - reached >= context
-    assert reached == length
-
-
-def test_a_seam_lies_in_a_pause():
-    signal = np.random.default_rng(0).standard_normal(40 * RATE).astype(np.float32)
-    signal[300 * 1280 : 304 * 1280] *= 0.1
-    assert next(cut_windows([signal], RATE, 1280)).kept == slice(0, 302)
-
-
-def parse_words(text):
-    """Each is TEXT@FRAME and lasts two frames. One with a question mark is unlikely."""
-    items = [item.split("@") for item in text.split()]
-    return [HeardWord(x, int(at), int(at), 2, 0.2 if "?" in x else 0.9) for x, at in items]
-
-
-@pytest.mark.parametrize(
-    ("earlier", "later", "wanted"),
-    [
-        ("a@90 b@99 c@110", "a@90 b@101 c@110", "a b c"),  # Each has b on its own side,
-        ("a@90 b@101 c@110", "a@90 b@99 c@110", "a b c"),  # or on the other's.
-        ("b.@99", "B@102", "b."),
-        ("b@102", "b@99", "b"),
-        ("no@95 no@98 no@101 no@104", "no@96 no@99 no@102 no@105", "no no no no"),
-        ("a@80 c@110", "a@80 b@90 c@110", "a b c"),  # One of them misses a word,
-        ("a@80 b@105 c@110", "a@80 c@110", "a b c"),
-        ("a@80 x?@90 c@110", "a@80 c@110", "a c"),  # or invents one.
-        ("a@60 b@95 ca@138", "ay@61 b@95 cat@138", "a b cat"),  # Words at the edges are cut.
-        ("a@60 b@105 ca@138", "ay@61 b@105 cat@138", "a b cat"),
-        ("write@99 ca@138", "ay@61 right@99 cat@138", "write cat"),  # They agree on nothing.
-        ("write@100", "right@99", "right"),
-        ("a@90", "a@110", "a a"),
-    ],
-)
-def test_windows_that_differ_round_a_seam(earlier, later, wanted):
-    joined = join_at_seam(parse_words(earlier), parse_words(later), seam=100)
-    assert [word.text for word in joined] == wanted.split()
-
-
 def test_long_silences_give_no_words_and_keep_the_times(command):
     samples, words = speak([700, "ab", 2000, "bc", 3, "a1", 900])
     soundfile.write("sparse.wav", samples, RATE)
@@ -178,19 +122,6 @@ def test_short_or_silent_audio(command, length):
         assert heard(command, name, "--model", "random") == []
     found = heard(command, "noise.wav", "--model", "random")
     assert all(0 <= start < end <= length / RATE for _, start, end in found)
-
-
-def test_the_samples_are_never_held_together(tmp_path):
-    samples = np.random.default_rng(0).integers(-9999, 9999, (600 * 8000, 2), np.int16)
-    soundfile.write(tmp_path / "long.wav", samples, 8000)
-    tracemalloc.start()
-    try:
-        windows = cut_windows(open_recording(tmp_path / "long.wav").blocks(RATE), RATE, 1280)
-        read = sum(window.samples.nbytes for window in windows)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < read / 4
 
 
 @pytest.mark.parametrize(

@@ -5,20 +5,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
 from transduct._cli.speech.destinations import Stream
 from transduct._cli.speech.plan import Job
-from transduct._decode.decoder import Decoder
+from transduct.speech import Recognizer
 from transduct.speech._audio import Recording, open_recording
 from transduct.speech._text_files import read_hotwords, read_transcript
-from transduct.speech._timed import Word
-from transduct.speech._transcript import make_transcript
-from transduct.speech._words import WordTokens
-
-if TYPE_CHECKING:
-    from transduct.speech._model import SpeechModel
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,6 @@ class _Task:
     job: Job
     recording: Recording
     words: list[str]  # Of its transcript, if it has one.
-    spelling: tuple[list[int], list[WordTokens]] | None = None
 
 
 @contextlib.contextmanager
@@ -67,23 +59,12 @@ def _read_inputs(job: Job) -> _Task:
     return _Task(job, recording, words)
 
 
-def _spell(task: _Task, model: "SpeechModel") -> _Task:
-    if task.words:
-        task.spelling = model.speller.spell(task.words)
-        if not task.spelling[0]:
-            raise ValueError(f"{task.job.transcript} has no word that the model can spell")
-    return task
-
-
-def _finish(
-    task: _Task, model: "SpeechModel", decoder: Decoder, form: str, is_one_of_several: bool
-) -> None:
-    from transduct.speech._pipeline import Pipeline
-
-    job, pipeline = task.job, Pipeline(task.recording, model, decoder)
-    words = pipeline.align(*task.spelling) if task.spelling else pipeline.transcribe()
-    timed = [Word(x.text, x.start / 1000, x.end / 1000, x.confidence) for x in words]
-    result = make_transcript(task.recording, timed)
+def _finish(task: _Task, recognizer: Recognizer, form: str, is_one_of_several: bool) -> None:
+    job = task.job
+    if job.transcript:
+        result = recognizer.align(task.recording, job.transcript)
+    else:
+        result = recognizer.transcribe(task.recording)
     shares_output = is_one_of_several and isinstance(job.output, Stream)
     job.output.write(result.render(form, shares_output).encode())
     if job.plot is not None and job.plot.path is not None:
@@ -103,24 +84,10 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> int:
     if not readable:
         return FAILURE
 
-    from transduct.speech._model import SpeechModel  # PyTorch takes seconds to import.
-
-    model = SpeechModel(settings.model, settings.device)
-    try:
-        hotwords = model.speller.hotwords(phrases)
-    except ValueError as error:
-        raise ValueError(f"{settings.hotwords}: {error}") from error
-    spelt = []
+    recognizer = Recognizer(settings.model, settings.device, beam=settings.beam, hotwords=phrases)
+    finished = 0
     for task in readable:
         with _reporting(task.job):
-            spelt.append(_spell(task, model))
-    if not spelt:
-        return FAILURE
-
-    decoder = model.decoder(settings.beam, hotwords)
-    finished = 0
-    for task in spelt:
-        with _reporting(task.job):
-            _finish(task, model, decoder, settings.format, is_one_of_several=len(jobs) > 1)
+            _finish(task, recognizer, settings.format, is_one_of_several=len(jobs) > 1)
             finished += 1
     return 0 if finished == len(jobs) else FAILURE

@@ -1,0 +1,136 @@
+"""Compares an aligned transcript with what the model hears in the recording unaided.
+
+Words that both have at the same time are anchors. Between two anchors, heard words that the
+transcript does not account for are unwritten speech, and written words with no speech of their
+own were not said. Where both sides have about as much, they only differ in spelling or wording.
+"""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._runs import Mask, runs
+from transduct.speech._words import HeardWord
+
+_SAME_WORD_SECONDS = 0.5  # The most by which the two differ on the start of one word.
+_REACH_SECONDS = 0.24  # A written word accounts for the speech so near to it,
+_FIGURES_REACH_SECONDS = 0.8  # and one in figures or signs, which is slow to say, for more.
+_LEAST_UNWRITTEN_SECONDS = 0.4  # Of speech that shares its place with written words.
+_JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word between, are one.
+_CONFIDENT, _UNLIKELY = 0.5, 0.1
+_MOST_LETTERS_A_SECOND = 35  # Nobody speaks faster.
+
+
+class Differences(NamedTuple):
+    unwritten: list[tuple[int, int]]  # Stretches of frames.
+    unsaid: list[int]  # Positions among the written words.
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def _anchors(
+    written: Sequence[HeardWord | str], heard: Sequence[HeardWord], tolerance: int
+) -> list[tuple[int, int]]:
+    """The positions in each of the words that both have, in order."""
+    starts, pairs, free = [word.start for word in heard], [], 0
+    for i, word in enumerate(written):
+        if isinstance(word, HeardWord):
+            first = max(bisect.bisect_left(starts, word.start - tolerance), free)
+            near = range(first, bisect.bisect_right(starts, word.start + tolerance))
+            same = [j for j in near if _letters(heard[j].text) == _letters(word.text)]
+            if same:
+                pairs.append((i, min((abs(starts[j] - word.start), j) for j in same)[1]))
+                free = pairs[-1][1] + 1
+    return pairs
+
+
+def _frames_of(words: Sequence[HeardWord], start: int, stop: int, reach: int = 0) -> Mask:
+    """Whether each frame from `start` to `stop` is within `reach` frames of a word."""
+    mask = np.zeros(max(stop - start, 0), np.bool_)
+    for word in words:
+        first, end = int(word.start) - reach - start, math.ceil(word.end) + reach - start
+        mask[max(first, 0) : max(end, 0)] = True
+    return mask
+
+
+def _unsaid(
+    survey: Survey, written: dict[int, HeardWord | str], speech: Mask, start: int
+) -> list[int]:
+    """Of the written words between two anchors, those that the `speech` there can't hold."""
+    doubtful = {
+        i: x if isinstance(x, str) else x.text
+        for i, x in written.items()
+        if isinstance(x, str) or x.confidence < _UNLIKELY
+    }
+    sure = [x for i, x in written.items() if i not in doubtful and isinstance(x, HeardWord)]
+    seconds = (speech & ~_frames_of(sure, start, start + len(speech))).sum() * survey.frame_seconds
+    letters = sum(len(_letters(text)) for text in doubtful.values())
+    if letters <= _MOST_LETTERS_A_SECOND * seconds:
+        return []
+    return [i for i, text in doubtful.items() if _letters(text)]
+
+
+def compare(
+    survey: Survey,
+    written: Sequence[HeardWord | str],
+    heard: Sequence[HeardWord],
+    missed: Sequence[tuple[int, int]],
+) -> Differences:
+    """A written word that is only text could not be spelt. `missed` is voice with no heard word."""
+    length, unsaid = len(survey.voice), []
+    is_missed, is_unwritten = np.zeros((2, length), np.bool_)
+    for first, end in missed:
+        is_missed[first:end] = True
+    anchors = _anchors(written, heard, survey.frames(_SAME_WORD_SECONDS))
+    for (i, j), (next_i, next_j) in itertools.pairwise(
+        [(-1, -1), *anchors, (len(written), len(heard))]
+    ):
+        start = min(int(heard[j].last) + 1, length) if j >= 0 else 0
+        stop = max(min(int(heard[next_j].start), length) if next_j < len(heard) else length, start)
+        own = heard[j + 1 : next_j]
+        speech = _frames_of(own, start, stop) | is_missed[start:stop]
+        between = {k: written[k] for k in range(i + 1, next_i)}
+        lacking = _unsaid(survey, between, speech, start)
+        unsaid += lacking
+        said = [between[k] for k in sorted(between.keys() - set(lacking))]
+        if not said:
+            if any(x.confidence >= _CONFIDENT for x in own) or speech.sum() >= survey.frames(
+                _LEAST_UNWRITTEN_SECONDS
+            ):
+                is_unwritten[start:stop] = speech
+        elif all(isinstance(x, HeardWord) or not _letters(x) for x in said):
+            timed = [x for x in said if isinstance(x, HeardWord)]
+            is_slow = any(not _letters(x if isinstance(x, str) else x.text).isalpha() for x in said)
+            reach = survey.frames(_FIGURES_REACH_SECONDS if is_slow else _REACH_SECONDS)
+            taken = _frames_of(timed, start, stop, reach)
+            for first, end in runs(~taken):
+                if speech[first:end].sum() >= survey.frames(_LEAST_UNWRITTEN_SECONDS):
+                    is_unwritten[start + first : start + end] = speech[first:end]
+    is_said = np.ones(len(written), np.bool_)
+    is_said[unsaid] = False
+    said_words = [x for x in itertools.compress(written, is_said) if isinstance(x, HeardWord)]
+    return Differences(_stretches(survey, is_unwritten, said_words), unsaid)
+
+
+def _stretches(
+    survey: Survey, is_unwritten: Mask, said: Sequence[HeardWord]
+) -> list[tuple[int, int]]:
+    starts = sorted(word.start for word in said)
+    found: list[tuple[int, int]] = []
+    for first, end in runs(is_unwritten):
+        if (
+            found
+            and first - found[-1][1] <= survey.frames(_JOINED_SECONDS)
+            and bisect.bisect_left(starts, found[-1][1]) == bisect.bisect_left(starts, first)
+        ):
+            found[-1] = found[-1][0], end
+        else:
+            found.append((first, end))
+    return found

@@ -1,0 +1,151 @@
+"""Takes pieces of recordings through the model together, and again where words are lacking."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transduct._decode.decoder import Decoder
+from transduct.speech._audio import Samples
+from transduct.speech._recognition import repairs
+from transduct.speech._recognition.pieces import Piece
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._recognition.tokens import TokenReader
+from transduct.speech._words import Token
+
+if TYPE_CHECKING:
+    from transduct.speech._model import SpeechModel
+
+# Digital silence is below both: two steps of 16-bit audio, and 50 dB under the loudest sample.
+_SILENT_SAMPLE, _SILENT_SHARE = 2.5 * 2.0**-15, 0.003
+
+
+class Reading(NamedTuple):
+    """What the model made of some samples."""
+
+    tokens: list[Token]
+    frames: NDArray[np.float32]  # [T, H]
+    times: NDArray[np.float64]  # [T]: where each of them is, in frames of the recording.
+
+
+@dataclass
+class Excerpt:
+    """A piece with its samples, and the stretches of it that have been encoded."""
+
+    survey: Survey
+    piece: Piece
+    samples: Samples
+    tried: set[tuple[int, int]] = field(default_factory=set)
+
+
+def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
+    """Where the samples begin and end, but for a hop or more of digital silence at either end."""
+    levels = np.abs(samples)
+    sounding = np.flatnonzero(levels > min(_SILENT_SAMPLE, _SILENT_SHARE * levels.max(initial=0)))
+    if len(sounding) == 0:
+        return 0, len(samples)
+    start, stop = int(sounding[0]), int(sounding[-1]) + 1
+    return start * (start >= hop_samples), stop if len(samples) - stop >= hop_samples else len(
+        samples
+    )
+
+
+def _spliced(whole: Reading, part: Reading, attempt: repairs.Attempt) -> Reading:
+    before, _, after = repairs.split_tokens(whole.tokens, attempt)
+    first, end = np.searchsorted(whole.times, [attempt.start, attempt.stop])
+    return Reading(
+        before + part.tokens + after,
+        np.concatenate([whole.frames[:first], part.frames, whole.frames[end:]]),
+        np.concatenate([whole.times[:first], part.times, whole.times[end:]]),
+    )
+
+
+class Listener:
+    """A model with the options of its search. The weights load when they are first needed."""
+
+    def __init__(
+        self, model: "SpeechModel", beam: int, hotwords: list[list[int]], suppressed: list[int]
+    ) -> None:
+        self._model, self._options = model, (beam, hotwords, suppressed)
+        self._is_greedy = beam == 1 and not hotwords
+        self.read_tokens = TokenReader(model)
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return self._model.decoder(*self._options)
+
+    @functools.cached_property
+    def _greedy_decoder(self) -> Decoder:
+        return self._model.decoder(suppressed=self._options[2])
+
+    @functools.cached_property
+    def aligner(self) -> Decoder:
+        """A decoder that suppresses no token, since a transcript may be in any script."""
+        return self._model.decoder() if self._options[2] else self._decoder
+
+    def hear(self, excerpts: Sequence[Excerpt]) -> list[Reading]:
+        """The best reading of each excerpt."""
+        readings = self._read([(x, x.piece.start, x.piece.stop) for x in excerpts])
+        for plan in repairs.ROUNDS:
+            attempts = [
+                (index, attempt)
+                for index, x in enumerate(excerpts)
+                for attempt in plan(x.survey, x.piece, readings[index].tokens)
+                if (attempt.start, attempt.stop) not in x.tried
+            ]
+            parts = self._read([(excerpts[index], x.start, x.stop) for index, x in attempts])
+            for (index, attempt), part in zip(attempts, parts, strict=True):
+                old = repairs.split_tokens(readings[index].tokens, attempt)[1]
+                if repairs.is_better(excerpts[index].survey, attempt, part.tokens, old):
+                    readings[index] = _spliced(readings[index], part, attempt)
+        return readings
+
+    def _read(self, stretches: Sequence[tuple[Excerpt, int, int]]) -> list[Reading]:
+        """Each stretch is encoded by itself, and decoded from its start, as in training."""
+        if not stretches:
+            return []
+        firsts, utterances = zip(*(self._cut(*stretch) for stretch in stretches), strict=True)
+        blank = []
+        for (*_, stop), first, frames in zip(
+            stretches, firsts, self._model.encode(utterances), strict=True
+        ):
+            times = first + np.arange(len(frames))
+            blank.append(Reading([], frames[times < stop], times[times < stop]))
+        readings = self._decode(self._decoder, blank)
+        if self._is_greedy:
+            return readings
+
+        # Saying nothing can be likelier than any one spelling of hard speech, so a beam finds it.
+        def lack(index: int, reading: Reading) -> int:
+            excerpt, start, stop = stretches[index]
+            return repairs.wordless_frames(excerpt.survey, reading.tokens, start, stop)
+
+        if lacking := [index for index, x in enumerate(readings) if lack(index, x)]:
+            greedy = self._decode(self._greedy_decoder, [blank[index] for index in lacking])
+            for index, reading in zip(lacking, greedy, strict=True):
+                if lack(index, reading) < lack(index, readings[index]):
+                    readings[index] = reading
+        return readings
+
+    def _cut(self, excerpt: Excerpt, start: int, stop: int) -> tuple[float, Samples]:
+        """Where the samples to encode begin, in frames of the recording, and those samples."""
+        excerpt.tried.add((start, stop))
+        size, origin = self._model.frame_samples, excerpt.piece.start
+        samples = excerpt.samples[(start - origin) * size : (stop - origin) * size]
+        if not excerpt.survey.voice[start:stop].any():
+            return start, samples
+        first, end = _without_padding(samples, self._model.hop_samples)
+        return start + first / size, samples[first:end]
+
+    def _decode(self, decoder: Decoder, readings: Sequence[Reading]) -> list[Reading]:
+        lengths = [len(x.frames) for x in readings]
+        batch = np.zeros((len(readings), max(lengths), self._model.frame_width), np.float32)
+        for row, reading in zip(batch, readings, strict=True):
+            row[: len(reading.frames)] = reading.frames
+        return [
+            x._replace(tokens=self.read_tokens(found[0], x.times.tolist()))
+            for x, found in zip(readings, decoder.decode(batch, lengths), strict=True)
+        ]

@@ -1,0 +1,115 @@
+"""One recording on its way through a model: from its pieces' readings to its result."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from transduct.speech._audio import Recording
+from transduct.speech._recognition.comparison import compare
+from transduct.speech._recognition.hearing import Excerpt, Listener, Reading
+from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
+from transduct.speech._recognition.repairs import wordless
+from transduct.speech._recognition.seams import extend_at_seam
+from transduct.speech._recognition.survey import survey_recording
+from transduct.speech._text_files import WrittenText
+from transduct.speech._timed import Span, Word
+from transduct.speech._transcript import Transcript, make_transcript
+from transduct.speech._words import (
+    MILLISECONDS,
+    HeardWord,
+    Token,
+    WordTokens,
+    locate,
+    time_words,
+)
+
+if TYPE_CHECKING:
+    from transduct.speech._model import SpeechModel
+
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
+_CONFIDENT = 0.6
+_MISSED_PATIENCE = (
+    1.5  # Voice without words is reported from this many times the length of a retry.
+)
+
+
+class Passage:
+    """With `keeps_frames`, as alignment needs, even a recording without sound is encoded."""
+
+    def __init__(self, recording: Recording, model: "SpeechModel", keeps_frames: bool) -> None:
+        self._recording, self._model = recording, model
+        self._survey = survey_recording(recording, model)
+        self._pieces = plan_pieces(self._survey)
+        if keeps_frames and not self._pieces:
+            stop = min(len(self._survey.voice), self._survey.frames(20))
+            self._pieces = [Piece(0, stop, 0, stop)]
+        self._tokens: list[Token] = []
+        self._kept: list[Reading] | None = [] if keeps_frames else None
+
+    def excerpts(self) -> Iterator[Excerpt]:
+        """Reads the pieces. A bar on standard error, if that is a terminal, shows how many."""
+        path, model = self._recording.path, self._model
+        pieces = read_pieces(self._recording.blocks(model.rate), self._pieces, model.frame_samples)
+        options = {"bar_format": _BAR, "leave": False, "disable": None, "delay": 1}
+        for piece, samples in tqdm(pieces, path and path.name, len(self._pieces), **options):
+            yield Excerpt(self._survey, piece, samples)
+
+    def take(self, piece: Piece, reading: Reading) -> None:
+        """The readings must come in order."""
+        extend_at_seam(self._tokens, reading.tokens, piece.start, piece.kept_start)
+        if self._kept is not None:
+            is_kept = (piece.kept_start <= reading.times) & (reading.times < piece.kept_stop)
+            self._kept.append(Reading([], reading.frames[is_kept], reading.times[is_kept]))
+
+    def transcript(self) -> Transcript:
+        """The words that the model heard."""
+        words = self._time(self._heard_words())
+        self._model.speller.warn_of_unknown(" ".join(word.text for word in words))
+        return make_transcript(self._recording, words, missed=self._spans(self._missed()))
+
+    def alignment(
+        self, listener: Listener, text: WrittenText, tokens: list[int], words: Sequence[WordTokens]
+    ) -> Transcript:
+        """The words of a transcript, which `tokens` spell."""
+        assert self._kept is not None
+        frames = np.concatenate([x.frames for x in self._kept])
+        times = np.concatenate([x.times for x in self._kept]).tolist()
+        self._kept.clear()
+        path = listener.read_tokens(listener.aligner.align(frames, tokens), times)
+        written = [locate(word, path) if word.spoken else word.text for word in words]
+        unwritten, unsaid = compare(self._survey, written, self._heard_words(), self._missed())
+        return make_transcript(
+            self._recording,
+            self._time(written),
+            text,
+            unwritten=self._spans(unwritten),
+            unsaid=unsaid,
+        )
+
+    def _heard_words(self) -> list[HeardWord]:
+        """Without those that are doubtful where there is no voice."""
+        found = []
+        for word in self._model.speller.read([token.id for token in self._tokens], warns=False):
+            own = [self._tokens[position] for position in word.spoken]
+            has_voice = any(self._survey.voice[int(x.frame) : math.ceil(x.end)].any() for x in own)
+            if has_voice or np.mean([x.confidence for x in own]) >= _CONFIDENT:
+                found.append(locate(word, self._tokens))
+        return found
+
+    def _missed(self) -> list[tuple[int, int]]:
+        return wordless(self._survey, self._tokens, 0, len(self._survey.voice), _MISSED_PATIENCE)
+
+    def _spans(self, stretches: Sequence[tuple[int, int]]) -> list[Span]:
+        seconds, length = self._survey.frame_seconds, self._recording.milliseconds / MILLISECONDS
+        return [Span(start * seconds, min(stop * seconds, length)) for start, stop in stretches]
+
+    def _time(self, words: Sequence[HeardWord | str]) -> list[Word]:
+        length = self._recording.milliseconds
+        placed = time_words(words, MILLISECONDS * self._survey.frame_seconds, length)
+        self._survey.loudness.fit(placed, length)
+        return [
+            Word(x.text, x.start / MILLISECONDS, x.end / MILLISECONDS, x.confidence) for x in placed
+        ]

@@ -1,0 +1,165 @@
+"""Transcribes and aligns recordings."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from transduct._runtime.arguments import integer
+from transduct.speech._audio import Recording, open_recording
+from transduct.speech._notices import EXPECTED_ERRORS, require
+from transduct.speech._text_files import WrittenText, read_transcript
+from transduct.speech._transcript import Transcript, failed_transcript
+
+if TYPE_CHECKING:
+    from transduct.speech._recognition.hearing import Excerpt
+    from transduct.speech._recognition.passage import Passage
+
+DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
+# Pieces go to the model once they last so long together, or come from so many recordings.
+_CPU_BATCH_SECONDS, _ACCELERATOR_BATCH_SECONDS = 180, 960
+_MOST_WAITING_RECORDINGS = 64
+
+
+def _open(audio: Any, sampling_rate: int | None, words: int = 1) -> Recording:
+    recording = open_recording(audio, sampling_rate)
+    if recording.milliseconds < words:
+        name = recording.path or "the recording"
+        raise ValueError(f"{name} is too short: it has less than a millisecond for each word")
+    return recording
+
+
+class Recognizer:
+    """Finds the words of recordings of any length, and the times of their words.
+
+    The constructor reads the model's configuration and tokenizer. The weights load at the first use.
+
+    Args:
+        model: A name on the model hub, a folder, or a folder with a peft adapter.
+        device: Where the encoder runs. "auto" takes an accelerator if there is one.
+        dtype: The encoder's. "auto" takes the fastest that keeps the word error.
+        beam: How many hypotheses the search keeps. 1 is greedy.
+        hotwords: Phrases to favour.
+        script: The script that the words keep to, such as "Latin", or several. By default any.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        device: Any = "auto",
+        dtype: Any = "auto",
+        beam: int = 1,
+        hotwords: Iterable[str] | None = None,
+        script: str | Iterable[str] | None = None,
+    ) -> None:
+        if integer(beam, "beam") < 1:
+            raise ValueError(f"beam is {beam}, but must be at least 1")
+        require("torch", "transformers", "silero_vad", "tqdm")
+        from transduct.speech._model import SpeechModel  # PyTorch takes seconds to import.
+        from transduct.speech._recognition.hearing import Listener
+
+        self._model = SpeechModel(model, device, dtype)
+        speller = self._model.speller
+        phrases = [] if hotwords is None else speller.hotwords(hotwords)
+        self._listener = Listener(self._model, beam, phrases, speller.outside(script))
+        is_cpu = self._model.device.type == "cpu"
+        seconds = _CPU_BATCH_SECONDS if is_cpu else _ACCELERATOR_BATCH_SECONDS
+        self._batch_samples = seconds * self._model.rate
+
+    def transcribe(self, audio: Any, sampling_rate: int | None = None) -> Transcript:
+        """The words of a file, or of samples with their `sampling_rate`."""
+        return self._hear(_open(audio, sampling_rate), keeps_frames=False).transcript()
+
+    def transcribe_all(
+        self, recordings: Iterable[Any], sampling_rate: int | None = None
+    ) -> Iterator[Transcript]:
+        """The result of each recording, in order. It reads a few minutes ahead, to fill batches.
+
+        A recording that can't be read gives a warning, and a result with an `error` and no words.
+        """
+        if isinstance(recordings, str | bytes | os.PathLike):
+            raise TypeError("transcribe_all takes several recordings: for one, call transcribe")
+        return self._transcribe_each(iter(recordings), sampling_rate)
+
+    def align(
+        self,
+        audio: Any,
+        text: str | os.PathLike[str] | WrittenText,
+        sampling_rate: int | None = None,
+        cue_per_line: bool = False,
+    ) -> Transcript:
+        """The times of a transcript's words, the speech that it lacks, and its unsaid words.
+
+        Args:
+            audio: A file, or samples with their `sampling_rate`.
+            text: A str is the transcript itself, and a path names its file: plain text, SRT or
+                WebVTT. Subtitles keep their cues.
+            cue_per_line: Each line of plain text becomes a cue.
+        """
+        written = read_transcript(text, cue_per_line)
+        recording = _open(audio, sampling_rate, len(written.words))
+        tokens, words = self._model.speller.spell(written.words)
+        if not tokens:
+            name = f" {text}" if isinstance(text, os.PathLike) else ""
+            raise ValueError(f"the transcript{name} has no word that the model can spell")
+        passage = self._hear(recording, keeps_frames=True)
+        return passage.alignment(self._listener, written, tokens, words)
+
+    def _hear(self, recording: Recording, keeps_frames: bool) -> "Passage":
+        from transduct.speech._recognition.passage import Passage
+
+        passage = Passage(recording, self._model, keeps_frames)
+        batch: list[tuple[Passage, Excerpt]] = []
+        for excerpt in passage.excerpts():
+            batch.append((passage, excerpt))
+            if self._is_full(batch):
+                self._empty(batch)
+        self._empty(batch)
+        return passage
+
+    def _is_full(self, batch: list[tuple["Passage", "Excerpt"]]) -> bool:
+        return sum(len(excerpt.samples) for _, excerpt in batch) >= self._batch_samples
+
+    def _empty(self, batch: list[tuple["Passage", "Excerpt"]]) -> None:
+        """Takes the batch through the model, and gives each recording its readings."""
+        readings = self._listener.hear([excerpt for _, excerpt in batch])
+        for (passage, excerpt), reading in zip(batch, readings, strict=True):
+            passage.take(excerpt.piece, reading)
+        batch.clear()
+
+    def _excerpts(
+        self, source: Any, sampling_rate: int | None
+    ) -> Iterator["tuple[Passage, Excerpt] | Passage | Exception"]:
+        """A recording's excerpts, and then the recording itself or what is wrong with it."""
+        from transduct.speech._recognition.passage import Passage
+
+        try:
+            passage = Passage(_open(source, sampling_rate), self._model, keeps_frames=False)
+            for excerpt in passage.excerpts():
+                yield passage, excerpt
+        except EXPECTED_ERRORS as error:
+            yield error
+        else:
+            yield passage
+
+    def _transcribe_each(
+        self, sources: Iterator[Any], sampling_rate: int | None
+    ) -> Iterator[Transcript]:
+        batch: list[tuple[Passage, Excerpt]] = []
+        waiting: list[tuple[Any, Passage | Exception]] = []  # Read through, and not yet given.
+
+        def finish() -> Iterator[Transcript]:
+            self._empty(batch)
+            while waiting:
+                source, outcome = waiting.pop(0)
+                is_error = isinstance(outcome, Exception)
+                yield failed_transcript(source, outcome) if is_error else outcome.transcript()
+
+        for source in sources:
+            for item in self._excerpts(source, sampling_rate):
+                if isinstance(item, tuple):
+                    batch.append(item)
+                else:
+                    waiting.append((source, item))
+                if self._is_full(batch) or len(waiting) >= _MOST_WAITING_RECORDINGS or not batch:
+                    yield from finish()
+        yield from finish()
