@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import jiwer
-import numpy as np
 import transformers
 from targets import Figure, print_figures
 
@@ -37,8 +36,7 @@ def figures(seed: int) -> Iterator[Figure]:
         return processor(audio, texts, sampling_rate=RATE)
 
     def word_error(found: Any) -> dict[str, float]:
-        heard, said = (np.where(x < 0, model.config.pad_token_id, x) for x in found)
-        said, heard = (processor.batch_decode(x, skip_special_tokens=True) for x in (said, heard))
+        heard, said = (processor.batch_decode(x, skip_special_tokens=True) for x in found)
         return {"wer": 100 * jiwer.wer([*map(normalise, said)], [*map(normalise, heard)])}
 
     with tempfile.TemporaryDirectory() as folder:

@@ -46,7 +46,7 @@ def step_of(name: str, model: Any, batch: parakeet.EncodedBatch) -> Contender:
 def figures(repeats: int) -> Iterator[Figure]:
     parakeet.check_sources()
     model, processor = parakeet.load_model()
-    batch = parakeet.encode(model, processor, PROMPTS)
+    batch = parakeet.encode(model, processor, PROMPTS, processor.tokens)
     del model.encoder
     model.train()
     fused = step_of("fused", transduct.torch.fuse(copy.deepcopy(model)), batch)

@@ -7,7 +7,7 @@ from typing import Any
 
 from transduct import _core
 from transduct._decode.hotwords import hotword_tokens, list_hotwords
-from transduct._text.spelling import Spelling
+from transduct._text.spelling import Spelling, letters
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?"
 # Other tools write "Digium :3.0", "Digium|3" or a column of numbers. "John 3:16" has no weight.
@@ -51,6 +51,11 @@ def _nearest(phrase: str, spelling: Spelling) -> str:
     return near if any(map(str.isalnum, near)) or near == spelling.written(phrase) else ""
 
 
+def _gist(phrase: str) -> str:
+    """What is left without the differences that deserve no warning."""
+    return letters(phrase).replace("'", "")
+
+
 def _warn_of_changes(changed: dict[str, str]) -> None:
     shown = [f"{x!r} as {y!r}" if y else f"{x!r} not at all" for x, y in list(changed.items())[:10]]
     more = f", and {len(changed) - len(shown)} more" if len(changed) > len(shown) else ""
@@ -68,7 +73,7 @@ def spell_hotwords(hotwords: Any, spelling: Spelling) -> list[list[int]]:
     nearest = {text: _nearest(text, spelling) for text in texts}
     if texts and not any(nearest.values()):
         raise ValueError(f"the tokenizer can't spell any of the hotwords, such as {texts[0]!r}")
-    changed = {x: y for x, y in nearest.items() if y.casefold() != spelling.written(x).casefold()}
+    changed = {x: y for x, y in nearest.items() if _gist(y) != _gist(spelling.written(x))}
     if changed:
         _warn_of_changes(changed)
     phrases = [*filter(None, nearest.values()), *(x for x in given if not isinstance(x, str))]

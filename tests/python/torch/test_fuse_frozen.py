@@ -109,12 +109,28 @@ def test_a_norm_can_still_be_traced_symbolically():
     assert torch.equal(torch.fx.symbolic_trace(norm)(frames), norm(frames))
 
 
-def test_only_a_frozen_encoder_keeps_all_its_layers():
-    model, calls = fuse(tiny_model()), []
-    model.encoder.layerdrop = 1.0
-    model.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1))
+def two_layers(layerdrop):
+    model = tiny_model()
+    model.encoder.layers.append(copy.deepcopy(model.encoder.layers[0]))
+    model.encoder.layerdrop = layerdrop
+    return model
+
+
+def test_the_last_layer_always_runs_and_so_do_all_of_a_frozen_encoder():
+    model, calls = fuse(two_layers(1.0)), []
+    for index, layer in enumerate(model.encoder.layers):
+        layer.register_forward_hook(lambda *_, index=index: calls.append(index))
     for is_trained in (True, False, True):
         model.encoder.requires_grad_(is_trained)
         calls.clear()
         step(model)
-        assert bool(calls) != is_trained
+        assert calls == ([1] if is_trained else [0, 1])
+    assert (model.encoder.layerdrop, type(model.encoder.layers)) == (1.0, torch.nn.ModuleList)
+
+
+def test_a_step_that_drops_no_layer_has_the_unfused_dropout():
+    def seeded(model):
+        torch.manual_seed(0)
+        return step(model)
+
+    assert_same_step(fuse(two_layers(1e-6)), two_layers(1e-6), seeded)

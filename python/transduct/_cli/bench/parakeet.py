@@ -66,9 +66,10 @@ def load_model() -> tuple[Any, Any]:
     """The model and its processor, from the model hub's cache or else by download."""
     import transformers
 
+    from transduct.speech import Processor
+
     try:
-        processor = transformers.AutoProcessor.from_pretrained(MODEL)
-        return transformers.ParakeetForTDT.from_pretrained(MODEL), processor
+        return transformers.ParakeetForTDT.from_pretrained(MODEL), Processor(MODEL)
     except OSError as error:
         cause = str(error).partition("\n")[0]
         raise OSError(f"parakeet8 needs the model {MODEL} (2.5 GB): {cause}") from error
@@ -86,16 +87,22 @@ def read_prompt(name: str, sample_rate: int) -> tuple[Any, str]:
 
 
 @torch.no_grad()
-def encode(model: Any, processor: Any, prompts: Sequence[str]) -> EncodedBatch:
-    """Each prompt goes through the model alone, so that no padding touches it."""
+def encode(model: Any, processor: Any, prompts: Sequence[str], spell: Any = None) -> EncodedBatch:
+    """Each prompt goes through the model alone, so that no padding touches it.
+
+    `spell` makes a text's labels. By default the tokenizer does, which defines the workloads.
+    """
+    spell = spell or processor.tokenizer.encode
     sample_rate = processor.feature_extractor.sampling_rate
     encoded, predicted, targets = [], [], []
     for name in prompts:
-        inputs = processor(*read_prompt(name, sample_rate), sampling_rate=sample_rate)
+        samples, text = read_prompt(name, sample_rate)
+        inputs, labels = processor(samples, sampling_rate=sample_rate), spell(text)
+        history = torch.tensor([[model.config.blank_token_id, *labels]])
         output = model.get_audio_features(inputs.input_features, inputs.attention_mask)
         encoded.append(output.pooler_output[0, : output.attention_mask.sum()])
-        predicted.append(model.decoder(inputs.decoder_input_ids)[0])
-        targets.append(inputs.labels[0].int())
+        predicted.append(model.decoder(history)[0])
+        targets.append(torch.tensor(labels, dtype=torch.int32))
     return {
         "encoder_out": pad_sequence(encoded, batch_first=True),
         "predictor_out": pad_sequence(predicted, batch_first=True),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from transduct._models.fused import FusedModel, refusing
 from transduct._models.recognition import check_class_method, unwrapped
+from transduct._models.transformers_base.layerdrop import safe_layerdrop
 from transduct._models.transformers_base.layout import Layout
 from transduct._models.transformers_base.trainer import Accumulation, adapt_trainer
 
@@ -119,24 +120,6 @@ class FusedTransformersModel(FusedModel):
             loss = loss * self._accumulation.weight(reduction, counts)
         return loss
 
-    def _encode(self: Any, keywords: dict[str, Any]) -> Any:
-        """A frozen encoder drops no layers, since it can't learn to do without them.
-
-        Parakeet's configuration drops each layer at one step in ten, and its output is noise
-        without the last one.
-        """
-        encoder = unwrapped(self.encoder)
-        layerdrop = getattr(encoder, "layerdrop", 0)
-        # A replica of DataParallel lists no parameters.
-        is_frozen = layerdrop and {x.requires_grad for x in encoder.parameters()} == {False}
-        try:
-            if is_frozen:
-                encoder.layerdrop = 0.0
-            return self.get_audio_features(**keywords, return_dict=True)
-        finally:
-            if is_frozen:
-                encoder.layerdrop = layerdrop
-
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         """With `labels`, the output has the loss and no logits. Without, it is the model's own."""
         if arguments:
@@ -154,7 +137,8 @@ class FusedTransformersModel(FusedModel):
         return_dict = keywords.pop("return_dict", None)
         encoder_outputs = keywords.pop("encoder_outputs", None)
         if encoder_outputs is None:
-            encoder_outputs = self._encode(keywords)
+            with safe_layerdrop(unwrapped(self.encoder)):
+                encoder_outputs = self.get_audio_features(**keywords, return_dict=True)
         frames = _count_frames(encoder_outputs, keywords.get("attention_mask") is not None)
         predicted = self.decoder(history)
         output = self._new_output(
