@@ -1,4 +1,4 @@
-"""`Processor`'s labels beside the tokens that Parakeet itself emits, and beside transformers' labels.
+"""`Processor`'s labels beside the tokens that Parakeet itself emits, and beside transformers'.
 
 The model hears Asterisk's prompts in five languages, and its own text is spelt again.
 """
@@ -40,7 +40,7 @@ def cost(model: SpeechModel, frames: Any, tokens: list[int]) -> float:
 def rows(count: int, seed: int) -> Iterator[str]:
     model, ours = SpeechModel(MODEL), Processor(MODEL)
     theirs, decoder = transformers.AutoTokenizer.from_pretrained(MODEL), model.decoder()
-    yield "| Language | Prompts | With digits | Same tokens: ours, theirs | Nats: own, ours, theirs |"
+    yield "| Language | Prompts | With digits | Same: ours, theirs | Nats: own, ours, theirs |"
     for language in prompts.LANGUAGES:
         sounds = [read_samples(x.path, model.rate) for x in chosen(language, count, seed)]
         heard = [(x, decoder.decode(x[None])[0][0].tokens) for x in model.encode(sounds)]

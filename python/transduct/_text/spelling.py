@@ -92,7 +92,10 @@ class Spelling:
 
     def nearest(self, text: str) -> str:
         """The text in what the model has: another letter case, no accent, or else nothing."""
-        return self._rewrite(text, self._nearest)
+        near = self._rewrite(text, self._nearest)
+        if not unicodedata.is_normalized("NFC", near):  # A replacement has met a separate accent.
+            near = self._rewrite("".join(x for x in near if not unicodedata.combining(x)), self._nearest)
+        return near
 
     def tokens(self, text: str) -> list[int]:
         """The tokens that the model would emit. What it lacks is a ValueError that shows it."""

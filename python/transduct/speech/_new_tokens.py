@@ -23,7 +23,7 @@ def _requested(tokens: Iterable[str], processor: Processor) -> list[str]:
     """The tokens that the model lacks, once each, as the tokenizer writes them."""
     if isinstance(tokens, str | bytes) or not isinstance(tokens, Iterable):
         raise TypeError(f"tokens must be a list of str, not {type(tokens).__name__}")
-    known, new = processor.tokenizer.get_vocab(), {}
+    known, new = processor.tokenizer.get_vocab(), []
     for token in tokens:
         if not isinstance(token, str):
             raise TypeError(f"a token must be a str, not {type(token).__name__}")
@@ -33,10 +33,10 @@ def _requested(tokens: Iterable[str], processor: Processor) -> list[str]:
         if text.split() != [text] or WORD_START in text or not _is_unicode(text):
             raise ValueError(f"the token {token!r} must be a word or a part of one")
         if piece not in known:
-            new[piece] = None
+            new.append(piece)
         elif known[piece] in processor.speller.controls:
             raise ValueError(f"{token!r} is one of the model's control tokens, so it can't be text")
-    return list(new)
+    return list(dict.fromkeys(new))
 
 
 def _is_unicode(text: str) -> bool:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from transduct.speech._notices import require
+
 if TYPE_CHECKING:
     from transduct.speech._spelling import Speller
 
@@ -14,7 +16,8 @@ _IGNORED = -100  # Trainer pads its predictions and labels with this.
 
 
 def _texts(text: Any) -> list[str]:
-    texts = [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
+    is_batch = isinstance(text, Iterable) and not isinstance(text, str | bytes)
+    texts = list(text if is_batch else [text])
     for item in texts:
         if not isinstance(item, str):
             raise TypeError(f"a text must be a str, not {type(item).__name__}")
@@ -64,6 +67,7 @@ class Processor:
     """
 
     def __init__(self, name: str | os.PathLike[str], **options: Any) -> None:
+        require("torch", "transformers")
         from transformers import AutoProcessor
 
         options = {"trust_remote_code": False} | options
