@@ -1,7 +1,7 @@
 """Transcribes and aligns recordings."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from transduct._runtime.arguments import integer
@@ -78,7 +78,11 @@ class Recognizer:
         """
         if isinstance(recordings, str | bytes | os.PathLike):
             raise TypeError("transcribe_all takes several recordings: for one, call transcribe")
-        return self._transcribe_each(iter(recordings), sampling_rate)
+        outcomes = self._passages(iter(recordings), lambda x: _open(x, sampling_rate), False)
+        return (
+            failed_transcript(source, x) if isinstance(x, Exception) else x.transcript()
+            for source, x in outcomes
+        )
 
     def align(
         self,
@@ -95,6 +99,15 @@ class Recognizer:
                 WebVTT. Subtitles keep their cues.
             cue_per_line: Each line of plain text becomes a cue.
         """
+        return self._align(audio, text, sampling_rate, cue_per_line)[0]
+
+    def _align(
+        self,
+        audio: Any,
+        text: str | os.PathLike[str] | WrittenText,
+        sampling_rate: int | None = None,
+        cue_per_line: bool = False,
+    ) -> tuple[Transcript, "Passage"]:
         written = read_transcript(text, cue_per_line)
         recording = _open(audio, sampling_rate, len(written.words))
         tokens, words = self._model.speller.spell(written.words)
@@ -102,7 +115,7 @@ class Recognizer:
             name = f" {text}" if isinstance(text, os.PathLike) else ""
             raise ValueError(f"the transcript{name} has no word that the model can spell")
         passage = self._hear(recording, keeps_frames=True)
-        return passage.alignment(self._listener, written, tokens, words)
+        return passage.alignment(self._listener, written, tokens, words), passage
 
     def _hear(self, recording: Recording, keeps_frames: bool) -> "Passage":
         from transduct.speech._recognition.passage import Passage
@@ -127,13 +140,13 @@ class Recognizer:
         batch.clear()
 
     def _excerpts(
-        self, source: Any, sampling_rate: int | None
+        self, source: Any, opener: Callable[[Any], Recording], keeps_frames: bool
     ) -> Iterator["tuple[Passage, Excerpt] | Passage | Exception"]:
         """A recording's excerpts, and then the recording itself or what is wrong with it."""
         from transduct.speech._recognition.passage import Passage
 
         try:
-            passage = Passage(_open(source, sampling_rate), self._model, keeps_frames=False)
+            passage = Passage(opener(source), self._model, keeps_frames)
             for excerpt in passage.excerpts():
                 yield passage, excerpt
         except EXPECTED_ERRORS as error:
@@ -141,21 +154,20 @@ class Recognizer:
         else:
             yield passage
 
-    def _transcribe_each(
-        self, sources: Iterator[Any], sampling_rate: int | None
-    ) -> Iterator[Transcript]:
+    def _passages(
+        self, sources: Iterator[Any], opener: Callable[[Any], Recording], keeps_frames: bool
+    ) -> Iterator[tuple[Any, "Passage | Exception"]]:
+        """Each source in order, once the model has heard it, or with what is wrong with it."""
         batch: list[tuple[Passage, Excerpt]] = []
         waiting: list[tuple[Any, Passage | Exception]] = []  # Read through, and not yet given.
 
-        def finish() -> Iterator[Transcript]:
+        def finish() -> Iterator[tuple[Any, "Passage | Exception"]]:
             self._empty(batch)
             while waiting:
-                source, outcome = waiting.pop(0)
-                is_error = isinstance(outcome, Exception)
-                yield failed_transcript(source, outcome) if is_error else outcome.transcript()
+                yield waiting.pop(0)
 
         for source in sources:
-            for item in self._excerpts(source, sampling_rate):
+            for item in self._excerpts(source, opener, keeps_frames):
                 if isinstance(item, tuple):
                     batch.append(item)
                 else:

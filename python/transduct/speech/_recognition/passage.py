@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from transduct.speech._audio import Recording
@@ -40,22 +41,22 @@ class Passage:
     """With `keeps_frames`, as alignment needs, even a recording without sound is encoded."""
 
     def __init__(self, recording: Recording, model: "SpeechModel", keeps_frames: bool) -> None:
-        self._recording, self._model = recording, model
-        self._survey = survey_recording(recording, model)
-        self._pieces = plan_pieces(self._survey)
+        self.recording, self._model = recording, model
+        self.survey = survey_recording(recording, model)
+        self._pieces = plan_pieces(self.survey)
         if keeps_frames and not self._pieces:
-            stop = min(len(self._survey.voice), self._survey.frames(20))
+            stop = min(len(self.survey.voice), self.survey.frames(20))
             self._pieces = [Piece(0, stop, 0, stop)]
         self._tokens: list[Token] = []
         self._kept: list[Reading] | None = [] if keeps_frames else None
 
     def excerpts(self) -> Iterator[Excerpt]:
         """Reads the pieces. A bar on standard error, if that is a terminal, shows how many."""
-        path, model = self._recording.path, self._model
-        pieces = read_pieces(self._recording.blocks(model.rate), self._pieces, model.frame_samples)
+        path, model = self.recording.path, self._model
+        pieces = read_pieces(self.recording.blocks(model.rate), self._pieces, model.frame_samples)
         options = {"bar_format": _BAR, "leave": False, "disable": None, "delay": 1}
         for piece, samples in tqdm(pieces, path and path.name, len(self._pieces), **options):
-            yield Excerpt(self._survey, piece, samples)
+            yield Excerpt(self.survey, piece, samples)
 
     def take(self, piece: Piece, reading: Reading) -> None:
         """The readings must come in order."""
@@ -66,50 +67,55 @@ class Passage:
 
     def transcript(self) -> Transcript:
         """The words that the model heard."""
-        words = self._time(self._heard_words())
+        words = self._time(self.heard_words())
         self._model.speller.warn_of_unknown(" ".join(word.text for word in words))
-        return make_transcript(self._recording, words, missed=self._spans(self._missed()))
+        return make_transcript(self.recording, words, missed=self._spans(self._missed()))
 
     def alignment(
         self, listener: Listener, text: WrittenText, tokens: list[int], words: Sequence[WordTokens]
     ) -> Transcript:
         """The words of a transcript, which `tokens` spell."""
-        assert self._kept is not None
-        frames = np.concatenate([x.frames for x in self._kept])
-        times = np.concatenate([x.times for x in self._kept]).tolist()
-        self._kept.clear()
-        path = listener.read_tokens(listener.aligner.align(frames, tokens), times)
+        frames, times = self.frames()
+        path = listener.read_tokens(listener.aligner.align(frames, tokens), times.tolist())
         written = [locate(word, path) if word.spoken else word.text for word in words]
-        unwritten, unsaid = compare(self._survey, written, self._heard_words(), self._missed())
+        unwritten, unsaid = compare(self.survey, written, self.heard_words(), self._missed())
         return make_transcript(
-            self._recording,
+            self.recording,
             self._time(written),
             text,
             unwritten=self._spans(unwritten),
             unsaid=unsaid,
         )
 
-    def _heard_words(self) -> list[HeardWord]:
+    def frames(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        """The frames that were kept, and the position of each in the recording."""
+        assert self._kept is not None
+        if len(self._kept) > 1:
+            frames = np.concatenate([x.frames for x in self._kept])
+            self._kept = [Reading([], frames, np.concatenate([x.times for x in self._kept]))]
+        return self._kept[0].frames, self._kept[0].times
+
+    def heard_words(self) -> list[HeardWord]:
         """Without those that are doubtful where there is no voice."""
         found = []
         for word in self._model.speller.read([token.id for token in self._tokens], warns=False):
             own = [self._tokens[position] for position in word.spoken]
-            has_voice = any(self._survey.voice[int(x.frame) : math.ceil(x.end)].any() for x in own)
+            has_voice = any(self.survey.voice[int(x.frame) : math.ceil(x.end)].any() for x in own)
             if has_voice or np.mean([x.confidence for x in own]) >= _CONFIDENT:
                 found.append(locate(word, self._tokens))
         return found
 
     def _missed(self) -> list[tuple[int, int]]:
-        return wordless(self._survey, self._tokens, 0, len(self._survey.voice), _MISSED_PATIENCE)
+        return wordless(self.survey, self._tokens, 0, len(self.survey.voice), _MISSED_PATIENCE)
 
     def _spans(self, stretches: Sequence[tuple[int, int]]) -> list[Span]:
-        seconds, length = self._survey.frame_seconds, self._recording.milliseconds / MILLISECONDS
+        seconds, length = self.survey.frame_seconds, self.recording.milliseconds / MILLISECONDS
         return [Span(start * seconds, min(stop * seconds, length)) for start, stop in stretches]
 
     def _time(self, words: Sequence[HeardWord | str]) -> list[Word]:
-        length = self._recording.milliseconds
-        placed = time_words(words, MILLISECONDS * self._survey.frame_seconds, length)
-        self._survey.loudness.fit(placed, length)
+        length = self.recording.milliseconds
+        placed = time_words(words, MILLISECONDS * self.survey.frame_seconds, length)
+        self.survey.loudness.fit(placed, length)
         return [
             Word(x.text, x.start / MILLISECONDS, x.end / MILLISECONDS, x.confidence) for x in placed
         ]
