@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # A new token's logit starts this many nats below that of the token whose row it copies. So it is
 # never the likeliest before training, and takes few steps to become so.
-_HANDICAP = 5.0
+_HANDICAP = 3.0
 
 
 def _requested(tokens: Iterable[str], processor: Processor) -> list[str]:
