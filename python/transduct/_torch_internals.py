@@ -301,3 +301,47 @@ class HasSourceRank:
     def _source_rank(self: Any) -> int:
         rank: int = self.source_rank()
         return rank
+
+
+# oneDNN's matrix products on the CPU, whose weights are packed once into the order that its kernels
+# read. PyTorch's own compiler calls these operators.
+
+_TYPICAL_ROWS = 384  # A hint for the packing. Any number of rows may be multiplied.
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the hardware multiplies bfloat16. On x86, oneDNN also claims what it emulates."""
+    emulates = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and (
+        not emulates or torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+def onednn_takes_bfloat16() -> bool:
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def pack_weight(weight: torch.Tensor) -> Any:
+    """For `packed_linear`, from a float32 or bfloat16 `[N, K]`."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+
+def packed_linear(rows: torch.Tensor, packed: Any, bias: torch.Tensor | None) -> torch.Tensor:
+    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
+    return product
+
+
+def pack_int8_weight(weight: torch.Tensor) -> Any:
+    """For `int8_linear`, from an int8 `[N, K]`."""
+    return torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.shape[1]])
+
+
+def int8_linear(
+    rows: torch.Tensor, packed: Any, scales: torch.Tensor, bias: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
+    """`rows @ weight.T * scales + bias`, of uint8 `rows`. `scales` and `bias` are float32."""
+    zero_points = torch.zeros(len(scales), dtype=torch.int64)
+    product: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
+        rows, 1.0, 0, packed, scales, zero_points, bias, 1.0, 0, dtype, "none", [], ""
+    )
+    return product

@@ -4,14 +4,20 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
+from torch import nn
+from transformers.utils import hub
 
 from transduct._models.registry import all_families
+from transduct.speech._model.adapter import attach, grow, merged
+from transduct.speech._model.stored_weights import StoredWeights
+from transduct.speech._notices import require
+from transduct.speech._processor import Processor
 
 _FAMILIES = {kind: family for family in all_families() for kind in family.speech_classes}
 
@@ -33,6 +39,8 @@ def loading(name: str) -> Iterator[None]:
             bars.disable_progress_bar()
         with torch.random.fork_rng(devices=[]):
             yield
+    except (ImportError, MemoryError):
+        raise
     except Exception as error:  # The hub, safetensors and tokenizers each have their own types.
         raise ValueError(f"the model {name} can't be loaded: {cause_of(error)}") from error
     finally:
@@ -40,38 +48,105 @@ def loading(name: str) -> Iterator[None]:
             bars.enable_progress_bar()
 
 
+class _Source(NamedTuple):
+    """A folder, or one commit of a model on the hub, whose cached files then need no request."""
+
+    name: str
+    revision: str | None
+
+    @classmethod
+    def of(cls, name: str, revision: str | None = None) -> "_Source":
+        return cls(name, hub.resolve_revision(name, revision))
+
+    def read(self, auto_class: Any, **options: Any) -> Any:
+        return auto_class.from_pretrained(
+            self.name, revision=self.revision, trust_remote_code=False, **options
+        )
+
+    def file(self, name: str) -> Path | None:
+        """None if it is absent. If the whole source is, `read` says why."""
+        with contextlib.suppress(OSError):
+            found = hub.cached_file(self.name, name, revision=self.revision)
+            return Path(found) if found else None
+        return None
+
+    def weight_files(self) -> list[Path]:
+        """Those in the safetensors format."""
+        if whole := self.file("model.safetensors"):
+            return [whole]
+        index = self.file("model.safetensors.index.json")
+        names = set(json.loads(index.read_bytes())["weight_map"].values()) if index else ()
+        return [path for name in sorted(names) if (path := self.file(name))]
+
+
+def _base_of(adapter_file: Path) -> _Source:
+    settings = json.loads(adapter_file.read_bytes())
+    if not settings.get("base_model_name_or_path"):
+        raise ValueError(f"its {adapter_file.name} names no base_model_name_or_path")
+    name = settings["base_model_name_or_path"]
+    base = _Source.of(name, settings.get("revision"))
+    if base.file("config.json") is None:
+        raise ValueError(f"it is an adapter, and its base model {name} can't be found")
+    return base
+
+
 class Checkpoint:
     """A model's files. The constructor reads the configuration and the processor."""
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
-        self.name = self._base = os.fspath(name)
+        self.name = os.fspath(name)
         with loading(self.name):
-            adapter = Path(self.name, "adapter_config.json")
-            if adapter.is_file():
-                self._base = json.loads(adapter.read_bytes())["base_model_name_or_path"]
-            config = transformers.AutoConfig.from_pretrained(self._base, trust_remote_code=False)
-            if config.model_type not in _FAMILIES:
-                raise ValueError(f"it is a {config.model_type}, not a {' or '.join(_FAMILIES)}")
-            self.config, self.family = config, _FAMILIES[config.model_type]
-            has_own = Path(self.name, "tokenizer_config.json").is_file()
-            self.processor = transformers.AutoProcessor.from_pretrained(
-                self.name if has_own else self._base, trust_remote_code=False
+            self._own = self._base = _Source.of(self.name)
+            adapter_file = self._own.file("adapter_config.json")
+            self._is_adapted = adapter_file is not None
+            if adapter_file is not None:
+                require("peft")
+                if not self._own.weight_files():
+                    self._base = _base_of(adapter_file)
+            self.config = self._base.read(transformers.AutoConfig)
+            kind = self.config.model_type
+            if kind not in _FAMILIES:
+                raise ValueError(f"it is a {kind}, not a {' or '.join(_FAMILIES)}")
+            self.family = _FAMILIES[kind]
+            has_processor = self._own is self._base or self._own.file("tokenizer_config.json")
+            source = self._own if has_processor else self._base
+            self.processor = source.read(transformers.AutoProcessor)
+            self._added_tokens = source is not self._base and (
+                len(self.processor.tokenizer) > self.config.vocab_size
             )
+            if self._added_tokens:
+                self.config.vocab_size = len(self.processor.tokenizer)
 
-    def network(self, dtype: torch.dtype = torch.float32) -> Any:
-        """The plain network on the CPU, in evaluation mode, with any adapter merged into it."""
+    def network(self, convert: Callable[[nn.Module], None] | None = None) -> Any:
+        """The network in float32 on the CPU, in evaluation mode, with any adapter merged into it.
+
+        Args:
+            convert: Changes each block of the encoder in place, before the next one is read. So
+                the float32 weights of only one block are in memory at a time.
+        """
         network_class = getattr(transformers, self.family.speech_classes[self.config.model_type])
-        with loading(self.name):
-            network, report = network_class.from_pretrained(
-                self._base, dtype=dtype, output_loading_info=True
-            )
+        with loading(self.name), torch.no_grad():
+            # In the file's own dtype, transformers only maps the weights, and reads none.
+            network, report = self._base.read(network_class, dtype="auto", output_loading_info=True)
             if report["missing_keys"]:  # transformers would leave them random.
                 raise ValueError(f"its weights lack {min(report['missing_keys'])}")
-            if self._base != self.name:
-                import peft
-
-                network = peft.PeftModel.from_pretrained(network, self.name).merge_and_unload()
-        return network.requires_grad_().eval()
+            # An adapter beside its base has been applied already, and may have changed any weight.
+            is_stale = self._is_adapted and self._own is self._base
+            weights = StoredWeights(network, [] if is_stale else self._base.weight_files())
+            if self._added_tokens:
+                base_processor = Processor(self._base.name, revision=self._base.revision)
+                grow(network, base_processor, self.processor.tokenizer)
+            if self._own is not self._base:
+                attach(network, self.name, self._own.revision)
+            merged(network.eval(), passed_over=network.encoder.layers)
+            blocks = network.encoder.layers
+            for index, block in enumerate(blocks):
+                weights.read_matrices(block)
+                blocks[index] = merged(block)
+                if convert is not None:
+                    convert(blocks[index])
+        network.config.dtype = network.config.encoder_config.dtype = torch.float32
+        return network.requires_grad_(convert is None)
 
 
 def load_network(name: str | os.PathLike[str]) -> Any:

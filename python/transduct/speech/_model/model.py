@@ -11,8 +11,10 @@ import torch
 from transduct._decode.decoder import Decoder
 from transduct._models.family import Transducer
 from transduct._models.registry import read_model
-from transduct.speech._model.checkpoint import Checkpoint, cause_of
+from transduct.speech._model.checkpoint import Checkpoint, cause_of, loading
 from transduct.speech._model.encoder import Encoder, Floats
+from transduct.speech._model.precision import choose_precision, dtype_name
+from transduct.speech._model.preparation import inference_network
 from transduct.speech._spelling import Speller
 
 
@@ -35,12 +37,13 @@ class SpeechModel:
         dtype: str | torch.dtype = "auto",
     ) -> None:
         self.device = _device(device)
+        dtype = dtype_name(dtype, self.device)
         self._checkpoint = Checkpoint(name)
         self.config, self.processor = self._checkpoint.config, self._checkpoint.processor
-        if dtype == "auto":
-            dtype = "bfloat16" if self.config.encoder_config.hidden_size >= 256 else "float32"
-        self.dtype = str(dtype).removeprefix("torch.")
-        self.speller = Speller(self.processor.tokenizer, self.config.blank_token_id)
+        self._precision = choose_precision(dtype, self.device, self.config.encoder_config)
+        self.dtype = self._precision.name
+        with loading(self._checkpoint.name):
+            self.speller = Speller(self.processor.tokenizer, self.config.blank_token_id)
         self.rate: int = self.processor.feature_extractor.sampling_rate
         self.hop_samples: int = self.processor.feature_extractor.hop_length
         self.frame_samples: int = self.hop_samples * self.config.encoder_config.subsampling_factor
@@ -49,14 +52,7 @@ class SpeechModel:
     @cached_property
     def network(self) -> Any:
         """Its `decoder` and `joint` are float32, on the CPU. The first use loads the weights."""
-        network = self._checkpoint.network().requires_grad_(False)
-        for name, part in network.named_children():
-            if name not in ("decoder", "joint"):
-                part.to(self.device, getattr(torch, self.dtype))
-        for tensor in (*network.parameters(), *network.buffers()):
-            if tensor.dtype == torch.float32 and self.dtype != "float32":
-                tensor.data = tensor.data.clone()  # This releases the mapped file.
-        return network
+        return inference_network(self._checkpoint, self.device, self._precision)
 
     @cached_property
     def transducer(self) -> Transducer:
@@ -81,5 +77,5 @@ class SpeechModel:
         Frame t begins at sample `t * frame_samples`. There is at least one frame, and at most one
         more than the samples fill.
         """
-        dtype = getattr(torch, self.dtype)
+        dtype = self._precision.activations
         return Encoder(self._checkpoint, self.network, self.device, dtype)(utterances)
