@@ -108,7 +108,7 @@ def make_transcript(
         _written=written,
         _powers=recording.powers,
     )
-    for message in result.damage:
+    for message in (*recording.notes, *result.damage):
         warn(result.audio, message)
     if result.missed:
         warn(result.audio, f"there is speech that got no words, from {_listed(result.missed)}")

@@ -1,0 +1,75 @@
+"""Opens a file with FFmpeg in such a way that its content can't lead to another file or address."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import av
+
+# FFmpeg's readers of files that hold their own audio. Playlists, scripts and descriptions of
+# network sessions are not among them, so FFmpeg refuses those before it parses them.
+_FORMATS = """
+    aa aac ac3 ac4 act aiff alaw amr ape asf au avi avr caf dhav dsf dss dts dtshd dv eac3 epaf flac
+    flv g722 g723_1 g729 gsm iff ilbc ircam live_flv loas matroska mlp mov mp3 mpc mpc8 mpeg mpegts
+    mulaw mxf nistsphere nut ogg oma pvf qcp rm sds shn sln sox tak truehd tta voc w64 wav wtv wv
+    wve xwma
+"""
+# A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.
+_NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}
+# A damaged header can also make FFmpeg seek to a place that no file has.
+READ_ERRORS = (av.FFmpegError, OSError)
+
+
+def read_bytes(path: Path, start: int, count: int) -> bytes:
+    """Up to `count` bytes of the file."""
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(count)
+
+
+def _cause(path: Path, start: int) -> str:
+    head = read_bytes(path, start, 8)
+    if not head:
+        return "it is empty"
+    if head[4:] == b"ftyp":
+        return "its index is missing or damaged, as when a recording or a copy was cut short"
+    return "it is not in a known format of audio or video, or its header is damaged"
+
+
+@contextlib.contextmanager
+def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterator[Any]:
+    """What begins at the byte `start`, from which packets' positions count. Only 0 can seek."""
+    # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.
+    with io.FileIO(str(path)) as file:
+        file.seek(start)
+        seeking = {} if start else {"seek": file.seek, "tell": file.tell}
+        source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
+        try:
+            container = av.open(
+                source,
+                "r",
+                container_options={**options, **_NOTHING_ELSE},
+                metadata_errors="replace",
+            )
+        except READ_ERRORS as error:
+            raise ValueError(f"{path} can't be read as audio: {_cause(path, start)}") from error
+        with container:
+            yield container
+
+
+def choose_stream(path: Path, container: Any) -> Any:
+    """The audio track that a player would take: the default one, or else the first."""
+    if not container.streams.audio:
+        raise ValueError(f"{path} has no audio track")
+    known = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    if not known:
+        raise ValueError(f"{path} can't be read as audio: FFmpeg has no decoder for its codec")
+    return next((x for x in known if x.disposition & av.stream.Disposition.default), known[0])
+
+
+def format_of(container: Any) -> str:
+    """The first of the format's names, such as "mov" for MP4 and M4A too."""
+    return str(container.format.name).partition(",")[0]

@@ -1,0 +1,197 @@
+"""A file's audio as pieces on one time line, with silence where there is none."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
+from transduct.speech._audio.damage import Damage
+from transduct.speech._audio.framing import inspect_framing
+from transduct.speech._audio.part import Part
+from transduct.speech._audio.pieces import MOST_RATE, PIECE_VALUES, Piece, as_floats
+from transduct.speech._audio.raw_part import RAW_FORMATS, RAW_OPTIONS, RawPart, find_join
+from transduct.speech._audio.timed_part import TimedPart
+
+_MOST_SILENCE_SECONDS = 24 * 3600  # In all the gaps of a file's timestamps.
+_LEAST_SEEK_SECONDS = 20  # A stretch that begins sooner is decoded from the start.
+_INDEXED_FORMATS = ("mov", "wav", "w64", "aiff", "au", "caf", "nistsphere")
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+
+
+@functools.lru_cache(maxsize=4096)
+def _seekable_seconds(path: Path, size: int, modified: int) -> float:
+    """How far a seek can be trusted. It can't in joined files, or past a hole in a raw stream.
+
+    Unless the format has an index, this reads the packets once, without decoding them.
+    """
+    framing = inspect_framing(path, 0)
+    if framing.next_part is not None or framing.holes:
+        return 0
+    with open_container(path, 0, framing.options) as container:
+        stream, name = choose_stream(path, container), format_of(container)
+        if name in _INDEXED_FORMATS:
+            return math.inf
+        latest, packed = -math.inf, 0
+        try:
+            for packet in container.demux(stream):
+                if packet.dts is None:
+                    continue
+                if packet.dts < latest:
+                    return 0
+                latest, packed = packet.dts, max(packed, packet.pos or 0) + packet.size
+                content = bytes(packet) if name in RAW_FORMATS else b"\xff"
+                if find_join(content) is not None or content[0] not in b"\xff\x0b":
+                    return float(latest * stream.time_base) - 1
+        except READ_ERRORS:
+            return 0
+        return 0 if name == "aac" and size - packed > 128 else math.inf  # Bytes were skipped.
+
+
+class Decoding:
+    """One pass over a file, which notes its damage on the way."""
+
+    def __init__(self, path: Path) -> None:
+        self.damage = Damage()
+        self.notes: list[str] = []
+        self._path = path
+
+    def pieces(self, start: float = 0, end: float = math.inf) -> Iterator[Piece]:
+        """The audio between two times."""
+        status = self._path.stat()
+        pieces = self._from(None)
+        if start > _LEAST_SEEK_SECONDS and end <= _seekable_seconds(
+            self._path.absolute(), status.st_size, status.st_mtime_ns
+        ):
+            pieces = self._after_seek(start)
+        for piece in pieces:
+            first = max(round(start * piece.rate) - round(piece.start * piece.rate), 0)
+            stop = round((min(end, piece.end) - piece.start) * piece.rate)
+            if first < stop:
+                kept = piece.channels[:, first:stop]
+                yield piece._replace(channels=kept, start=piece.start + first / piece.rate)
+            if (end - piece.end) * piece.rate < 0.5:
+                return
+
+    def _after_seek(self, start: float) -> Iterator[Piece]:
+        """If the seek fails or lands too late, the file is read through."""
+        pieces = self._from(start)
+        with contextlib.suppress(*READ_ERRORS):
+            landing = next((piece for piece in pieces if piece.end > start), None)
+            if landing is not None and landing.start <= start:
+                yield landing
+                yield from pieces
+                return
+        self.damage = Damage()
+        yield from self._from(None)
+
+    @contextlib.contextmanager
+    def _open_part(self, start: int, seconds: float, seek_to: float | None) -> Iterator[Part]:
+        path = self._path
+        with contextlib.ExitStack() as stack:
+            options = inspect_framing(path, start).options
+            container = stack.enter_context(open_container(path, start, options))
+            name = format_of(container)
+            if name in _INDEXED_FORMATS and (seek_to or 0) * av.time_base > (
+                container.duration or 0
+            ):
+                seek_to = None  # That lies in a file that was appended, if anywhere.
+            if name in RAW_FORMATS and seek_to is None:
+                if name in RAW_OPTIONS:
+                    container = stack.enter_context(open_container(path, start, RAW_OPTIONS[name]))
+                part: Part = RawPart(path, start, container, seconds, self.damage)
+            else:
+                part = TimedPart(path, start, container, seconds, self.damage, seek_to)
+            tracks = list(container.streams.audio)
+            if len(tracks) > 1 and start == 0:
+                number = tracks.index(part.stream) + 1
+                self.notes = [f"it has {len(tracks)} audio tracks, and only track {number} is read"]
+            yield part
+
+    def _from(self, seek_to: float | None) -> Iterator[Piece]:
+        start: int | None = 0
+        seconds = 0.0
+        while start is not None:
+            with contextlib.ExitStack() as stack:
+                try:
+                    part = stack.enter_context(self._open_part(start, seconds, seek_to))
+                except ValueError:
+                    if start == 0:
+                        raise
+                    self.damage.unread_part(seconds)
+                    return
+                yield from self._gather(part)
+            start, seconds, seek_to = part.next_part, part.seconds, None
+
+    def _gather(self, part: Part) -> Iterator[Piece]:
+        """Joins the frames that follow one another, and are of one kind, into pieces."""
+        codec = part.stream.codec_context.codec
+        is_lossless = codec.lossless and (not codec.lossy or codec.name == "wavpack")
+        queue = _FrameQueue(is_lossless)
+        silent = 0.0
+        for gap, frame in part.frames():
+            if not 0 < frame.sample_rate <= MOST_RATE:
+                raise ValueError(f"{self._path} has a rate of {frame.sample_rate} Hz")
+            if not queue.continues_with(frame, part.seconds):
+                yield from queue.take()
+            silent += gap
+            if silent > _MOST_SILENCE_SECONDS:
+                raise ValueError(f"{self._path} has gaps of more than a day in its timestamps")
+            if gap:
+                count = round(gap * frame.sample_rate)
+                part.seconds += count / frame.sample_rate - gap
+                yield from _silence(count, frame.sample_rate, part.seconds)
+            queue.add(frame, part.seconds)
+        for last in queue.take():
+            kept = max(last.channels.shape[1] - round(part.padding * last.rate), 1)
+            yield last._replace(channels=last.channels[:, :kept])
+            part.seconds = last.start + kept / last.rate
+
+
+def _silence(count: int, rate: int, end: float) -> Iterator[Piece]:
+    for left in range(count, 0, -PIECE_VALUES):
+        yield Piece(np.zeros((1, min(left, PIECE_VALUES)), np.float32), rate, end - left / rate)
+
+
+class _FrameQueue:
+    """Holds frames until they fill a piece, since NumPy is slow on many small arrays."""
+
+    def __init__(self, is_lossless: bool) -> None:
+        self._is_lossless = is_lossless
+        self._fifo: Any = None
+        self._kind: tuple[int, str, str] = (0, "", "")
+        self._start = 0.0
+        self._room = 0
+
+    def continues_with(self, frame: Any, start: float) -> bool:
+        if self._fifo is None or self._fifo.samples >= self._room:
+            return False
+        is_next = abs((start - self._start) * frame.sample_rate - self._fifo.samples) < 0.5
+        return is_next and self._kind == (frame.sample_rate, frame.format.name, frame.layout.name)
+
+    def add(self, frame: Any, start: float) -> None:
+        if self._fifo is None:
+            self._fifo, self._start = av.AudioFifo(), start
+            self._kind = frame.sample_rate, frame.format.name, frame.layout.name
+            self._room = PIECE_VALUES // frame.layout.nb_channels
+        frame.pts = None
+        self._fifo.write(frame)
+
+    def take(self) -> Iterator[Piece]:
+        """The frames as a piece, if there are any."""
+        if self._fifo is None:
+            return
+        frame, self._fifo = self._fifo.read(), None
+        count, dtype = frame.layout.nb_channels, _DTYPES[frame.format.packed.name]
+        if frame.format.is_planar:
+            values = np.stack([np.frombuffer(x, dtype, frame.samples) for x in frame.planes])
+        else:
+            values = np.frombuffer(frame.planes[0], dtype, count * frame.samples)
+            values = values.reshape(-1, count).T
+        is_fine = self._is_lossless and values.itemsize > 2
+        yield Piece(as_floats(values), frame.sample_rate, self._start, is_fine)

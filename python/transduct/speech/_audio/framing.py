@@ -1,0 +1,153 @@
+"""What a container's own framing says of whether it is whole.
+
+FFmpeg reads what it can of a file that is cut short or has holes, and tells only its log, which
+belongs to the whole process. So the sizes and checksums of the common containers are checked here.
+"""
+
+import functools
+import os
+import re
+import struct
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+_SLACK_BYTES = 128  # Some writers count a WAV file's header into the size of its data.
+# A program that writes a WAV file to a pipe gives a size near the largest that 31 or 32 bits hold.
+_OPEN_SIZES = (range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32))
+_CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APETAGEX|RIFF|(?P<chunk>[\w ]{4})(?P<size>....))", re.S)
+_OGG_PAGE = struct.Struct("<4sxB8xIIIB")
+_FIRST_PAGE, _LAST_PAGE = 2, 4
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_SEARCH_BYTES = 2**16
+# The elements that hold audio: a segment, a cluster, a group of blocks and a block.
+_MATROSKA_HOLDERS = (b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xa0", b"\xa3")
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The findings for one part of a file. Positions are bytes from the start of that part."""
+
+    is_cut: bool | None = None  # None if the framing does not tell.
+    present_share: float | None = None  # Of the audio, in a part that is cut.
+    holes: tuple[int, ...] = ()  # Where each run of unreadable bytes begins.
+    next_part: int | None = None
+    options: dict[str, str] = field(default_factory=dict)  # Those that FFmpeg needs to read it all.
+
+
+def _wave(file: BinaryIO, start: int, size: int) -> Framing:
+    head = file.read(36)
+    order = ">" if head.startswith(b"RIFX") else "<"
+    file.seek(start + 12)
+    while len(header := file.read(8)) == 8:
+        name, length = struct.unpack(f"{order}4sI", header)
+        if name == b"data":
+            break
+        file.seek(length + length % 2, os.SEEK_CUR)
+    else:
+        return Framing()
+    present = size - file.tell()
+    is_open = length == 0 or any(length in sizes for sizes in _OPEN_SIZES)
+    if head[12:16] == b"ds64":  # RF64 has its sizes here.
+        length = int.from_bytes(head[28:36], "little")
+        is_open = length == 0
+    if length > present + _SLACK_BYTES and not is_open:
+        is_cut = struct.unpack_from(f"{order}I", head, 4)[0] + 8 != size - start
+        return Framing(is_cut, present / length)
+    if present <= length + _SLACK_BYTES:
+        return Framing(is_cut=False)
+    # What follows the data is another chunk, or else audio that the header was not updated for.
+    file.seek(length, os.SEEK_CUR)
+    following = _CHUNK_OR_TAG.match(file.read(9))
+    if following and following["chunk"]:
+        fits = struct.unpack(f"{order}I", following["size"])[0] <= present - length
+        following = following if fits and following["chunk"].strip() else None
+    return Framing(is_cut=False, options={} if following else {"ignore_length": "1"})
+
+
+def _has_checksum(page: bytes, checksum: int) -> bool:
+    """Ogg's CRC is zlib's with the bits in the other order, and nothing inverted."""
+    blanked = page[:22] + bytes(4) + page[26:]
+    mirrored = zlib.crc32(blanked.translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return int(f"{mirrored:032b}"[::-1], 2) == checksum
+
+
+def _ogg(file: BinaryIO, start: int, size: int) -> Framing:
+    holes: list[int] = []
+    numbers: dict[int, int] = {}  # Of each stream's next page.
+    position, good_end, flags = start, start, _FIRST_PAGE
+    while position < size:
+        file.seek(position)
+        page = file.read(_OGG_PAGE.size).ljust(_OGG_PAGE.size)
+        magic, own_flags, serial, number, checksum, segments = _OGG_PAGE.unpack(page)
+        if magic == b"OggS":
+            lengths = file.read(segments)
+            page += lengths + file.read(sum(lengths))
+        if magic != b"OggS" or not _has_checksum(page, checksum):
+            file.seek(position + 1)
+            found = file.read(_SEARCH_BYTES).find(b"OggS")
+            position += 1 + found if found >= 0 else _SEARCH_BYTES - 3
+            continue
+        if own_flags & _FIRST_PAGE and not flags & _FIRST_PAGE:
+            break
+        if numbers.get(serial, number) != number:
+            holes.append(good_end - start)
+        numbers[serial], flags = number + 1, own_flags
+        position = good_end = position + len(page)
+    # Some recorders never mark the last page, so only an unfinished page shows a cut.
+    is_cut = not flags & _LAST_PAGE and good_end < min(position, size)
+    return Framing(is_cut, None, tuple(holes), position - start if position < size else None)
+
+
+def _matroska(file: BinaryIO, start: int, size: int) -> Framing:
+    """Steps over each element, or into it if it was written with no size, as in a live stream."""
+    position = start
+    while position < size:
+        file.seek(position)
+        header = file.read(12).ljust(18, b"\x80")
+        name_bytes = 9 - header[0].bit_length()
+        size_bytes = 9 - header[name_bytes].bit_length()
+        if name_bytes > 4 or size_bytes > 8:
+            return Framing()
+        unknown = 2 ** (7 * size_bytes) - 1
+        length = int.from_bytes(header[name_bytes:][:size_bytes], "big") & unknown
+        position += name_bytes + size_bytes + (0 if length == unknown else length)
+        if position > size:
+            return Framing(is_cut=header.startswith(_MATROSKA_HOLDERS) or None)
+    return Framing(is_cut=False)
+
+
+@functools.lru_cache(maxsize=1024)
+def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
+    with path.open("rb") as file:
+        file.seek(start)
+        head = file.read(8192)
+        file.seek(start)
+        if head[8:12] == b"WAVE":
+            return _wave(file, start, size)
+        if head.startswith(b"OggS"):
+            return _ogg(file, start, size)
+        if head.startswith(b"\x1a\x45\xdf\xa3"):
+            return _matroska(file, start, size)
+        file.seek(max(size - 256, 0))
+        tail = file.read()
+    if head[8:12] == b"AVI ":  # With this flag FFmpeg follows the index, which keeps the times.
+        is_cut = int.from_bytes(head[4:8], "little") not in _OPEN_SIZES[1]
+        is_cut &= int.from_bytes(head[4:8], "little") > size - start
+        return Framing(is_cut, options={"fflags": "+sortdts"})
+    is_open_caf = head.startswith(b"caff") and b"data" + 8 * b"\xff" in head
+    if is_open_caf or (head.startswith(b"riff") and head[23:24] >= b"\x7f"):  # That is Wave64.
+        return Framing(is_cut=False)
+    for packet in _TRANSPORT_PACKET_BYTES:
+        if 4 * b"G" in (head[: 4 * packet : packet], head[4 : 4 * packet : packet]):
+            ends_with_packet = ord("G") in (tail[-packet], tail[-188])
+            return Framing(is_cut=None if ends_with_packet else True)
+    return Framing()
+
+
+def inspect_framing(path: Path, start: int) -> Framing:
+    """The findings for the part that begins at the byte `start`. They are kept for the next call."""
+    status = path.stat()
+    return _inspect(path.absolute(), start, status.st_size, status.st_mtime_ns)

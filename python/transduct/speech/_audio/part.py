@@ -1,0 +1,91 @@
+"""Decodes one part of a file, going on after whatever can't be read."""
+
+import abc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+
+from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of
+from transduct.speech._audio.damage import Damage
+
+_MOST_RETRIES = 100  # After a failure, most of FFmpeg's readers look for the next packet.
+# These decoders check a frame's checksum only if they are asked to.
+_CODECS_WITH_CHECKSUMS = ("flac", "wavpack", "tta", "ac3", "eac3")
+
+
+class Part(abc.ABC):
+    """A file, or one of several that were concatenated.
+
+    It begins at the byte `start`, and `seconds` into the recording.
+    """
+
+    def __init__(
+        self, path: Path, start: int, container: Any, seconds: float, damage: Damage
+    ) -> None:
+        self.seconds = seconds  # Where the next frame goes.
+        self.next_part: int | None = None  # Its byte in the file, which is known at the end.
+        self.padding = 0.0  # Seconds that the encoder added at the end, which are known there too.
+        self.stream = choose_stream(path, container)
+        self._path, self._start, self._container = path, start, container
+        self._format = format_of(container)
+        self._first_second = seconds
+        self._damage = damage
+        self._failures = 0  # Since the last good frame.
+
+    def frames(self) -> Iterator[tuple[float, Any]]:
+        """Each decoded frame, with the seconds of silence that come before it."""
+        codec = self.stream.codec_context
+        if codec.name in _CODECS_WITH_CHECKSUMS:
+            codec.options = {"err_detect": "crccheck+explode"}
+        for packet in self._own_packets():
+            for frame in self._decode(codec, packet):
+                gap = self._gap_before(frame, packet)
+                self._failures = 0
+                self.seconds += gap
+                yield gap, frame
+                self.seconds += frame.samples / frame.sample_rate
+        self._check_end()
+
+    def _decode(self, codec: Any, packet: Any) -> list[Any]:
+        try:
+            return [x for x in codec.decode(packet) if x.samples and x.sample_rate]
+        except av.FFmpegError:
+            self._failures += 1
+            return []
+
+    def _own_packets(self) -> Iterator[Any]:
+        """The packets to decode, and then None, which drains the decoder."""
+        for packet in self._all_packets():
+            is_wanted = self._inspect(packet)
+            if self.next_part is not None:
+                break
+            if is_wanted:
+                yield packet
+        yield None
+
+    def _all_packets(self) -> Iterator[Any]:
+        retries = 0
+        while retries < _MOST_RETRIES:
+            try:
+                for packet in self._container.demux():
+                    if packet.size:
+                        retries = 0
+                        yield packet
+                return
+            except READ_ERRORS:
+                retries += 1
+                self._failures += retries == 1
+
+    @abc.abstractmethod
+    def _inspect(self, packet: Any) -> bool:
+        """Sees each packet of every stream, says whether to decode it, and may set `next_part`."""
+
+    @abc.abstractmethod
+    def _gap_before(self, frame: Any, packet: Any) -> float:
+        """The seconds that are missing before a frame. It notes them if they are damage."""
+
+    @abc.abstractmethod
+    def _check_end(self) -> None:
+        """Notes audio that is missing at the end, and may set `next_part`."""

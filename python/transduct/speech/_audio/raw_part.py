@@ -1,0 +1,167 @@
+"""Reads a bare run of frames with no timestamps, such as MP3, ADTS AAC or AC-3.
+
+Bytes between two good frames are a tag, the start of another file, or damage. The length of
+damage is estimated from its bytes, and is exact if the bit rate is constant, or if the header
+counts the frames and there is only one hole.
+"""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from transduct.speech._audio.container import open_container, read_bytes
+from transduct.speech._audio.damage import Damage
+from transduct.speech._audio.part import Part
+
+# Each format, with the bytes of a frame's header that decide its size, if FFmpeg does not check it.
+RAW_FORMATS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4), "aac": None}
+# FFmpeg's parser of ADTS would give positions that leave out the bytes that were skipped.
+RAW_OPTIONS = {"aac": {"fflags": "+noparse+nofillin"}}
+
+_ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0](?P<size>[\0-\x7f]{4})"
+_ID3_TAG = re.compile(_ID3)
+# An encoder puts an empty frame first, with the number of the others.
+_COUNT_FRAME = re.compile(
+    rb"\xff[\xe2-\xfb].{2,4}\0{7,32}"
+    rb"(?:(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f]|VBRI.{10})(?P<count>....)",
+    re.S,
+)
+_ENCODER_DELAYS = re.compile(rb"(?:LAME|Lavf|Lavc).{17}(...)", re.S)
+_END_TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN")
+_FRAME_BYTES = 2900  # More than any MP3 frame has.
+_LEAST_LOST_BYTES = 24  # The smallest frame.
+
+
+def find_join(content: bytes) -> int | None:
+    """Where another file begins, in the bytes of a packet."""
+    has_count = b"Xing" in content or b"Info" in content or b"VBRI" in content
+    matches = _ID3_TAG.search(content), has_count and _COUNT_FRAME.search(content)
+    return min((match.start() for match in matches if match), default=None)
+
+
+def after_tags(path: Path, position: int) -> int:
+    """The first byte from `position` on that is not in an ID3v2 tag."""
+    while tag := _ID3_TAG.match(read_bytes(path, position, 10)):
+        has_footer = tag[0][5] == 0x10
+        position += 10 + 10 * has_footer + functools.reduce(lambda x, y: x << 7 | y, tag["size"])
+    return position
+
+
+class RawPart(Part):
+    """With `looks_ahead`, the first hole makes it count the frames in the rest of the part."""
+
+    def __init__(
+        self,
+        path: Path,
+        start: int,
+        container: Any,
+        seconds: float,
+        damage: Damage,
+        looks_ahead: bool = True,
+    ) -> None:
+        super().__init__(path, start, container, seconds, damage)
+        self._good_end = after_tags(path, start)  # The byte after the last good frame.
+        header = _COUNT_FRAME.search(read_bytes(path, self._good_end, _FRAME_BYTES))
+        self._promised = int.from_bytes(header["count"], "big") if header else 0
+        extension = header and _ENCODER_DELAYS.search(header.string, header.end())
+        delays = int.from_bytes(extension[1], "big") if extension else 0
+        self._added_samples = sum(divmod(delays, 2**12))  # Before the audio and after it.
+        self._looks_ahead = looks_ahead and self._promised > 0
+        self._scale = 1.0  # From a hole's estimated frames to its true ones.
+        self._good_frames = self._good_bytes = 0
+        self._lost_frames = 0.0
+        self._missing_frames = 0  # Before the next frame.
+        self._frame_seconds = 0.0
+        self._sizes: dict[bytes, int] = {}  # Of a whole frame, for each header.
+        self._ends_inside_frame = False
+
+    def _inspect(self, packet: Any) -> bool:
+        if packet.stream_index != self.stream.index:
+            return False
+        content, position = bytes(packet), self._start + packet.pos
+        join = find_join(content)
+        if join is not None and position + join > self._start:
+            self.next_part = after_tags(self._path, position + join)
+            return False
+        # A picture in a tag has bytes that look like frames, so a tag that has a size is skipped.
+        if content.startswith(b"APETAGEX") and content[23:24] >= b"\x80":
+            self.next_part = position + 32 + int.from_bytes(content[12:16], "little")
+        if (place := RAW_FORMATS[self._format]) is not None and self.next_part is None:
+            if not content.startswith((b"\xff", b"\x0b\x77")):
+                return False
+            whole = self._sizes.setdefault(content[place], packet.size)
+            self._ends_inside_frame = packet.size < whole
+        return True
+
+    def _lost_bytes(self, stop: int) -> int:
+        """How many bytes, from the last good frame to `stop`, are not tags."""
+        first = after_tags(self._path, self._good_end)
+        is_tag = read_bytes(self._path, first, 16).startswith(_END_TAGS)
+        return 0 if is_tag else max(stop - first, 0)
+
+    def _decode(self, codec: Any, packet: Any) -> list[Any]:
+        """Good packets are counted, since those that hold only the encoder's delay give no frame."""
+        failures = self._failures
+        frames = super()._decode(codec, packet)
+        if frames:
+            self._frame_seconds = max(
+                self._frame_seconds, frames[0].samples / frames[0].sample_rate
+            )
+        if packet is not None and self._failures == failures:
+            self._missing_frames += self._frames_before(packet)
+        return frames
+
+    def _gap_before(self, frame: Any, packet: Any) -> float:
+        gap, self._missing_frames = self._missing_frames * self._frame_seconds, 0
+        if gap:
+            self._damage.hole(self.seconds, self.seconds + gap, is_estimate=True)
+        return gap
+
+    def _frames_before(self, packet: Any) -> int:
+        """How many frames are missing before a good packet."""
+        position = self._start + packet.pos
+        lost = self._lost_bytes(position) if position > self._good_end else 0
+        if not self._good_frames:  # Before it lies the frame with the count, or a part of a frame.
+            lost = lost if lost > _FRAME_BYTES and self._promised else 0
+        self._good_end = position + packet.size
+        self._good_frames += 1
+        self._good_bytes += packet.size
+        if lost < _LEAST_LOST_BYTES:
+            return 0
+        if self._looks_ahead:
+            self._scale, self._looks_ahead = self._measure_scale(), False
+        estimate = lost * self._good_frames / self._good_bytes
+        before = round(self._scale * self._lost_frames)
+        self._lost_frames += estimate
+        # A scale of 0 means that every frame is there, and the bytes were only in the way.
+        return max(round(self._scale * self._lost_frames) - before, int(self._scale > 0))
+
+    def _measure_scale(self) -> float:
+        """The frames that the header misses in all, for each that the holes' bytes suggest."""
+        with open_container(self._path, self._start, {}) as container:
+            whole = RawPart(self._path, self._start, container, 0, Damage(), looks_ahead=False)
+            for _ in whole.frames():
+                pass
+        missing = self._promised - whole._good_frames
+        is_explained = missing >= 0 and not whole._ends_inside_frame
+        return missing / whole._lost_frames if is_explained else 1.0
+
+    def _check_end(self) -> None:
+        size = self._path.stat().st_size
+        missing = self._promised - self._good_frames - self._scale * self._lost_frames
+        if missing > 1.5:  # Some encoders count their own empty frame.
+            self._damage.cut(self.seconds, self.seconds + missing * self._frame_seconds)
+        elif not self._promised or missing < -1.5:
+            lost = self._lost_bytes(size) if self.next_part is None else 0
+            is_padding = not read_bytes(self._path, self._good_end, min(lost, 4096)).strip(b"\0")
+            if self._ends_inside_frame or not is_padding:
+                self._damage.cut(self.seconds, None)
+        elif self._added_samples and self._good_frames:  # FFmpeg trims only a file that is alone.
+            added = self._added_samples / self.stream.codec_context.sample_rate
+            length = self._promised * self._frame_seconds - added
+            self.padding = min(max(self.seconds - self._first_second - length, 0), added)
+        if self.next_part is not None:
+            rest = read_bytes(self._path, self.next_part, 256)
+            if not rest or (len(rest) < 256 and rest.startswith(_END_TAGS)):
+                self.next_part = None

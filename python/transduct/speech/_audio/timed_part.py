@@ -1,0 +1,213 @@
+"""Reads a container whose packets have timestamps, such as MP4, Matroska, Ogg, FLAC or WAV.
+
+Time 0 is where the first of its tracks begins, as in a player. A gap in the timestamps becomes
+silence. It is damage only if something failed or bytes were skipped there, since a recorder may
+also pause, or send nothing while nobody speaks.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import av
+
+from transduct.speech._audio.container import read_bytes
+from transduct.speech._audio.damage import Damage
+from transduct.speech._audio.framing import inspect_framing
+from transduct.speech._audio.part import Part
+
+_JITTER_SECONDS = 0.05  # Timestamps may be off by this much where nothing is missing.
+_ROUNDING_SECONDS = 0.0015  # Matroska and FLV round them to milliseconds.
+# A step back, or one this far ahead, starts a new count, as where two files were joined.
+_RESTART_SECONDS = 0.5
+_LONGEST_GAP_SECONDS = 3 * 3600
+# The most bytes that lie between two packets of a healthy file, where there is such a limit.
+_OVERHEAD_BYTES = {"flac": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
+# The formats whose headers state a length, of the track or of the longest track, and how closely.
+_TRACK_PRECISION = dict.fromkeys(("flac", "aiff", "au", "wv", "nistsphere", "ape", "tta"), 0.01)
+_TRACK_PRECISION |= {"mov": 0.1, "avi": 0.2}
+_FILE_PRECISION = {"matroska": 0.15, "flv": 0.3, "asf": 0.5}
+# FFmpeg stops at the end of these, so a file that was appended is found by its first bytes.
+_SIGNATURES = {"mov": slice(4, 12), "w64": slice(0, 16), "voc": slice(0, 16), "flv": slice(0, 9)}
+_SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16)) | {"wv": slice(0, 4)}
+_CORRUPT_REACH = 32  # FFmpeg marks only the first of the packets that it cuts from a damaged block.
+_SEARCH_BYTES = 2**24
+_PREROLL_SECONDS = 2  # A decoder has its full state this long after a seek.
+_VORBIS_STEP = 64  # Its frames differ in length, but are multiples of this many samples.
+
+
+class TimedPart(Part):
+    """With `seek_to`, it jumps to a little before that second once it has seen its first frame."""
+
+    def __init__(
+        self,
+        path: Path,
+        start: int,
+        container: Any,
+        seconds: float,
+        damage: Damage,
+        seek_to: float | None = None,
+    ) -> None:
+        super().__init__(path, start, container, seconds, damage)
+        self._framing = inspect_framing(path, start)
+        self._holes = sorted(self._framing.holes, reverse=True)  # Those that are still to come.
+        self._seek_to = seek_to
+        self._grid_origin: float | None = None  # From a seek to the next frame, a frame's border.
+        self._shift: float | None = None  # From timestamps to the recording's seconds.
+        self._read_to = 0  # The byte after the last packet.
+        self._skipped = 0  # The most bytes between two packets, since the last good frame.
+        self._reached = 0.0  # The latest timestamp of any track.
+        self._packets = 0
+        self._corrupt_until = 0  # A count of packets.
+        self._page_after_hole: int | None = None
+        self._held: list[Any] = []  # The frames of that page.
+
+    def _inspect(self, packet: Any) -> bool:
+        position = packet.pos
+        if position is not None:
+            if position >= (self._framing.next_part or math.inf):
+                self._end_part()
+                return False
+            while self._holes and self._holes[-1] <= position:
+                self._holes.pop()
+                self._failures += 1
+                self._page_after_hole = position
+            if self._read_to:
+                self._skipped = max(self._skipped, position - self._read_to)
+        self._read_to = max(self._read_to, position or 0) + packet.size
+        if packet.pts is not None and self._format in _FILE_PRECISION:
+            base = packet.time_base
+            end = (packet.pts + (packet.duration or 0)) * base.numerator / base.denominator
+            self._reached = max(self._reached, end)
+        if packet.stream_index != self.stream.index:
+            return False
+        self._packets += 1
+        if self._seek_to is not None and self._shift is not None:
+            self._seek(self._seek_to - _PREROLL_SECONDS - self._shift)
+            return False
+        if packet.is_corrupt:
+            self._corrupt_until = self._packets + _CORRUPT_REACH
+        return True
+
+    def _decode(self, codec: Any, packet: Any) -> list[Any]:
+        """FFmpeg times an Ogg page by the page before it, which is wrong after a hole.
+
+        So that page's frames wait for the next page, and are timed backwards from it.
+        """
+        frames = super()._decode(codec, packet)
+        if self._page_after_hole is None:
+            return frames
+        if packet is not None and (packet.pos == self._page_after_hole or not frames):
+            self._held += frames
+            return []
+        stream, held = self.stream, self._held
+        end = frames[0].pts if frames else (stream.start_time or 0) + (stream.duration or 0)
+        for frame in reversed(held):
+            frame.pts = end = end and end - frame.samples
+        self._page_after_hole, self._held = None, []
+        return held + frames
+
+    def _seek(self, timestamp: float) -> None:
+        self._container.seek(round(timestamp * av.time_base))
+        self._seek_to, self._grid_origin, self._read_to = None, self.seconds, 0
+
+    def _origin(self, first_time: float) -> float:
+        """The timestamp of the part's start."""
+        if self._format == "flac" or (self._format == "ogg" and self._failures):
+            return 0 if first_time < (self._promised_end() or _LONGEST_GAP_SECONDS) else first_time
+        tracks = [*self._container.streams.video, *self._container.streams.audio]
+        starts = [
+            max(float(x.start_time * x.time_base), 0)
+            for x in tracks
+            if x.start_time is not None
+            and (x is not self.stream or self._failures)
+            and not x.disposition & av.stream.Disposition.attached_pic
+        ]
+        return min([first_time, *starts])
+
+    def _gap_before(self, frame: Any, packet: Any) -> float:
+        time, skipped, self._skipped = frame.time, self._skipped, 0
+        if time is None:
+            time = self.seconds - (self._shift or 0)
+        is_first = self._shift is None
+        if self._shift is None:
+            self._shift = self.seconds - self._origin(time)
+        if self._grid_origin is not None:
+            self.seconds = self._on_grid(time + self._shift, self._grid_origin, frame)
+            self._grid_origin = None
+            return 0
+        gap = float(time + self._shift - self.seconds)
+        if not -_RESTART_SECONDS < gap < _LONGEST_GAP_SECONDS:
+            self._shift, gap = self._shift - gap, 0
+        has_skipped = skipped > _OVERHEAD_BYTES.get(self._format, math.inf)
+        is_exact = is_first or self._failures or self._format == "flac"
+        gap = gap if gap > (_ROUNDING_SECONDS if is_exact else _JITTER_SECONDS) else 0
+        # A capture of a broadcast may well begin in the middle of a frame.
+        has_failed = self._failures and (not is_first or gap > 2 * _JITTER_SECONDS)
+        if has_failed or (gap and (has_skipped or self._packets < self._corrupt_until)):
+            self._damage.hole(self.seconds, self.seconds + gap)
+        return gap
+
+    def _on_grid(self, seconds: float, origin: float, frame: Any) -> float:
+        """Undoes the rounding of a timestamp, given that frames follow one another from `origin`."""
+        if self.stream.time_base * frame.sample_rate <= 1 and self._format != "mpegts":
+            return seconds
+        is_vorbis = self.stream.codec_context.name == "vorbis"
+        step = (_VORBIS_STEP if is_vorbis else int(frame.samples)) / int(frame.sample_rate)
+        nearest = origin + step * round((seconds - origin) / step)
+        return nearest if abs(nearest - seconds) < _ROUNDING_SECONDS else seconds
+
+    def _promised_end(self) -> float | None:
+        """The timestamp at which the header says that the track, or the longest one, ends."""
+        stream = self.stream
+        if self._format in _TRACK_PRECISION and stream.duration:
+            start = 0 if self._format == "flac" else stream.start_time or 0
+            return float((start + stream.duration) * stream.time_base)
+        if self._format in _FILE_PRECISION and self._container.duration:
+            return float(self._container.duration / av.time_base)
+        return None
+
+    def _is_short(self, promised: float, reached: float) -> bool:
+        """Whether the header's length shows that audio is missing. It may also just be wrong."""
+        if self._format in _TRACK_PRECISION:
+            has_every_packet = 0 < self.stream.frames <= self._packets and not self._failures
+            return promised - reached > _TRACK_PRECISION[self._format] and not has_every_packet
+        missing = promised - self._reached
+        if self._failures or self._framing.is_cut is False:
+            unread = self._path.stat().st_size - self._start - self._read_to
+            is_there = unread * self._reached > missing * self._read_to / 2
+            return bool(self._failures) or (is_there and missing > _FILE_PRECISION[self._format])
+        return missing > _FILE_PRECISION[self._format]
+
+    def _check_end(self) -> None:
+        framing, promised = self._framing, self._promised_end()
+        shift = self._first_second if self._shift is None else self._shift
+        if self._format == "mov" and promised is not None:
+            excess = self.seconds - shift - promised
+            self.padding = excess if 0 < excess < _TRACK_PRECISION["mov"] else 0
+        if promised is not None and self._format != "avi":
+            is_cut = self._is_short(promised, self.seconds - shift)
+        elif framing.is_cut is None:
+            is_cut = bool(self._failures) or self._packets < self._corrupt_until
+        else:  # One failure is a last block that is not full, or the start of the next part.
+            is_cut = framing.is_cut or bool(self._holes) or self._failures > 1
+        if is_cut:
+            is_fragmented = self._format == "mov" and not self.stream.frames
+            end = None if promised is None or is_fragmented else promised + shift
+            if framing.present_share:
+                end = (
+                    self._first_second + (self.seconds - self._first_second) / framing.present_share
+                )
+            self._damage.cut(self.seconds, end)
+        if not is_cut or framing.next_part is not None:
+            self._end_part()
+
+    def _end_part(self) -> None:
+        if self._framing.next_part is not None:
+            self.next_part = self._start + self._framing.next_part
+        elif self._format in _SIGNATURES and self._read_to:
+            place, tail = _SIGNATURES[self._format], self._start + self._read_to
+            unread = min(self._path.stat().st_size - tail, _SEARCH_BYTES)
+            signature = read_bytes(self._path, self._start, place.stop)[place]
+            found = read_bytes(self._path, tail, max(unread, 0)).find(signature)
+            self.next_part = tail + found - place.start if found >= place.start else None
