@@ -1,4 +1,4 @@
-"""The speed, memory and start-up of `transduct.speech` with the real model, and each dtype's errors.
+"""Speed, memory, start-up and each dtype's word error of `transduct.speech`, with the real model.
 
 It needs Asterisk's prompts: see prompts.py. To imitate a CPU without bfloat16, set
 ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI or AVX512_CORE. For one with AVX2 alone, set
@@ -19,9 +19,8 @@ from pathlib import Path
 
 import av
 import numpy as np
-import soundfile
-
 import prompts
+import soundfile
 from targets import Figure, print_figures
 
 MODEL, MODEL_RATE = "nvidia/parakeet-tdt-0.6b-v3", 16000
@@ -102,7 +101,7 @@ def run_command(title: str, audio: Path, checkout: Path | None) -> None:
         sys.exit(f"{' '.join(command)} failed")
     gigabytes = usage.ru_maxrss * 1024 / 1e9
     print(
-        f"{checkout or 'this checkout'}, {title}: {seconds:.1f} s, {gigabytes:.2f} GB, {words} words"
+        f"{checkout or 'here'}, {title}: {seconds:.1f} s, {gigabytes:.2f} GB, {words} words"
     )
 
 

@@ -12,6 +12,7 @@ TESTS = Path(__file__).parents[1]
 LARGE = ["32_bits", "equal_logits"]
 NPU = [
     "devices/test_npu.py",
+    "devices/test_speech_on_npu.py",
     "devices/test_torch_operators.py",
     "k2",
     "loss/test_contract.py",

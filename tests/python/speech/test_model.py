@@ -233,7 +233,7 @@ rows[:, 5] = 40
 rows[0] = 0
 rows[1] = weight[0]
 wanted = rows @ weight.T
-errors = (Int8Linear(weight, None, torch.float32)(rows) - wanted).norm(dim=1)
+errors = (Int8Linear(weight, None, torch.empty(0))(rows) - wanted).norm(dim=1)
 assert (errors <= 0.03 * wanted.norm(dim=1) + 1e-6).all(), errors / wanted.norm(dim=1)
 """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}

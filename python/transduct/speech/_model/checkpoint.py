@@ -1,20 +1,19 @@
 """Reads a model of transformers from the hub, a folder, or a folder with a peft adapter."""
 
 import contextlib
-import json
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
 from torch import nn
-from transformers.utils import hub
 
 from transduct._models.registry import all_families
 from transduct.speech._model.adapter import attach, grow, merged
+from transduct.speech._model.source import Source, base_of
 from transduct.speech._model.stored_weights import StoredWeights
 from transduct.speech._notices import require
 from transduct.speech._processor import Processor
@@ -31,10 +30,16 @@ def cause_of(error: Exception) -> str:
 
 @contextlib.contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Hides transformers' progress bars off a terminal, and gives its errors one type and line."""
+    """Hides transformers' progress bars off a terminal, and gives its errors one type and line.
+
+    The cycle collector pauses meanwhile. It would spend a third of the time of transformers' lazy
+    imports on objects that all stay alive.
+    """
+    was_collecting = gc.isenabled()
     bars = transformers.utils.logging
     must_hide = bars.is_progress_bar_enabled() and not sys.stderr.isatty()
     try:
+        gc.disable()
         if must_hide:
             bars.disable_progress_bar()
         with torch.random.fork_rng(devices=[]):
@@ -44,50 +49,10 @@ def loading(name: str) -> Iterator[None]:
     except Exception as error:  # The hub, safetensors and tokenizers each have their own types.
         raise ValueError(f"the model {name} can't be loaded: {cause_of(error)}") from error
     finally:
+        if was_collecting:
+            gc.enable()
         if must_hide:
             bars.enable_progress_bar()
-
-
-class _Source(NamedTuple):
-    """A folder, or one commit of a model on the hub, whose cached files then need no request."""
-
-    name: str
-    revision: str | None
-
-    @classmethod
-    def of(cls, name: str, revision: str | None = None) -> "_Source":
-        return cls(name, hub.resolve_revision(name, revision))
-
-    def read(self, auto_class: Any, **options: Any) -> Any:
-        return auto_class.from_pretrained(
-            self.name, revision=self.revision, trust_remote_code=False, **options
-        )
-
-    def file(self, name: str) -> Path | None:
-        """None if it is absent. If the whole source is, `read` says why."""
-        with contextlib.suppress(OSError):
-            found = hub.cached_file(self.name, name, revision=self.revision)
-            return Path(found) if found else None
-        return None
-
-    def weight_files(self) -> list[Path]:
-        """Those in the safetensors format."""
-        if whole := self.file("model.safetensors"):
-            return [whole]
-        index = self.file("model.safetensors.index.json")
-        names = set(json.loads(index.read_bytes())["weight_map"].values()) if index else ()
-        return [path for name in sorted(names) if (path := self.file(name))]
-
-
-def _base_of(adapter_file: Path) -> _Source:
-    settings = json.loads(adapter_file.read_bytes())
-    if not settings.get("base_model_name_or_path"):
-        raise ValueError(f"its {adapter_file.name} names no base_model_name_or_path")
-    name = settings["base_model_name_or_path"]
-    base = _Source.of(name, settings.get("revision"))
-    if base.file("config.json") is None:
-        raise ValueError(f"it is an adapter, and its base model {name} can't be found")
-    return base
 
 
 class Checkpoint:
@@ -96,13 +61,13 @@ class Checkpoint:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
         with loading(self.name):
-            self._own = self._base = _Source.of(self.name)
+            self._own = self._base = Source.of(self.name)
             adapter_file = self._own.file("adapter_config.json")
             self._is_adapted = adapter_file is not None
             if adapter_file is not None:
                 require("peft")
                 if not self._own.weight_files():
-                    self._base = _base_of(adapter_file)
+                    self._base = base_of(adapter_file)
             self.config = self._base.read(transformers.AutoConfig)
             kind = self.config.model_type
             if kind not in _FAMILIES:
@@ -110,7 +75,7 @@ class Checkpoint:
             self.family = _FAMILIES[kind]
             has_processor = self._own is self._base or self._own.file("tokenizer_config.json")
             source = self._own if has_processor else self._base
-            self.processor = source.read(transformers.AutoProcessor)
+            self.processor = source.processor()
             self._added_tokens = source is not self._base and (
                 len(self.processor.tokenizer) > self.config.vocab_size
             )
@@ -127,12 +92,14 @@ class Checkpoint:
         network_class = getattr(transformers, self.family.speech_classes[self.config.model_type])
         with loading(self.name), torch.no_grad():
             # In the file's own dtype, transformers only maps the weights, and reads none.
-            network, report = self._base.read(network_class, dtype="auto", output_loading_info=True)
+            dtype = "auto" if convert else torch.float32
+            network, report = self._base.read(network_class, dtype=dtype, output_loading_info=True)
             if report["missing_keys"]:  # transformers would leave them random.
                 raise ValueError(f"its weights lack {min(report['missing_keys'])}")
             # An adapter beside its base has been applied already, and may have changed any weight.
             is_stale = self._is_adapted and self._own is self._base
-            weights = StoredWeights(network, [] if is_stale else self._base.weight_files())
+            files = self._base.weight_files() if convert and not is_stale else []
+            weights = StoredWeights(network, files)
             if self._added_tokens:
                 base_processor = Processor(self._base.name, revision=self._base.revision)
                 grow(network, base_processor, self.processor.tokenizer)
@@ -146,7 +113,7 @@ class Checkpoint:
                 if convert is not None:
                     convert(blocks[index])
         network.config.dtype = network.config.encoder_config.dtype = torch.float32
-        return network.requires_grad_(convert is None)
+        return network.requires_grad_()
 
 
 def load_network(name: str | os.PathLike[str]) -> Any:

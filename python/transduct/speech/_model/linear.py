@@ -16,11 +16,17 @@ _OFFSET = 128  # oneDNN's fast kernels take unsigned activations.
 class PackedLinear(nn.Module):
     """In float32 or bfloat16. On AMD's CPUs even float32 is faster here than in `nn.Linear`."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, staging: Tensor) -> None:
+        """`staging` has the layer's dtype, and holds the weight on its way to being packed.
+
+        Layers share it, since a temporary for each would leave holes all over the heap.
+        """
         super().__init__()
-        weight = weight.to(dtype).contiguous()
-        self._weight = weight if dtype == torch.float32 else pack_weight(weight)
-        self._bias = None if bias is None else bias.to(dtype, copy=True)
+        if staging.dtype == torch.float32:
+            self._weight = weight.detach().contiguous()  # Packing would gain nothing.
+        else:
+            self._weight = pack_weight(staging.resize_(weight.shape).copy_(weight))
+        self._bias = None if bias is None else bias.to(staging.dtype, copy=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return packed_linear(inputs.contiguous(), self._weight, self._bias)
@@ -37,7 +43,8 @@ def _hadamard(size: int) -> Tensor:
 
 def _quantise(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
     """int8 values and the `[rows, 1]` steps that they count. This overwrites `rows`."""
-    steps = rows.abs().amax(1, keepdim=True).div_(levels).clamp_(min=1e-30)
+    largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
+    steps = largest.div_(levels).clamp_(min=1e-30)
     return rows.div_(steps).round_().to(torch.int8), steps
 
 
@@ -60,17 +67,17 @@ class Int8Linear(nn.Module):
     weights are rotated likewise, which leaves the product as it was. No calibration is needed.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, staging: Tensor) -> None:
         super().__init__()
         self._block = math.gcd(weight.shape[1], _ROTATED_CHANNELS)
         rotation = _hadamard(self._block)
-        self._rotate = PackedLinear(rotation, None, dtype)
+        self._rotate = PackedLinear(rotation, None, staging)
         rotated = packed_linear(weight.float().reshape(-1, self._block), rotation, None)
         values, steps = _quantise(rotated.view(weight.shape), _weight_levels())
         self._weight = pack_int8_weight(values)
         self._scales = steps.flatten() / self._block
         self._undo_offset = -_OFFSET * rotated.view(weight.shape).sum(1) * self._scales
-        self._bias = None if bias is None else bias.to(dtype, copy=True)
+        self._bias = None if bias is None else bias.to(staging.dtype, copy=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
         rotated = self._rotate(inputs.reshape(-1, self._block)).view(-1, inputs.shape[-1])

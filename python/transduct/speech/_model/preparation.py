@@ -4,6 +4,7 @@ The encoder stays transformers' own. Each module here computes what the one that
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -78,7 +79,10 @@ def _swap(part: nn.Module, replacement: Callable[[str, nn.Module], nn.Module]) -
             part.set_submodule(name, new)
 
 
-def _prepare(part: nn.Module, device: torch.device, precision: Precision, is_block: bool) -> None:
+@torch.no_grad()
+def _prepare(
+    part: nn.Module, device: torch.device, precision: Precision, staging: Tensor, is_block: bool
+) -> None:
     """Convert a part of the encoder in place. Only the products of its blocks become int8."""
     dtype = precision.activations
 
@@ -86,9 +90,9 @@ def _prepare(part: nn.Module, device: torch.device, precision: Precision, is_blo
         is_int8 = precision.name == "int8" and is_block and not name.endswith("relative_k_proj")
         linear = Int8Linear if is_int8 else PackedLinear
         if type(module) is nn.Linear:
-            return linear(module.weight, module.bias, dtype)
+            return linear(module.weight, module.bias, staging)
         if type(module) is nn.Conv1d and module.weight.shape[1:] == (module.in_channels, 1):
-            return _Pointwise(linear(module.weight[:, :, 0], module.bias, dtype))
+            return _Pointwise(linear(module.weight[:, :, 0], module.bias, staging))
         if type(module) is nn.Conv1d and module.stride == module.dilation == (1,):
             return _Depthwise(module)
         if isinstance(module, nn.Conv2d):
@@ -108,9 +112,18 @@ def _prepare(part: nn.Module, device: torch.device, precision: Precision, is_blo
 
 def inference_network(checkpoint: Checkpoint, device: torch.device, precision: Precision) -> Any:
     """Its predictor and joint stay in float32 on the CPU, where the decoder runs."""
-    network = checkpoint.network(lambda block: _prepare(block, device, precision, is_block=True))
+    staging = torch.empty(0, dtype=precision.activations)
+    prepare_block = partial(
+        _prepare, device=device, precision=precision, staging=staging, is_block=True
+    )
+    if precision.name == "float32":  # Then the weights stay in the one mapping of their file.
+        network = checkpoint.network()
+        for block in network.encoder.layers:
+            prepare_block(block)
+    else:
+        network = checkpoint.network(prepare_block)
     left_alone = (network.decoder, network.joint, network.encoder, network.encoder.layers)
     for part in (*network.children(), *network.encoder.children()):
         if part not in left_alone:
-            _prepare(part, device, precision, is_block=False)
-    return network
+            _prepare(part, device, precision, staging, is_block=False)
+    return network.requires_grad_(False)
