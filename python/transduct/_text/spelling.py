@@ -94,7 +94,9 @@ class Spelling:
         """The text in what the model has: another letter case, no accent, or else nothing."""
         near = self._rewrite(text, self._nearest)
         if not unicodedata.is_normalized("NFC", near):  # A replacement has met a separate accent.
-            near = self._rewrite("".join(x for x in near if not unicodedata.combining(x)), self._nearest)
+            near = self._rewrite(
+                "".join(x for x in near if not unicodedata.combining(x)), self._nearest
+            )
         return near
 
     def tokens(self, text: str) -> list[int]:
