@@ -5,7 +5,9 @@ import json
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
+from types import FrameType
 
 from transduct._cli.bench import command as bench
 from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
@@ -25,8 +27,17 @@ def _info(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Ends the process at once during an import, where a library may swallow an exception."""
+    if any("importlib._bootstrap" in x.f_code.co_filename for x, _ in traceback.walk_stack(frame)):
+        os._exit(_SIGNALLED + number)
+    raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand and return the exit status."""
+    """Run a subcommand and return the exit status. Without `argv`, it is the whole process."""
+    if argv is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     parser = argparse.ArgumentParser(prog="transduct", description="The transducer (RNN-T) loss.")
     commands = parser.add_subparsers(required=True, metavar="command")
     info = commands.add_parser(

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, so that a failure or Ctrl-C leaves an earlier file as it was."""
+"""Writes a file whole or not at all, so a failure or Ctrl-C leaves an earlier file as it was."""
 
 import contextlib
 import os

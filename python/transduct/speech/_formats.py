@@ -6,21 +6,36 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from transduct.speech._timed import clock
-
-if TYPE_CHECKING:
-    from transduct.speech._transcript import Transcript
+from transduct.speech._subtitles import make_cues
+from transduct.speech._timed import Span, Word, clock
+from transduct.speech._written import WrittenCue, WrittenText
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CONFIDENCE_DIGITS = 4
 _BREAKS_A_LINE = re.compile("[\x00-\x1f\x85\u2028\u2029]")
+# SRT has no escapes, so such text on one line would be read as the times of a new cue.
+_TIME_AND_ARROW = re.compile(r"(\d:\d[\d:.,]*) ?(-+ ?>)")
+
+
+class Content(NamedTuple):
+    """What a format may write of a Transcript, whose fields these are."""
+
+    words: list[Word]
+    duration: float
+    audio: Path | None
+    missed: list[Span]
+    unwritten: list[Span]
+    unsaid: list[int]
+    damage: list[str]
+    written: WrittenText | None
+    is_named: bool  # Whether it shares its output with other recordings, and must say which it is.
 
 
 def printable(name: str | os.PathLike[str]) -> str:
     """A file's name as valid text, with an escape such as \\xe9 for each byte that is not UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return os.fspath(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def recording_id(audio: Path | None) -> str:
@@ -28,13 +43,16 @@ def recording_id(audio: Path | None) -> str:
     return re.sub(r"[\s;]", "_", printable(audio.stem)) if audio else "audio"
 
 
-def _text(result: "Transcript", named: bool) -> Iterator[str]:
+def _text(result: Content) -> Iterator[str]:
     name = _BREAKS_A_LINE.sub(lambda x: ascii(x[0])[1:-1], printable(result.audio or ""))
-    yield f"{name}\t{result.text}" if named else result.text
+    text = " ".join(word.text for word in result.words)
+    yield f"{name}\t{text}" if result.is_named else text
 
 
-def _json(result: "Transcript", named: bool) -> Iterator[str]:
-    fields: dict[str, Any] = {"audio": result.audio and printable(result.audio)} if named else {}
+def _json(result: Content) -> Iterator[str]:
+    fields: dict[str, Any] = (
+        {"audio": result.audio and printable(result.audio)} if result.is_named else {}
+    )
     fields["words"] = [
         {
             "word": word.text,
@@ -47,31 +65,43 @@ def _json(result: "Transcript", named: bool) -> Iterator[str]:
     faults = {
         "missed": [span._asdict() for span in result.missed],
         "unwritten": [span._asdict() for span in result.unwritten],
+        "unsaid": result.unsaid,
         "damage": result.damage,
-        "error": result.error and printable(result.error),
     }
     yield json.dumps(fields | {key: x for key, x in faults.items() if x}, ensure_ascii=False)
 
 
-def _ctm(result: "Transcript", named: bool) -> Iterator[str]:
+def _ctm(result: Content) -> Iterator[str]:
     name = recording_id(result.audio)
     for word in result.words:
         times = f"{word.start:.3f} {word.end - word.start:.3f}"
         yield f"{name} 1 {times} {word.text} {word.confidence:.{_CONFIDENCE_DIGITS}f}"
 
 
-def _srt(result: "Transcript", named: bool) -> Iterator[str]:
-    for number, cue in enumerate(result.cues, 1):
-        yield f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n{cue.text}\n"
+def _cues(result: Content) -> Iterator[tuple[float, float, WrittenCue]]:
+    written = result.written
+    for index, cue in enumerate(make_cues(result.words, result.duration, written, result.unsaid)):
+        given = written.cues[index] if written and written.keeps_cues else WrittenCue(cue.text)
+        yield cue.start, cue.end, given
 
 
-def _vtt(result: "Transcript", named: bool) -> Iterator[str]:
-    yield "WEBVTT\n"
-    for cue in result.cues:
-        yield f"{clock(cue.start)} --> {clock(cue.end)}\n{html.escape(cue.text, quote=False)}\n"
+def _srt(result: Content) -> Iterator[str]:
+    for number, (start, end, cue) in enumerate(_cues(result), 1):
+        text = _TIME_AND_ARROW.sub(r"\1\n\2", cue.srt or cue.text)
+        yield f"{number}\n{clock(start, ',')} --> {clock(end, ',')}\n{text}\n"
 
 
-def _intervals(result: "Transcript") -> Iterator[tuple[float, float, str]]:
+def _vtt(result: Content) -> Iterator[str]:
+    for block in ["WEBVTT", *(result.written.vtt_header if result.written else [])]:
+        yield f"{block}\n"
+    for start, end, cue in _cues(result):
+        if cue.identifier:
+            yield cue.identifier
+        yield f"{clock(start)} --> {clock(end)} {cue.settings}".rstrip()
+        yield f"{cue.vtt or html.escape(cue.text, quote=False)}\n"
+
+
+def _intervals(result: Content) -> Iterator[tuple[float, float, str]]:
     """The words and the gaps between them, since a tier of Praat has no holes."""
     reached = 0.0
     for word in result.words:
@@ -83,7 +113,7 @@ def _intervals(result: "Transcript") -> Iterator[tuple[float, float, str]]:
         yield reached, result.duration, ""
 
 
-def _textgrid(result: "Transcript", named: bool) -> Iterator[str]:
+def _textgrid(result: Content) -> Iterator[str]:
     intervals, length = list(_intervals(result)), f"{result.duration:.3f}"
     yield f"""\
 File type = "ooTextFile"
@@ -111,7 +141,7 @@ item []:
 
 class Format(NamedTuple):
     suffix: str
-    lines: Callable[["Transcript", bool], Iterator[str]]
+    lines: Callable[[Content], Iterator[str]]
     holds_several: bool  # Whether the results of several recordings may follow one another.
 
 
@@ -126,7 +156,9 @@ FORMATS = {
 FORMAT_OF_SUFFIX = {form.suffix.lower(): name for name, form in FORMATS.items()}
 
 
-def choose_format(path: str | os.PathLike[str], given: str | None, default: str = "text") -> str:
+def choose_format(
+    path: str | os.PathLike[str], given: str | None, default: str = "text", option: str = "format="
+) -> str:
     """The format that was given, or else that of the suffix. A name with none gets `default`."""
     if given is not None:
         if given.lower() not in FORMATS:
@@ -135,7 +167,7 @@ def choose_format(path: str | os.PathLike[str], given: str | None, default: str 
     suffix = Path(path).suffix.lower()
     if suffix and suffix not in FORMAT_OF_SUFFIX:
         known = ", ".join(form.suffix for form in FORMATS.values())
-        raise ValueError(f"the suffix of {path} is not one of {known}, so give the format")
+        raise ValueError(f"the suffix of {path} is not one of {known}, so give {option}")
     return FORMAT_OF_SUFFIX.get(suffix, default)
 
 

@@ -12,9 +12,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from transduct.speech._formats import printable
 from transduct.speech._timed import Word, milliseconds
-from transduct.speech._transcript import Transcript
 
 MILLISECONDS = 1000  # In a second.
 _ROW_SECONDS = 10
@@ -51,6 +49,8 @@ def _draw_signal(axes: Any, row: _Row, all_powers: NDArray[np.float32], hop_ms: 
     """The greatest of `all_powers` is 1."""
     first, stop = (math.ceil(ms / hop_ms) for ms in (row.start, row.start + row.length))
     powers = all_powers[first:stop]
+    if len(powers) == 0:
+        return
     hops = np.arange(0, len(powers), math.ceil((stop - first + 1) / _ROW_POINTS))
     reach = _SIGNAL_REACH * np.sqrt(np.maximum.reduceat(powers, hops))
     seconds = row.seconds((first + hops + 0.5) * hop_ms)
@@ -76,9 +76,15 @@ def _labels(words: list[Word], row: _Row) -> Iterator[tuple[float, float, str]]:
             yield row.seconds(start), row.number + line, word.text
 
 
-def draw(result: Transcript, powers: NDArray[np.float32] | None, file_format: str) -> bytes:
-    """The picture, as the content of a png, svg or pdf file. `powers` span the recording evenly."""
-    total_ms = max(milliseconds(result.duration), 1)
+def draw(
+    words: list[Word],
+    duration: float,
+    powers: NDArray[np.float32] | None,
+    title: str,
+    file_format: str,
+) -> bytes:
+    """The content of a png, svg or pdf file. `powers` span the recording evenly."""
+    total_ms = max(milliseconds(duration), 1)
     rows = _rows(total_ms)
     row_ms = rows[0].length
     height = _MARGIN_INCHES + _ROW_INCHES * len(rows)
@@ -86,7 +92,7 @@ def draw(result: Transcript, powers: NDArray[np.float32] | None, file_format: st
     axes = figure.subplots()
     boxes = [
         (_box(word, row), word.confidence)
-        for word in result.words
+        for word in words
         for row in rows[
             milliseconds(word.start) // row_ms : math.ceil(milliseconds(word.end) / row_ms)
         ]
@@ -94,12 +100,10 @@ def draw(result: Transcript, powers: NDArray[np.float32] | None, file_format: st
     shades = PolyCollection([box for box, _ in boxes], cmap=colormaps["RdYlBu"], alpha=0.6)
     shades.set(array=[confidence for _, confidence in boxes], clim=(0, 1), edgecolor="white")
     axes.add_collection(shades)
-    powers = np.zeros(1, np.float32) if powers is None else powers / (powers.max() or 1)
+    powers = np.zeros(1, np.float32) if powers is None else powers
     for row in rows:
         _draw_signal(axes, row, powers, total_ms / len(powers))
-        own = [
-            word for word in result.words if milliseconds(word.start) // row.length == row.number
-        ]
+        own = [word for word in words if milliseconds(word.start) // row.length == row.number]
         for x, y, text in _labels(own, row):
             axes.text(x, y, text, fontsize=_FONT_POINTS, parse_math=False, in_layout=False)
     starts = [divmod(row.start // MILLISECONDS, 60) for row in rows]
@@ -110,7 +114,6 @@ def draw(result: Transcript, powers: NDArray[np.float32] | None, file_format: st
     axes.set(xlim=(0, row_ms / MILLISECONDS), ylim=(len(rows), 0))
     axes.set_xlabel("seconds from the start of the row")
     axes.spines[["top", "right"]].set_visible(False)
-    title = printable(result.audio.name) if result.audio else ""
     axes.set_title(title, loc="left", parse_math=False)
     figure.colorbar(shades, ax=axes, label="confidence", location="top", shrink=0.3, pad=0)
     picture = io.BytesIO()

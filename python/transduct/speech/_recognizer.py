@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from transduct._runtime.arguments import integer
-from transduct.speech._audio import Recording, open_recording
+from transduct.speech._audio import Recording, check_length, open_recording
 from transduct.speech._notices import EXPECTED_ERRORS, require
-from transduct.speech._text_files import WrittenText, read_transcript
+from transduct.speech._text_files import read_transcript
 from transduct.speech._transcript import Transcript, failed_transcript
+from transduct.speech._written import WrittenText
 
 if TYPE_CHECKING:
     from transduct.speech._recognition.hearing import Excerpt
@@ -21,11 +22,7 @@ _MOST_WAITING_RECORDINGS = 64
 
 
 def _open(audio: Any, sampling_rate: int | None, words: int = 1) -> Recording:
-    recording = open_recording(audio, sampling_rate)
-    if recording.milliseconds < words:
-        name = recording.path or "the recording"
-        raise ValueError(f"{name} is too short: it has less than a millisecond for each word")
-    return recording
+    return check_length(open_recording(audio, sampling_rate), words)
 
 
 class Recognizer:
@@ -112,7 +109,7 @@ class Recognizer:
         recording = _open(audio, sampling_rate, len(written.words))
         tokens, words = self._model.speller.spell(written.words)
         if not tokens:
-            name = f" {text}" if isinstance(text, os.PathLike) else ""
+            name = f" {written.path}" if written.path else ""
             raise ValueError(f"the transcript{name} has no word that the model can spell")
         passage = self._hear(recording, keeps_frames=True)
         return passage.alignment(self._listener, written, tokens, words), passage

@@ -1,84 +1,78 @@
-"""Groups words into the cues of subtitles."""
+"""Gives the words of a result their cues: those of a written transcript, or new ones."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from transduct.speech._cue_cutting import CUE_MS, cut_into_cues
 from transduct.speech._timed import Cue, Word, milliseconds
+from transduct.speech._written import WrittenText
 
-# The usual limits of broadcast subtitles, which have two lines.
-_LINE_CHARACTERS = 42
-_CUE_MS = 7000
-_PAUSE_MS = 600
-# A cut inside a sentence is as near its middle as can be. A comma, or a gap, draws it that way.
-_COMMA_CHARACTERS = 20
-_GAP_MS_PER_CHARACTER = 20
-
-_CLOSERS = "[\"'\u2019\u201d\u00bb)\\]]*"
-_SENTENCE_END = re.compile(f"[.?!\u2026\u3002]{_CLOSERS}$")
-_CLAUSE_END = re.compile(f"[,;:\u2013\u2014]{_CLOSERS}$")
-_TITLE_OR_INITIAL = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|[A-Z](\.[A-Z])*)\.")
-_TIME_AND_ARROW = re.compile(r"\d:\d\S* -+ ?>")
+_ANNOTATION = re.compile(r"(- ?)?(\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|<[^>]*>)\W*")
+_TURN = re.compile(r"[-\u2010-\u2015]|>>")  # It opens the line of another speaker.
 
 
-def _gap_ms(word: Word, following: Word) -> int:
-    return milliseconds(following.start - word.end)
+def _has_letters(word: Word) -> bool:
+    return any(character.isalnum() for character in word.text)
 
 
-def _must_break(word: Word, following: Word) -> bool:
-    ends_sentence = (
-        _SENTENCE_END.search(word.text)
-        and not _TITLE_OR_INITIAL.fullmatch(word.text)
-        and not following.text[0].islower()
-    )
-    # SRT has no escapes, so such text on one line would be read as the times of a new cue.
-    looks_like_times = _TIME_AND_ARROW.search(f"{word.text} {following.text}")
-    return bool(ends_sentence or looks_like_times) or _gap_ms(word, following) >= _PAUSE_MS
+def _with_leading_words_moved(line: Sequence[Word], first_said: int) -> list[Word]:
+    """Unsaid words that open a line, such as a speaker's name, move up to its first said one."""
+    said = line[first_said]
+    first = max(milliseconds(said.start) - first_said, 0)  # Each keeps a millisecond.
+    moved = [
+        dataclasses.replace(word, start=(first + i) / 1000, end=(first + i + 1) / 1000)
+        for i, word in enumerate(line[:first_said])
+    ]
+    return [*moved, *line[first_said:]]
 
 
-def _text(words: Sequence[Word]) -> str:
-    return " ".join(word.text for word in words)
+def _timed_cues(
+    words: Sequence[Word], written: WrittenText, unsaid: Collection[int]
+) -> Iterator[Cue | str]:
+    """A cue that was not said is only its text, and gets its times later."""
+    running: list[Word] = []  # Of the lines that may share a cue.
+    for cue, positions in zip(written.cues, written.word_ranges, strict=True):
+        line = words[positions.start : positions.stop]
+        spoken = [i for i, word in enumerate(line) if _has_letters(word)]
+        said = [i for i in spoken if positions[i] not in unsaid]
+        if written.keeps_cues:
+            yield Cue(line[said[0]].start, line[said[-1]].end, cue.text) if said else cue.text
+            continue
+        stands_alone = 2 * len(said) <= len(spoken) or _ANNOTATION.fullmatch(cue.text)
+        if stands_alone or _TURN.match(cue.text):
+            yield from cut_into_cues(running)
+            running = []
+        if not said:
+            yield from (x.text for x in cut_into_cues(line, at_pauses=False))
+        elif stands_alone:
+            yield from cut_into_cues(_with_leading_words_moved(line, said[0]))
+        else:
+            running += _with_leading_words_moved(line, said[0])
+    yield from cut_into_cues(running)
 
 
-def _sides(words: Sequence[Word]) -> Iterator[tuple[int, int, int]]:
-    """Each cut between the words, with the characters to its left and to its right."""
-    total = len(_text(words))
-    for cut, taken in enumerate(itertools.accumulate(len(x.text) + 1 for x in words[:-1]), 1):
-        yield cut, taken - 1, total - taken
-
-
-def _best_cut(words: Sequence[Word], choices: Sequence[tuple[int, int, int]]) -> int:
-    def cost(choice: tuple[int, int, int]) -> float:
-        cut, left, right = choice
-        comma = _COMMA_CHARACTERS if _CLAUSE_END.search(words[cut - 1].text) else 0
-        gap = _gap_ms(words[cut - 1], words[cut]) / _GAP_MS_PER_CHARACTER
-        return abs(left - right) / 2 - comma - gap
-
-    return min(choices, key=cost)[0]
-
-
-def _lines(words: Sequence[Word]) -> list[str] | None:
-    """One line or two, or None if the words need more."""
-    if len(words) == 1 or len(_text(words)) <= _LINE_CHARACTERS:
-        return [_text(words)]
-    fitting = [choice for choice in _sides(words) if max(choice[1:]) <= _LINE_CHARACTERS]
-    if not fitting:
-        return None
-    cut = _best_cut(words, fitting)
-    return [_text(words[:cut]), _text(words[cut:])]
-
-
-def _fit(phrase: Sequence[Word]) -> list[Cue]:
-    start, end = phrase[0].start, phrase[-1].end
-    lines = _lines(phrase)
-    if lines is not None and (milliseconds(end - start) <= _CUE_MS or len(phrase) == 1):
-        return [Cue(start, end, "\n".join(lines))]
-    cut = _best_cut(phrase, list(_sides(phrase)))
-    return _fit(phrase[:cut]) + _fit(phrase[cut:])
-
-
-def make_cues(words: Sequence[Word]) -> list[Cue]:
-    """Cues end at pauses and sentences, and wherever else they must to stay readable."""
-    breaks = [i for i in range(1, len(words)) if _must_break(words[i - 1], words[i])]
-    bounds = [0, *breaks, len(words)] if words else []
-    return [cue for first, stop in itertools.pairwise(bounds) for cue in _fit(words[first:stop])]
+def make_cues(
+    words: Sequence[Word],
+    duration: float,
+    written: WrittenText | None = None,
+    unsaid: Collection[int] = (),
+) -> list[Cue]:
+    """There is one for each kept cue. Those that were not said share the pause they stand in."""
+    if written is None:
+        return cut_into_cues(words)
+    cues: list[Cue] = []
+    waiting: list[str] = []
+    for cue in itertools.chain(_timed_cues(words, written, set(unsaid)), [Cue(duration, 0, "")]):
+        if isinstance(cue, str):
+            waiting.append(cue)
+            continue
+        free = milliseconds(cues[-1].end) if cues else 0
+        length = min((milliseconds(cue.start) - free) // max(len(waiting), 1), CUE_MS)
+        for index, text in enumerate(waiting):
+            start = free + index * length
+            cues.append(Cue(start / 1000, (start + length) / 1000, text))
+        cues.append(cue)
+        waiting = []
+    return cues[:-1]

@@ -1,8 +1,10 @@
 """Transcripts and lists of hotwords."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from transduct.speech._subtitle_files import is_srt, is_vtt, read_srt, read_vtt
+from transduct.speech._written import WrittenCue, WrittenText
 
 _MOST_BYTES = 64 * 2**20  # A thousand hours of speech.
 
@@ -22,26 +24,31 @@ def read_text(path: Path) -> str:
     return text
 
 
-@dataclass(frozen=True)
-class WrittenText:
-    """A transcript's words as they are written, and the lines that they stand in."""
-
-    words: list[str]
-    line_starts: list[int]  # The number of the first word of each line, or of each subtitle.
-
-
-def read_transcript(source: str | os.PathLike[str], cue_per_line: bool = False) -> WrittenText:
-    """A str is the text itself, and a path names its file."""
-    words: list[str] = []
-    starts = []
-    for line in (source if isinstance(source, str) else read_text(Path(source))).splitlines():
-        if line.split():
-            starts.append(len(words))
-            words += line.split()
-    if not words:
-        name = "" if isinstance(source, str) else f" {source}"
-        raise ValueError(f"the transcript{name} is empty")
-    return WrittenText(words, starts)
+def read_transcript(
+    source: str | os.PathLike[str] | WrittenText, cue_per_line: bool = False
+) -> WrittenText:
+    """Plain text, SRT or WebVTT, as its content shows. A str is the text, and a path its file."""
+    if isinstance(source, WrittenText):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"a transcript must be a str or a path, not {type(source).__name__}")
+    path = None if isinstance(source, str) else Path(source)
+    content = source if isinstance(source, str) else read_text(Path(source))
+    # Files that were concatenated have a byte-order mark at the start of each.
+    text = "\n".join(line.removeprefix("\ufeff") for line in content.splitlines())
+    keeps_cues, header = True, list[str]()
+    if is_vtt(text):
+        cues, header = read_vtt(text)
+    elif is_srt(text):
+        cues = read_srt(text)
+    else:
+        cues = [WrittenCue(" ".join(line.split())) for line in text.splitlines()]
+        keeps_cues = cue_per_line
+    cues = [cue for cue in cues if cue.text]
+    if not cues:
+        raise ValueError(f"the transcript {path} is empty" if path else "the transcript is empty")
+    words = [word for cue in cues for word in cue.text.split()]
+    return WrittenText(words, cues, keeps_cues, header, path)
 
 
 def read_hotwords(path: Path) -> list[str]:

@@ -4,20 +4,17 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transduct._runtime.whole_files import write_whole
-from transduct.speech._formats import FORMATS, choose_format, plot_format
+from transduct.speech._audio import Recording
+from transduct.speech._formats import FORMATS, Content, choose_format, plot_format, printable
 from transduct.speech._notices import FailureWarning, describe, require, warn
 from transduct.speech._subtitles import make_cues
-from transduct.speech._text_files import WrittenText
 from transduct.speech._timed import Cue, Span, Word
-
-if TYPE_CHECKING:
-    from transduct.speech._audio import Recording
+from transduct.speech._written import WrittenText
 
 _MOST_SPANS_NAMED = 10  # In one warning.
 
@@ -52,16 +49,25 @@ class Transcript:
     @property
     def cues(self) -> list[Cue]:
         """The subtitles: those that `align` was given, or else sentences cut to fit a screen."""
-        return make_cues(self.words)
+        return make_cues(self.words, self.duration, self._matching_text(), self.unsaid)
+
+    def _matching_text(self) -> WrittenText | None:
+        """The written transcript, unless the caller has changed the words since."""
+        is_same = self._written and self._written.words == [word.text for word in self.words]
+        return self._written if is_same else None
 
     def render(self, format: str = "text", named: bool = False) -> str:
         """The text of a file in `format`. With `named`, text and JSON give the recording's path."""
-        return "".join(f"{x}\n" for x in FORMATS[choose_format("", format)].lines(self, named))
+        if self.error is not None:
+            raise ValueError(f"there is no result to write: {self.error}")
+        faults = self.missed, self.unwritten, self.unsaid, self.damage
+        content = Content(
+            self.words, self.duration, self.audio, *faults, self._matching_text(), named
+        )
+        return "".join(f"{line}\n" for line in FORMATS[choose_format("", format)].lines(content))
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Writes text, json, ctm, srt, vtt or textgrid, by default as the suffix says."""
-        if self.error is not None:
-            raise ValueError(f"there is no result to save: {self.error}")
         write_whole(path, self.render(choose_format(path, format)).encode())
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -72,7 +78,8 @@ class Transcript:
         require("matplotlib")
         from transduct.speech._plot import draw
 
-        write_whole(path, draw(self, self._powers, file_format))
+        title = printable(self.audio.name) if self.audio else ""
+        write_whole(path, draw(self.words, self.duration, self._powers, title, file_format))
 
 
 def _listed(spans: Sequence[Span]) -> str:
@@ -86,7 +93,7 @@ def _in_milliseconds(spans: Iterable[tuple[float, float]]) -> list[Span]:
 
 
 def make_transcript(
-    recording: "Recording",
+    recording: Recording,
     words: Iterable[Word],
     written: WrittenText | None = None,
     missed: Iterable[tuple[float, float]] = (),

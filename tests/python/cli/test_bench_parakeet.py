@@ -55,7 +55,7 @@ def test_it_is_encoded_once_and_checked(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize("missing", ["library", "speech", "model"])
 def test_a_missing_source_is_named_in_one_line(tmp_path, capsys, monkeypatch, missing):
     if missing == "library":
-        monkeypatch.setitem(sys.modules, "soundfile", None)
+        monkeypatch.setitem(sys.modules, "av", None)
     elif missing == "speech":
         (tmp_path / "text.gz").unlink()
     else:

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from transduct._runtime.whole_files import whole_file
+from transduct.speech._audio import read_samples
 
 MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 PROMPTS = (
@@ -33,7 +34,8 @@ PROMPTS = (
 )
 PROMPT_TEXT = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
 PROMPT_AUDIO = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
-_LIBRARIES = ("transformers", "scipy", "soundfile")
+_PROMPT_RATE = 8000
+_LIBRARIES = ("transformers", "scipy", "av")
 
 
 class EncodedBatch(TypedDict):
@@ -77,13 +79,12 @@ def load_model() -> tuple[Any, Any]:
 
 def read_prompt(name: str, sample_rate: int) -> tuple[Any, str]:
     """A prompt's samples and its transcript."""
-    import soundfile
     from scipy.signal import resample_poly
 
     lines = gzip.decompress(PROMPT_TEXT.read_bytes()).decode()
     transcripts = dict(re.findall(r"^([\w/-]+): (.*)$", lines, re.M))
-    samples, own_rate = soundfile.read(PROMPT_AUDIO / f"{name}.wav", dtype="float32")
-    return resample_poly(samples, sample_rate, own_rate), transcripts[name]
+    samples = read_samples(PROMPT_AUDIO / f"{name}.wav", _PROMPT_RATE)
+    return resample_poly(samples, sample_rate, _PROMPT_RATE), transcripts[name]
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
+from transduct.speech._recognizer import DEFAULT_MODEL
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, with_dtype: bool = True) -> None:
@@ -25,12 +25,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, with_dtype: bool = True
             "--dtype",
             default="auto",
             type=str.lower,
-            help="the encoder's, such as float32 or bfloat16 (default: the fastest that is accurate)",
+            help="the encoder's, such as float32 (default: the fastest that keeps the word error)",
         )
 
 
 def model_files(name: str) -> list[Path]:
-    """The files of a model in a folder, which no output may overwrite. A name on the hub has none."""
+    """The files of a model's folder, which no output may overwrite. A hub's name has none."""
     if os.path.isdir(name):
         if not any(Path(name, x).is_file() for x in ("config.json", "adapter_config.json")):
             raise ValueError(f"the folder {name} holds no model: it has no config.json")

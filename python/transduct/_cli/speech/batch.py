@@ -1,93 +1,69 @@
 """Takes each recording through the model, so that one that fails costs only its own result."""
 
 import contextlib
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
-from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
-from transduct._cli.speech.destinations import Stream
+from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say, saying_warnings
 from transduct._cli.speech.plan import Job
-from transduct.speech import Recognizer
-from transduct.speech._audio import Recording, open_recording
-from transduct.speech._text_files import read_hotwords, read_transcript
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What holds for all the recordings."""
-
-    model: str
-    device: str
-    format: str
-    beam: int
-    hotwords: Path | None
-
-
-@dataclass
-class _Task:
-    """A job whose inputs are good."""
-
-    job: Job
-    recording: Recording
-    words: list[str]  # Of its transcript, if it has one.
+from transduct.speech import Recognizer, Transcript
+from transduct.speech._audio import check_recording
+from transduct.speech._text_files import read_transcript
+from transduct.speech._written import WrittenText
 
 
 @contextlib.contextmanager
 def _reporting(job: Job) -> Iterator[None]:
     """Says a job's warnings and its error, which ends the block but not the command."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        try:
+    try:
+        with saying_warnings(job.source.audio):
             yield
-        except BrokenPipeError:
-            raise
-        except EXPECTED_ERRORS as error:
-            cause = describe(error)
-            is_named = any(str(path) in cause for path in (job.audio, job.transcript) if path)
-            say(cause if is_named else f"{job.audio}: {cause}")
-    for message in dict.fromkeys(str(warning.message.args[-1]) for warning in caught):
-        say(f"{job.audio}: warning: {message}")
+    except BrokenPipeError:
+        raise
+    except EXPECTED_ERRORS as error:
+        say(describe(error, job.source.audio, job.source.transcript))
 
 
-def _read_inputs(job: Job) -> _Task:
-    words = read_transcript(job.transcript).words if job.transcript else []
-    recording = open_recording(job.audio)
-    if recording.milliseconds < max(len(words), 1):
-        raise ValueError(f"{job.audio} is too short: it has less than a millisecond for each word")
-    return _Task(job, recording, words)
-
-
-def _finish(task: _Task, recognizer: Recognizer, form: str, is_one_of_several: bool) -> None:
-    job = task.job
-    if job.transcript:
-        result = recognizer.align(task.recording, job.transcript)
-    else:
-        result = recognizer.transcribe(task.recording)
-    shares_output = is_one_of_several and isinstance(job.output, Stream)
-    job.output.write(result.render(form, shares_output).encode())
+def _write(job: Job, result: Transcript) -> bool:
+    """Returns whether the result is that of the whole recording."""
+    job.output.write(result.render(job.format, job.is_named).encode())
     if job.plot is not None and job.plot.path is not None:
         job.plot.path.parent.mkdir(parents=True, exist_ok=True)
         result.plot(job.plot.path)
+    return not result.damage
 
 
-def run_jobs(jobs: Sequence[Job], settings: Settings) -> int:
-    """Returns the exit status. Each stage costs more than the last, so all errors come early."""
-    phrases = read_hotwords(settings.hotwords) if settings.hotwords else []
-    if settings.hotwords and not phrases:
-        say(f"{settings.hotwords}: warning: it has no hotwords")
-    readable = []
+def _transcribe(recognizer: Recognizer, jobs: Sequence[Job]) -> int:
+    whole = 0
+    with saying_warnings(jobs[0].source.audio if len(jobs) == 1 else None):
+        results = recognizer.transcribe_all(job.source.audio for job in jobs)
+        for job, result in zip(jobs, results, strict=True):
+            if result.error is None:  # Otherwise its warning has said why.
+                with _reporting(job):
+                    whole += _write(job, result)
+    return whole
+
+
+def _align(recognizer: Recognizer, texts: Sequence[tuple[Job, WrittenText]]) -> int:
+    whole = 0
+    for job, text in texts:
+        with _reporting(job):
+            whole += _write(job, recognizer.align(job.source.audio, text))
+    return whole
+
+
+def run_jobs(jobs: Sequence[Job], load: Callable[[], Recognizer], cue_per_line: bool) -> int:
+    """Returns the exit status. The inputs are tried first, since a model is slow to load."""
+    recordings, texts = [], []
     for job in jobs:
         with _reporting(job):
-            readable.append(_read_inputs(job))
-    if not readable:
+            audio, transcript, _ = job.source
+            text = read_transcript(transcript, cue_per_line) if transcript else None
+            check_recording(audio, len(text.words) if text else 1)
+            if text is None:
+                recordings.append(job)
+            else:
+                texts.append((job, text))
+    if not (recordings or texts):
         return FAILURE
-
-    recognizer = Recognizer(settings.model, settings.device, beam=settings.beam, hotwords=phrases)
-    finished = 0
-    for task in readable:
-        with _reporting(task.job):
-            _finish(task, recognizer, settings.format, is_one_of_several=len(jobs) > 1)
-            finished += 1
-    return 0 if finished == len(jobs) else FAILURE
+    whole = _align(load(), texts) if texts else _transcribe(load(), recordings)
+    return 0 if whole == len(jobs) else FAILURE

@@ -1,17 +1,19 @@
 """The arguments of `transcribe` and `align`, and the checks that need nothing to be loaded."""
 
 import argparse
-import importlib.util
-import logging
-import os
-from collections.abc import Sequence
+import functools
 from pathlib import Path
 
-from transduct._cli.speech.plan import Job, check_files, plan_outputs, plan_plots
+from transduct._cli.messages import say, saying_warnings
+from transduct._cli.speech.arguments import add_model_arguments, model_files
+from transduct._cli.speech.batch import run_jobs
+from transduct._cli.speech.plan import Source, find_pairs, find_recordings, plan_jobs
 from transduct._core import max_beam
+from transduct.speech import Recognizer
 from transduct.speech._formats import FORMATS
-
-_LIBRARIES = ("soundfile", "soxr", "tqdm", "torch", "transformers")
+from transduct.speech._notices import require
+from transduct.speech._scripts import script_names
+from transduct.speech._text_files import read_hotwords
 
 
 def _beam(text: str) -> int:
@@ -23,11 +25,7 @@ def _beam(text: str) -> int:
 
 def _add_shared_arguments(parser: argparse.ArgumentParser, default_format: str) -> None:
     add = parser.add_argument
-    add(
-        "--model",
-        required=True,
-        help="a Parakeet: a folder, or a name on the model hub such as nvidia/parakeet-tdt-0.6b-v3",
-    )
+    add_model_arguments(parser)
     add(
         "-o",
         "--output",
@@ -42,86 +40,67 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, default_format: str) 
         help=f"(default: by the suffix of -o, or else {default_format})",
     )
     add("--plot", metavar="PATH", help="draw the words: a .png, .svg or .pdf file, or a folder")
-    add("--device", default="cpu", help="where the encoder runs, such as cuda (default: cpu)")
     parser.set_defaults(default_format=default_format)
 
 
 def add_transcribe_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `transduct transcribe` to `parser`."""
     add = parser.add_argument
-    add("audio", nargs="+", type=Path, metavar="AUDIO", help="WAV, FLAC, MP3, Ogg and others")
+    add("audio", nargs="+", type=Path, metavar="AUDIO", help="an audio or video file, or a folder")
     _add_shared_arguments(parser, default_format="text")
     add("--beam", type=_beam, default=1, help="hypotheses to keep (default: 1, which is greedy)")
     add("--hotwords", type=Path, metavar="FILE", help="phrases to favour, one on each line")
-    parser.set_defaults(run=_transcribe)
+    add("--script", help="keep to a script, such as latin or latin,greek (default: any)")
+    parser.set_defaults(run=_transcribe, cue_per_line=False)
 
 
 def add_align_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `transduct align` to `parser`."""
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "files",
         nargs="+",
         type=Path,
         metavar="AUDIO TRANSCRIPT",
-        help="each recording, followed by its text in UTF-8",
+        help="each recording followed by its plain text, SRT or WebVTT; or a folder of each",
     )
     _add_shared_arguments(parser, default_format="json")
-    parser.set_defaults(run=_align, beam=1, hotwords=None)
+    add("--cue-per-line", action="store_true", help="make a subtitle of each line of plain text")
+    parser.set_defaults(run=_align, beam=1, hotwords=None, script=None)
 
 
-def _check_libraries(draws: bool) -> None:
-    needed = [*_LIBRARIES, "matplotlib"] if draws else _LIBRARIES
-    missing = [name for name in needed if importlib.util.find_spec(name) is None]
-    if missing:
-        raise ValueError(f"this needs {', '.join(missing)}: pip install 'transduct[speech]'")
-
-
-def _model_files(name: str) -> list[Path]:
-    """The files of a model in a folder. A name on the hub has none."""
-    if os.path.isdir(name):
-        if not Path(name, "config.json").is_file():
-            raise ValueError(f"the folder {name} holds no model: it has no config.json")
-        return list(Path(name).iterdir())
-    is_path = os.path.exists(name) or name.startswith((os.sep, ".", "~")) or name.count("/") > 1
-    if is_path:
-        raise ValueError(f"the model {name} is neither a folder nor a name on the model hub")
-    return []
-
-
-def _run(
-    arguments: argparse.Namespace, audio: Sequence[Path], transcripts: Sequence[Path | None]
-) -> int:
-    _check_libraries(draws=arguments.plot is not None)
-    chosen, outputs = plan_outputs(
-        arguments.output, arguments.format, arguments.default_format, audio
-    )
-    jobs = list(map(Job, audio, transcripts, outputs, plan_plots(arguments.plot, audio)))
+def _run(arguments: argparse.Namespace, sources: list[Source]) -> int:
+    require("av", "tqdm", "torch", "transformers", *(["matplotlib"] if arguments.plot else []))
+    if arguments.script is not None:
+        script_names(arguments.script)
     hotword_files = [arguments.hotwords] if arguments.hotwords else []
-    check_files(jobs, [*hotword_files, *_model_files(arguments.model)])
-
-    from transduct._cli.speech.batch import Settings, run_jobs  # It needs the libraries.
-
-    settings = Settings(
-        arguments.model, arguments.device, chosen, arguments.beam, arguments.hotwords
+    jobs = plan_jobs(
+        sources,
+        arguments.output,
+        arguments.format,
+        arguments.default_format,
+        arguments.plot,
+        other_inputs=[*hotword_files, *model_files(arguments.model)],
     )
-    logging.disable(logging.ERROR)  # The libraries log at length what they then raise.
-    try:
-        return run_jobs(jobs, settings)
-    finally:
-        logging.disable(logging.NOTSET)
+    hotwords = read_hotwords(arguments.hotwords) if arguments.hotwords else None
+    if hotwords == []:
+        say(f"{arguments.hotwords}: warning: it has no hotwords")
+    load = functools.partial(
+        Recognizer,
+        arguments.model,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        beam=arguments.beam,
+        hotwords=hotwords,
+        script=arguments.script,
+    )
+    with saying_warnings():
+        return run_jobs(jobs, load, arguments.cue_per_line)
 
 
 def _transcribe(arguments: argparse.Namespace) -> int:
-    return _run(arguments, arguments.audio, [None] * len(arguments.audio))
+    return _run(arguments, find_recordings(arguments.audio))
 
 
 def _align(arguments: argparse.Namespace) -> int:
-    audio, transcripts = arguments.files[::2], arguments.files[1::2]
-    order = "align takes each recording followed by its transcript"
-    if len(audio) != len(transcripts):
-        raise ValueError(f"{order}, but the number of files is odd")
-    # `*.wav *.txt` would otherwise pair one recording with another's text.
-    for path in audio:
-        if path.suffix.lower() == ".txt":
-            raise ValueError(f"{order}, but {path} stands where a recording should")
-    return _run(arguments, audio, transcripts)
+    return _run(arguments, find_pairs(arguments.files))

@@ -1,9 +1,9 @@
-"""Decides where each recording's result goes, and that no file is lost by it."""
+"""Decides which recordings are read, where each result goes, and that no file is lost by it."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from transduct._cli.speech.destinations import (
     Destination,
@@ -11,83 +11,136 @@ from transduct._cli.speech.destinations import (
     check_destinations,
     destination_named,
 )
-from transduct.speech._formats import FORMATS, recording_id
+from transduct.speech._audio import list_recordings
+from transduct.speech._formats import (
+    FORMAT_OF_SUFFIX,
+    FORMATS,
+    PLOT_SUFFIXES,
+    choose_format,
+    plot_format,
+    recording_id,
+)
 
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-_FORMAT_OF_SUFFIX = {form.suffix.lower(): name for name, form in FORMATS.items()}
+_TRANSCRIPT_SUFFIXES = (".txt", ".srt", ".vtt")  # In a folder, the first of these is taken.
 
 
-@dataclass(frozen=True)
-class Job:
-    """The files of one recording."""
+class Source(NamedTuple):
+    """The inputs for one recording."""
 
     audio: Path
-    transcript: Path | None
+    transcript: Path | None = None
+    folder: Path | None = None  # That it was found in, if the command named a folder.
+
+    def name_in(self, folder: str | Path, suffix: str) -> str:
+        """The name of its file in another folder, where it keeps its subfolder."""
+        subfolders = self.audio.parent.relative_to(self.folder).parts if self.folder else ()
+        return os.path.join(folder, *subfolders, self.audio.stem + suffix)
+
+
+class Job(NamedTuple):
+    """The files of one recording."""
+
+    source: Source
     output: Destination
+    format: str
+    is_named: bool  # Whether the result must say whose it is, since others may share its output.
     plot: Destination | None
 
 
-def _is_folder(name: str, count: int, file_suffixes: Collection[str]) -> bool:
+def find_recordings(paths: Iterable[Path]) -> list[Source]:
+    """A folder stands for the recordings in it."""
+    sources = []
+    for path in paths:
+        if os.path.isdir(path):
+            sources += [Source(audio, folder=path) for audio in list_recordings(path)]
+        else:
+            sources.append(Source(path))
+    return sources
+
+
+def _with_transcript_from(folder: Path, source: Source) -> Source:
+    suffixes = [x for suffix in _TRANSCRIPT_SUFFIXES for x in (suffix, suffix.upper())]
+    names = [Path(source.name_in(folder, suffix)) for suffix in suffixes]
+    return source._replace(transcript=next(filter(os.path.exists, names), names[0]))
+
+
+def find_pairs(paths: Sequence[Path]) -> list[Source]:
+    """Recordings and transcripts take turns. One folder alone holds both."""
+    if len(paths) == 1 and os.path.isdir(paths[0]):
+        paths = [*paths, *paths]
+    order = "align takes each recording followed by its transcript"
+    if len(paths) % 2:
+        raise ValueError(f"{order}, but the number of files is odd")
+    sources = []
+    for audio, transcript in zip(paths[::2], paths[1::2], strict=True):
+        # `*.wav *.txt` would otherwise pair one recording with another's text.
+        if audio.suffix.lower() in _TRANSCRIPT_SUFFIXES:
+            raise ValueError(f"{order}, but {audio} stands where a recording should")
+        if not os.path.isdir(audio):
+            sources.append(Source(audio, transcript))
+        elif os.path.isdir(transcript):
+            sources += [_with_transcript_from(transcript, x) for x in find_recordings([audio])]
+        else:
+            raise ValueError(f"{audio} is a folder, so {transcript} must be a folder too")
+    return sources
+
+
+def _is_folder(name: str, sources: Sequence[Source], file_suffixes: Collection[str]) -> bool:
     if name.endswith(os.sep) or os.path.isdir(name):
         return True
-    if count == 1 or isinstance(destination_named(name), Stream):
+    if isinstance(destination_named(name), Stream):
         return False
-    if os.path.exists(name) or Path(name).suffix.lower() in file_suffixes:
-        raise ValueError(f"{name} is one file, but {count} recordings need a folder")
+    is_file = os.path.exists(name) or Path(name).suffix.lower() in file_suffixes
+    if len(sources) == 1:
+        return sources[0].folder is not None and not is_file
+    if is_file:
+        raise ValueError(f"{name} is one file, but {len(sources)} recordings need a folder")
     return True
 
 
-def _in_folder(folder: str, audio: Sequence[Path], suffix: str) -> list[Destination]:
-    names = [os.path.join(folder, path.stem + suffix) for path in audio]
-    return [destination_named(name, makes_folder=True) for name in names]
-
-
-def _format_of_file(name: str, default: str) -> str:
-    suffix = Path(name).suffix.lower()
-    if suffix and suffix not in _FORMAT_OF_SUFFIX:
-        known = ", ".join(form.suffix for form in FORMATS.values())
-        raise ValueError(f"the suffix of {name} is not one of {known}, so give --format")
-    return _FORMAT_OF_SUFFIX.get(suffix, default)
-
-
-def plan_outputs(
-    name: str, given_format: str | None, default_format: str, audio: Sequence[Path]
-) -> tuple[str, list[Destination]]:
-    """The format, and each recording's destination. `name` is the value of -o."""
-    if _is_folder(name, len(audio), _FORMAT_OF_SUFFIX):
-        chosen = given_format or default_format
-        return chosen, _in_folder(name, audio, FORMATS[chosen].suffix)
-    chosen = given_format or _format_of_file(name, default_format)
-    if len(audio) > 1 and not FORMATS[chosen].holds_several:
-        raise ValueError(f"{chosen} holds one recording, so for {len(audio)} give -o FOLDER")
-    if chosen == "ctm":
-        _check_ids(audio)
-    return chosen, [destination_named(name)] * len(audio)
-
-
-def plan_plots(name: str | None, audio: Sequence[Path]) -> Sequence[Destination | None]:
-    """`name` is the value of --plot."""
-    if name is None:
-        return [None] * len(audio)
-    if _is_folder(name, len(audio), PLOT_SUFFIXES):
-        return _in_folder(name, audio, PLOT_SUFFIXES[0])
-    if Path(name).suffix.lower() not in PLOT_SUFFIXES:
-        raise ValueError(f"--plot {name} must be a folder or end in {', '.join(PLOT_SUFFIXES)}")
-    return [destination_named(name)] * len(audio)
-
-
-def _check_ids(audio: Sequence[Path]) -> None:
-    owners: dict[str, Path] = {}
-    for path in audio:
-        name = recording_id(path)
+def _in_order_of_ctm(sources: Iterable[Source]) -> list[Source]:
+    """NIST's tools want the recordings sorted by name."""
+    owners: dict[str, Source] = {}
+    for source in sources:
+        name = recording_id(source.audio)
         if name in owners:
-            raise ValueError(f"{owners[name]} and {path} would both be named {name} in the CTM")
-        owners[name] = path
+            both = f"{owners[name].audio} and {source.audio}"
+            raise ValueError(f"{both} would both be named {name} in the CTM")
+        owners[name] = source
+    return [owners[name] for name in sorted(owners)]
 
 
-def check_files(jobs: Sequence[Job], other_inputs: Iterable[Path]) -> None:
-    """Refuse a file that can't be written, is an input, or would be written twice."""
-    read = [*other_inputs, *(path for job in jobs for path in (job.audio, job.transcript) if path)]
-    written = [(f"the result of {job.audio}", job.output) for job in jobs]
-    written += [(f"the plot of {job.audio}", job.plot) for job in jobs if job.plot]
+def plan_jobs(
+    sources: Sequence[Source],
+    output: str,
+    given_format: str | None,
+    default_format: str,
+    plot: str | None,
+    other_inputs: Iterable[Path],
+) -> list[Job]:
+    """`output` and `plot` are the values of -o and --plot. A file that is at risk is refused."""
+    to_folder = _is_folder(output, sources, FORMAT_OF_SUFFIX)
+    chosen = choose_format("" if to_folder else output, given_format, default_format, "--format")
+    if not to_folder and len(sources) > 1 and not FORMATS[chosen].holds_several:
+        raise ValueError(f"{chosen} holds one recording, so for {len(sources)} give -o FOLDER")
+    if not to_folder and chosen == "ctm":
+        sources = _in_order_of_ctm(sources)
+    plots_to_folder = plot is not None and _is_folder(plot, sources, PLOT_SUFFIXES)
+    if plot is not None and not plots_to_folder:
+        plot_format(plot)
+
+    def place(source: Source, name: str, is_folder: bool, suffix: str) -> Destination:
+        return destination_named(source.name_in(name, suffix) if is_folder else name, is_folder)
+
+    jobs = []
+    for source in sources:
+        result = place(source, output, to_folder, FORMATS[chosen].suffix)
+        is_one_of_several = len(sources) > 1 or source.folder is not None
+        picture = None if plot is None else place(source, plot, plots_to_folder, PLOT_SUFFIXES[0])
+        is_named = is_one_of_several and isinstance(result, Stream)
+        jobs.append(Job(source, result, chosen, is_named, picture))
+    read = [*other_inputs, *(path for x in sources for path in (x.audio, x.transcript) if path)]
+    written = [(f"the result of {job.source.audio}", job.output) for job in jobs]
+    written += [(f"the plot of {job.source.audio}", job.plot) for job in jobs if job.plot]
     check_destinations(written, read)
+    return jobs

@@ -10,6 +10,7 @@ from transduct.speech._audio.folders import list_recordings
 from transduct.speech._audio.pieces import Samples
 from transduct.speech._audio.recording import (
     Recording,
+    check_length,
     check_recording,
     open_recording,
     read_samples,
@@ -18,6 +19,7 @@ from transduct.speech._audio.recording import (
 __all__ = [
     "Recording",
     "Samples",
+    "check_length",
     "check_recording",
     "list_recordings",
     "open_recording",

@@ -148,6 +148,6 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
 
 
 def inspect_framing(path: Path, start: int) -> Framing:
-    """The findings for the part that begins at the byte `start`. They are kept for the next call."""
+    """The findings for the part that begins at the byte `start`. They are cached."""
     status = path.stat()
     return _inspect(path.absolute(), start, status.st_size, status.st_mtime_ns)

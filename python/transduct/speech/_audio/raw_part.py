@@ -101,7 +101,7 @@ class RawPart(Part):
         return 0 if is_tag else max(stop - first, 0)
 
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
-        """Good packets are counted, since those that hold only the encoder's delay give no frame."""
+        """Packets are counted, since those that hold only the encoder's delay give no frame."""
         failures = self._failures
         frames = super()._decode(codec, packet)
         if frames:

@@ -173,10 +173,18 @@ def open_recording(
     return _open_samples(source, sampling_rate, offset, end)
 
 
-def check_recording(path: Path) -> None:
-    """Raises what `open_recording` would for a file with no audio, but reads only its start."""
-    if next(_decoding(path).pieces(), None) is None:
-        open_recording(path)
+def check_length(recording: Recording, words: int) -> Recording:
+    """Returns the recording, if it is long enough to give each of so many words a time."""
+    if recording.milliseconds < words:
+        name = recording.path or "the recording"
+        raise ValueError(f"{name} is too short: it has less than a millisecond for each word")
+    return recording
+
+
+def check_recording(path: Path, words: int) -> None:
+    """Refuses a file that has no audio, or too little for the words. It reads only the start."""
+    if not any(1000 * piece.end > words for piece in _decoding(path).pieces()):
+        check_length(open_recording(path), words)
 
 
 def read_samples(

@@ -149,7 +149,7 @@ class TimedPart(Part):
         return gap
 
     def _on_grid(self, seconds: float, origin: float, frame: Any) -> float:
-        """Undoes the rounding of a timestamp, given that frames follow one another from `origin`."""
+        """Undoes a timestamp's rounding, given that frames follow one another from `origin`."""
         if self.stream.time_base * frame.sample_rate <= 1 and self._format != "mpegts":
             return seconds
         is_vorbis = self.stream.codec_context.name == "vorbis"

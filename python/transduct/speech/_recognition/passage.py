@@ -15,7 +15,6 @@ from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
 from transduct.speech._recognition.repairs import wordless
 from transduct.speech._recognition.seams import extend_at_seam
 from transduct.speech._recognition.survey import survey_recording
-from transduct.speech._text_files import WrittenText
 from transduct.speech._timed import Span, Word
 from transduct.speech._transcript import Transcript, make_transcript
 from transduct.speech._words import (
@@ -26,6 +25,7 @@ from transduct.speech._words import (
     locate,
     time_words,
 )
+from transduct.speech._written import WrittenText
 
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
