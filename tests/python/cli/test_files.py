@@ -98,11 +98,37 @@ def test_a_write_that_is_cut_short_leaves_the_earlier_file(command, talk, error,
 
 
 def test_a_name_that_is_not_utf8(command, talk):
-    name = os.fsdecode(b"caf\xe9")
+    name = os.fsdecode(b"caf\xe9\n")
     shutil.copy("talk.wav", f"{name}.wav")
     flags = "--format", "ctm", "-o", "out/", "--plot", "out/"
     assert command("transcribe", f"{name}.wav", *flags) == (0, "", "")
-    assert Path(f"out/{name}.ctm").read_bytes().startswith(rb"caf\xe9 1 0.400 0.160 ab ")
+    assert Path(f"out/{name}.ctm").read_text("utf-8").startswith(r"caf\xe9_ 1 0.400 0.160 ab ")
+    both = "transcribe", "talk.wav", f"{name}.wav"
+    assert command(*both).out == f"talk.wav\t{TEXT}caf\\xe9\\n.wav\t{TEXT}"
+    lines = command(*both, "--format", "json").out.splitlines()
+    assert [json.loads(line)["audio"] for line in lines] == ["talk.wav", "caf\\xe9\n.wav"]
+    lines = command(*both, "--format", "ctm").out.splitlines()
+    assert [line.split()[0] for line in lines] == 5 * [r"caf\xe9_"] + 5 * ["talk"]
+
+
+def test_a_folder_of_recordings(command, talk):
+    Path("in/day 2").mkdir(parents=True)
+    Path("in/.trash").mkdir()
+    for name in ("b.WAV", "a.wav", "day 2/a.wav", "._a.wav", ".trash/c.wav"):
+        shutil.copy("talk.wav", f"in/{name}")
+    for name in ("a.txt", "b.TXT", "cover.jpg"):
+        shutil.copy("talk.txt", f"in/{name}")
+    found = "".join(f"in/{name}\t{TEXT}" for name in ("a.wav", "b.WAV", "day 2/a.wav"))
+    assert command("transcribe", "in") == (0, found, "")
+    assert command("transcribe", "in", "-o", "out") == (0, "", "")
+    assert sorted(map(str, Path("out").rglob("*.txt"))) == [
+        f"out/{name}.txt" for name in ("a", "b", "day 2/a")
+    ]
+    status, out, err = command("align", "in", "out")
+    assert (status, [len(json.loads(x)["words"]) for x in out.splitlines()]) == (0, [5, 5, 5])
+    status, out, err = command("align", "in")
+    assert (status, out.count("\n")) == (2, 2)
+    assert err == "transduct: in/day 2/a.txt: No such file or directory\n"
 
 
 def test_a_plot_has_the_words_as_text(command, talk):

@@ -12,7 +12,6 @@ from lhotse import SupervisionSegment, SupervisionSet
 from praatio import textgrid
 
 from transduct.speech import Transcript, Word
-from transduct.speech._subtitles import make_cues
 from transduct.speech._words import HeardWord, time_words
 
 AWKWARD = [
@@ -106,7 +105,7 @@ def cue_lines(text, word_ms=200):
         if item != "|":
             words.append(Word(item, now / 1000, (now + word_ms) / 1000, 1.0))
         now += 700 if item == "|" else word_ms
-    return [cue.text.splitlines() for cue in make_cues(words)]
+    return [cue.text.splitlines() for cue in Transcript(words, now / 1000).cues]
 
 
 def test_cues_break_at_pauses_and_sentences():

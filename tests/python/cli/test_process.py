@@ -1,14 +1,11 @@
-"""The command as a process: what it imports, a terminal, Ctrl-C and a closed pipe."""
+"""The command as a process: what it imports, Ctrl-C and a closed pipe."""
 
 import contextlib
-import fcntl
 import os
-import pty
 import signal
-import struct
 import subprocess
 import sys
-import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -32,8 +29,8 @@ def start(*arguments, **streams):
 @pytest.mark.parametrize(
     ("line", "status", "also_unused"),
     [
-        ("info", 0, {"soundfile", "soxr", "tqdm"}),
-        ("align --help", 0, {"soundfile", "soxr", "tqdm"}),
+        ("info", 0, {"av", "pysubs2", "tqdm"}),
+        ("align --help", 0, {"av", "pysubs2", "tqdm"}),
         ("transcribe none.wav --model any --plot a.png", 2, set()),
     ],
 )
@@ -46,31 +43,29 @@ def test_a_quick_start(line, status, also_unused):
     assert imported.isdisjoint({"torch", "transformers", "matplotlib", *also_unused})
 
 
-def test_a_bar_on_a_terminal_and_ctrl_c(talk, tone_folder):
+@pytest.mark.parametrize("moment", ["importing", "writing"])
+def test_ctrl_c(talk, tone_folder, moment):
     """The second result goes to a pipe that nobody opens, so the command can't end by itself."""
     soundfile.write("second.wav", speak(["ab", 20])[0], RATE)
     Path("out").mkdir()
     os.mkfifo("out/second.txt")
-    screen, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     line = "-m", "transduct", "transcribe", "talk.wav", "second.wav", "--model", tone_folder
-    with start(*line, "-o", "out", stdout=subprocess.PIPE, stderr=terminal) as process:
-        os.close(terminal)
-        shown = b""
+    flags = ["-X", "importtime"] if moment == "importing" else []
+    with start(*flags, *line, "-o", "out", stderr=subprocess.PIPE, text=True) as process:
         try:
-            while b"second.wav, encoding" not in shown:
-                shown += os.read(screen, 4096)
+            if moment == "importing":
+                assert any(" torch." in imported for imported in process.stderr)
+            while moment == "writing" and not Path("out/talk.txt").exists():
+                assert process.poll() is None
+                time.sleep(0.05)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=TIMEOUT)[0] == b""
+            said = process.communicate(timeout=TIMEOUT)[1]
         finally:
             process.kill()
-    with open(screen, "rb", buffering=0) as rest, pytest.raises(OSError, match="Input/output"):
-        while True:
-            shown += rest.read(4096)
     assert process.returncode == 130
-    assert b"talk.wav, encoding:   0%|" in shown
-    assert b"Traceback" not in shown
-    assert Path("out/talk.txt").read_text("utf-8") == "ab bé'c a1. cab b\n"
+    assert "Traceback" not in said
+    written = {x.name: x.read_text("utf-8") for x in Path("out").iterdir() if not x.is_fifo()}
+    assert written == ({"talk.txt": "ab bé'c a1. cab b\n"} if moment == "writing" else {})
 
 
 def test_a_closed_pipe_ends_it_quietly(command, talk):

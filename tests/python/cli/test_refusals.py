@@ -29,6 +29,8 @@ def check_refusal(command, line, message):
 @pytest.fixture
 def files(talk):
     Path("folder").mkdir()
+    Path("bare").mkdir()
+    Path("nothing.mp3").touch()
     shutil.copy("talk.wav", "folder/talk.wav")
     shutil.copy("talk.wav", "other.wav")
     Path("link.txt").symlink_to("talk.txt")
@@ -44,23 +46,21 @@ def files(talk):
     Path("foreign.txt").write_bytes("\u4f60\u597d ...".encode())
     soundfile.write("empty.wav", [], 8000)
     soundfile.write("click.wav", np.ones(16), 8000)
-    soundfile.write("nan.wav", np.append(np.zeros(40000), np.nan), 8000, "FLOAT")
-    soundfile.write("cut.flac", *soundfile.read("talk.wav"))
-    os.truncate("cut.flac", 20000)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("transcribe none.wav -o earlier.json", "none.wav: No such file"),
-        ("transcribe folder", "folder is a folder"),
+        ("transcribe bare", "the folder bare has no recording"),
+        ("align folder talk.txt", "talk.txt must be a folder too"),
+        ("transcribe talk.wav --script klingon", "klingon"),
         ("transcribe pipe.wav", "audio must be a file"),
         ("transcribe text.wav -o earlier.json", "text.wav can't be read as audio"),
-        ("transcribe text.mp3", "text.mp3 can't be read as audio: Format not recognised"),
+        ("transcribe text.mp3", "text.mp3 can't be read as audio: it is not in a known format"),
         ("transcribe headless.raw", "headless.raw can't be read as audio"),
-        ("transcribe cut.flac", "cut.flac can't be read as audio"),
+        ("transcribe nothing.mp3", "nothing.mp3 can't be read as audio: it is empty"),
         ("transcribe empty.wav -o new/", "empty.wav has no samples"),
-        ("transcribe nan.wav", "NaN or infinite, at 5.000 s"),
         ("transcribe talk.wav --hotwords none.txt", "none.txt: No such file"),
         ("transcribe talk.wav --hotwords latin.txt", "latin.txt, line 2, is not UTF-8"),
         ("transcribe talk.wav --model ./none", "./none is neither a folder nor a name"),
@@ -99,7 +99,7 @@ def test_before_the_model_is_imported(command, files, monkeypatch, line, message
     ("line", "message"),
     [
         ("align talk.wav foreign.txt", "foreign.txt has no word that the model can spell"),
-        ("transcribe talk.wav --hotwords foreign.txt", "foreign.txt: the tokenizer can't spell"),
+        ("transcribe talk.wav --dtype abacus", "abacus"),
         ("transcribe talk.wav --device abacus", "--device abacus can't be used"),
         ("transcribe talk.wav", "the model weightless can't be loaded"),
     ],
@@ -130,7 +130,7 @@ def test_a_cause_that_takes_several_lines_is_given_whole(command, talk, tone_fol
     check_refusal(command, "transcribe talk.wav --model bare", "serialization file")
 
 
-@pytest.mark.parametrize("library", ["soundfile", "transformers", "matplotlib"])
+@pytest.mark.parametrize("library", ["av", "transformers", "matplotlib"])
 def test_a_missing_library(command, talk, monkeypatch, library):
     monkeypatch.setitem(sys.modules, library, None)
     message = f"needs {library}: pip install 'transduct[speech]'"

@@ -1,6 +1,7 @@
 """`transduct transcribe`, from audio of every kind to words."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import soundfile
 import transformers
 from tokenizers import Tokenizer, models
 
+from audio_files import ENCODINGS, write_media
 from tiny_parakeet import save_tiny_model
 from tone_parakeet import RATE, SYMBOLS, speak, tone_model
-from transduct.speech._audio import open_recording
 
 SCRIPT = [4, "ab", 3, "c1", 10, "bé", "a", 12]
 
@@ -68,14 +69,19 @@ def test_rates_channels_and_encodings(command, name, rate, channels, subtype):
     assert heard(command, name) == words
 
 
-@pytest.mark.parametrize("suffix", ["mp3", "ogg", "flac"])
-def test_blocks_join_into_the_whole_file(tmp_path, capfd, suffix):
-    path = tmp_path / f"a.{suffix}"
-    soundfile.write(path, 10 * speak(5 * SCRIPT)[0], RATE)
-    blocks = list(open_recording(path).blocks(RATE))
-    assert len(blocks) > 3
-    np.testing.assert_allclose(np.concatenate(blocks), soundfile.read(path)[0], atol=1e-6)
-    assert capfd.readouterr().err == ""
+@pytest.mark.parametrize("name", ["a.m4a", "a.mp4", "a.webm"])
+def test_what_a_phone_records(command, name):
+    codec, rate = ENCODINGS[name]
+    samples, words = speak(SCRIPT, rate)
+    write_media(name, codec, rate, samples, video_seconds=0 if name == "a.m4a" else 4)
+    assert heard(command, name) == words
+
+
+def test_one_huge_sample_costs_no_word(command):
+    samples, words = speak(SCRIPT)
+    samples[100] = 500
+    soundfile.write("a.wav", samples, RATE, "FLOAT")
+    assert heard(command, "a.wav") == words
 
 
 @pytest.mark.parametrize("longest_gap", [0, 12])
@@ -153,27 +159,29 @@ def test_an_empty_list_of_hotwords_gives_a_warning(command, talk):
 
 
 @pytest.mark.parametrize("suffix", ["mp3", "ogg"])
-def test_a_file_that_soundfile_reads_only_in_part_gives_a_warning(command, suffix):
+def test_joined_files_are_heard_whole(command, suffix):
     path = Path(f"a.{suffix}")
     soundfile.write(path, speak(SCRIPT)[0], RATE)
-    whole = path.read_bytes()
-    path.write_bytes(whole + b"TAG" + bytes(125))
-    assert command("transcribe", str(path)) == (0, "ab c1 bé a\n", "")
-    path.write_bytes(3 * whole)
-    status, out, err = command("transcribe", str(path))
-    assert (status, out, err.count("\n")) == (0, "ab c1 bé a\n", 1)
-    assert err.startswith(f"transduct: {path}: warning: soundfile stops after 3.0 s, with ")
+    path.write_bytes(3 * (path.read_bytes() + b"TAG" + bytes(125)))
+    assert heard(command, str(path)) == speak(3 * SCRIPT)[1]
 
 
-def test_a_format_that_only_its_suffix_shows(tmp_path, recwarn):
-    soundfile.write(tmp_path / "a.gsm", np.zeros(80000), 8000, "GSM610", format="RAW")
-    assert open_recording(tmp_path / "a.gsm").milliseconds == 10000
-    assert not recwarn
+def test_a_file_that_is_cut_short_gives_its_words_a_message_and_a_status(command):
+    samples, words = speak(2 * SCRIPT)
+    soundfile.write("a.wav", samples, RATE)
+    os.truncate("a.wav", 44 + len(samples))
+    status, out, err = command("transcribe", "a.wav", "--format", "json")
+    message = "it is cut short or damaged: the audio from 2.96 to 5.92 s is missing"
+    assert (status, err) == (2, f"transduct: a.wav: warning: {message}\n")
+    assert json.loads(out)["damage"] == [message]
+    assert [(x["word"], x["start"], x["end"]) for x in json.loads(out)["words"]] == words[:4]
 
 
 def test_a_tokenizer_that_lacks_the_models_tokens_gives_a_warning(command, talk, tone_folder):
     shutil.copytree(tone_folder, "mixed")
     few = Tokenizer(models.BPE({"<unk>": 0, "<pad>": 1, "a": 2}, []))
     transformers.ParakeetTokenizer(tokenizer_object=few).save_pretrained("mixed")
-    warning = "transduct: talk.wav: warning: the tokenizer lacks some of the model's tokens\n"
-    assert command("transcribe", "talk.wav", "--model", "mixed") == (0, "a a\n", warning)
+    status, out, err = command("transcribe", "talk.wav", "--model", "mixed")
+    assert (status, err.count("\n")) == (0, 1)
+    assert "\ufffd" in out
+    assert err.startswith("transduct: talk.wav: warning: the model heard characters that it has no")

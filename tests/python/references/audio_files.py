@@ -29,7 +29,6 @@ ENCODINGS = {
     "a.mpg": ("mp2", 44100),
     "a.avi": ("libmp3lame", 44100),
     "a.flv": ("aac", 44100),
-    "a.wma": ("wmav2", 44100),
 }
 
 

@@ -31,10 +31,7 @@ def read_bytes(path: Path, start: int, count: int) -> bytes:
 
 
 def _cause(path: Path, start: int) -> str:
-    head = read_bytes(path, start, 8)
-    if not head:
-        return "it is empty"
-    if head[4:] == b"ftyp":
+    if read_bytes(path, start + 4, 4) == b"ftyp":
         return "its index is missing or damaged, as when a recording or a copy was cut short"
     return "it is not in a known format of audio or video, or its header is damaged"
 
@@ -42,6 +39,8 @@ def _cause(path: Path, start: int) -> str:
 @contextlib.contextmanager
 def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterator[Any]:
     """What begins at the byte `start`, from which packets' positions count. Only 0 can seek."""
+    if path.stat().st_size == 0:
+        raise ValueError(f"{path} can't be read as audio: it is empty")
     # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.
     with io.FileIO(str(path)) as file:
         file.seek(start)

@@ -23,6 +23,8 @@ _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _SEARCH_BYTES = 2**16
 # The elements that hold audio: a segment, a cluster, a group of blocks and a block.
 _MATROSKA_HOLDERS = (b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xa0", b"\xa3")
+_PROGRAM_PACK = b"\0\0\1\xba"
+_PROGRAM_PACKET = re.compile(rb"\x00\x00\x01[\xbb-\xff](..)", re.S)
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
@@ -119,6 +121,14 @@ def _matroska(file: BinaryIO, start: int, size: int) -> Framing:
     return Framing(is_cut=False)
 
 
+def _ends_inside_packet(tail: bytes) -> bool:
+    """Follows the lengths of the packets in the last pack of an MPEG program stream."""
+    position = tail.rfind(_PROGRAM_PACK)
+    while position >= 0 and (packet := _PROGRAM_PACKET.search(tail, position)):
+        position = packet.end() + int.from_bytes(packet[1], "big")
+    return position > len(tail)
+
+
 @functools.lru_cache(maxsize=1024)
 def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
     with path.open("rb") as file:
@@ -131,12 +141,14 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
             return _ogg(file, start, size)
         if head.startswith(b"\x1a\x45\xdf\xa3"):
             return _matroska(file, start, size)
-        file.seek(max(size - 256, 0))
+        file.seek(max(size - 8192, 0))
         tail = file.read()
     if head[8:12] == b"AVI ":  # With this flag FFmpeg follows the index, which keeps the times.
         is_cut = int.from_bytes(head[4:8], "little") not in _OPEN_SIZES[1]
         is_cut &= int.from_bytes(head[4:8], "little") > size - start
         return Framing(is_cut, options={"fflags": "+sortdts"})
+    if head.startswith(_PROGRAM_PACK):
+        return Framing(is_cut=_ends_inside_packet(tail) or None)
     is_open_caf = head.startswith(b"caff") and b"data" + 8 * b"\xff" in head
     if is_open_caf or (head.startswith(b"riff") and head[23:24] >= b"\x7f"):  # That is Wave64.
         return Framing(is_cut=False)

@@ -22,7 +22,7 @@ _ROUNDING_SECONDS = 0.0015  # Matroska and FLV round them to milliseconds.
 _RESTART_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 3 * 3600
 # The most bytes that lie between two packets of a healthy file, where there is such a limit.
-_OVERHEAD_BYTES = {"flac": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
+_OVERHEAD_BYTES = {"flac": -1, "avi": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
 # The formats whose headers state a length, of the track or of the longest track, and how closely.
 _TRACK_PRECISION = dict.fromkeys(("flac", "aiff", "au", "wv", "nistsphere", "ape", "tta"), 0.01)
 _TRACK_PRECISION |= {"mov": 0.1, "avi": 0.2}
