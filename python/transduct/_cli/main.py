@@ -12,6 +12,7 @@ from types import FrameType
 from transduct._cli.bench import command as bench
 from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
 from transduct._cli.speech import command as speech
+from transduct._cli.speech import preparing
 from transduct._runtime.machine import describe_machine
 
 _SIGNALLED = 128  # A shell adds the number of the signal that ended a command to this.
@@ -49,6 +50,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     speech.add_transcribe_arguments(commands.add_parser("transcribe", help="speech to timed words"))
     speech.add_align_arguments(
         commands.add_parser("align", help="the times of a transcript's words")
+    )
+    preparing.add_segment_arguments(
+        commands.add_parser("segment", help="cut long recordings and their texts into a manifest")
+    )
+    preparing.add_check_arguments(
+        commands.add_parser("check", help="find a manifest's wrong texts, and the word error")
     )
     arguments = parser.parse_args(argv)
     try:

@@ -1,5 +1,9 @@
 """Audio in, words out, with pretrained transducers; and adapting them to new speech."""
 
+from transduct.speech._checking.check import check
+from transduct.speech._manifest import read_manifest
+from transduct.speech._manifest_output import Report
+from transduct.speech._segmenting.segment import segment
 from transduct.speech._new_tokens import add_tokens
 from transduct.speech._processor import Processor
 from transduct.speech._recognizer import Recognizer
@@ -14,4 +18,8 @@ __all__ = [
     "Transcript",
     "Word",
     "add_tokens",
+    "check",
+    "read_manifest",
+    "segment",
+    "Report",
 ]

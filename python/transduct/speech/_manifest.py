@@ -1,18 +1,21 @@
 """NeMo's manifests: files with one JSON object on each line."""
 
+import contextlib
 import io
-import json
 import math
 import os
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, overload
+from typing import IO, overload
 
+from transduct.speech._audio import open_recording
 from transduct.speech._manifest_line import Line, parse_line
+from transduct.speech._notices import EXPECTED_ERRORS
 
 _MOST_LINE_BYTES = 64 * 2**20
 _MOST_PIPED_BYTES = 2**30
+_MOST_OPENED = 50  # So many audio files are opened, to see that their lines' offsets lie in them.
 
 
 class Manifest(Sequence[Line]):
@@ -35,13 +38,19 @@ class Manifest(Sequence[Line]):
         self._version = self._current_version()
         self._starts, self._numbers = array("q"), array("q")
         self.durations, self.has_problem = array("d"), bytearray()
+        latest: dict[str, Line] = {}  # For each file, the line with the greatest offset.
         for start, line in self._scan(is_checked=False):
             self._starts.append(start)
             self._numbers.append(line.number)
             self.durations.append(line.duration or math.nan)
             self.has_problem.append(line.problem is not None)
+            other = latest.get(line.audio)
+            if line.offset > (other.offset if other else 0) and (other or len(latest) < _MOST_OPENED):
+                latest[line.audio] = line
         if not self._starts:
             raise ValueError(f"the manifest {path} has no lines")
+        for line in latest.values():
+            self._check_offset(line)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -66,6 +75,21 @@ class Manifest(Sequence[Line]):
     def where(self, line: Line) -> str:
         """The file and the line, to begin a message with."""
         return f"{self.path}, line {line.number}"
+
+    def _check_offset(self, line: Line) -> None:
+        """Audio that is damaged or unreadable is left to whoever reads it."""
+        with contextlib.suppress(*EXPECTED_ERRORS):
+            if open_recording(line.audio, offset=line.offset, duration=0.1).length > 0:
+                return
+        try:
+            whole = open_recording(line.audio)
+        except EXPECTED_ERRORS:
+            return
+        if line.offset >= whole.duration and not whole.damage:
+            raise ValueError(
+                f"{self.where(line)}: the offset {line.offset:g} is past the end of {line.audio}, "
+                f"which lasts {whole.duration:.3f} s"
+            )
 
     def _current_version(self) -> tuple[int, int] | None:
         if self._piped is not None:
@@ -97,12 +121,3 @@ class Manifest(Sequence[Line]):
 def read_manifest(path: str | os.PathLike[str], needs_text: bool = True) -> Manifest:
     """Check every line. The first bad one is a ValueError with the file, the line and the cause."""
     return Manifest(path, needs_text)
-
-
-def format_line(fields: Mapping[str, Any]) -> str:
-    """One line of a manifest. It is valid UTF-8, also if a file's name is not."""
-    text = json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    # Some readers end a line at these too.
-    for separator in "\x85\u2028\u2029":
-        text = text.replace(separator, f"\\u{ord(separator):04x}")
-    return text + "\n"

@@ -4,6 +4,7 @@ Letter case and punctuation do not count. Nor does it count whether a number is 
 words, as long as it is the same number.
 """
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -144,10 +145,20 @@ def differences(text: str, hypothesis: str, spell_numbers: bool = True) -> list[
     return found
 
 
+def _count_words(terms: Sequence[Term]) -> int:
+    """Letters and digits that touch, as in "MP3", are one word."""
+    touching = (
+        a.end == b.start and (a.key.isdecimal() or b.key.isdecimal())
+        for a, b in itertools.pairwise(terms)
+    )
+    return len(terms) - sum(touching)
+
+
 def count_errors(text: str, hypothesis: str, spell_numbers: bool = True) -> tuple[int, int]:
     """The words that were replaced, left out or put in, and the words of the text."""
     found = differences(text, hypothesis, spell_numbers)
-    return sum(max(len(x.written), len(x.heard)) for x in found), len(terms_of(text))
+    errors = sum(max(_count_words(x.written), _count_words(x.heard)) for x in found)
+    return errors, _count_words(terms_of(text))
 
 
 def word_error(

@@ -1,0 +1,1 @@
+"""Finds the lines of a manifest whose text is not what was said."""

@@ -1,0 +1,162 @@
+"""Decides whether a text is what was said in a stretch of audio."""
+
+import functools
+import textwrap
+import unicodedata
+from dataclasses import replace
+from typing import NamedTuple
+
+from transduct._decode.decoder import Decoder
+from transduct.speech._checking.allowance import Circumstances, allowance, spell_out
+from transduct.speech._checking.evidence import Evidence
+from transduct.speech._checking.local_loss import LocalLoss
+from transduct.speech._model import SpeechModel
+from transduct.speech._numbers import letters_of
+from transduct.speech._recognition.tokens import TokenReader
+from transduct.speech._word_error import Difference, Term, differences, terms_of
+from transduct.speech._words import locate
+
+_UNWEIGHED_LETTER = 1.5  # The nats that a letter stands for, in a difference too long to weigh.
+_HEARD_LETTER = 0.5  # Blanks pass over speech cheaply, so a letter that was surely heard adds this.
+_WORDLESS_SECONDS = 1.2  # So much voice that has no words, heard or written, is a problem.
+_MOST_WRONG_SHARE = 0.7  # Of a text's words. With more, it is another recording's text.
+_MOST_TOLD = 3
+_QUOTED_CHARACTERS = 70
+
+
+class Finding(NamedTuple):
+    """A weight above 1 makes it a problem."""
+
+    weight: float
+    message: str
+    words: int = 0  # How many of the text's it is about.
+
+
+class Verdict(NamedTuple):
+    score: float  # 1 if the text has the model's words, and below 0.5 if it has a problem.
+    problem: str | None
+
+
+def _quoted(text: str, terms: list[Term]) -> str:
+    words = text[terms[0].start : terms[-1].end]
+    short = textwrap.shorten(words[: 2 * _QUOTED_CHARACTERS], _QUOTED_CHARACTERS, placeholder="")
+    short = short or words[:_QUOTED_CHARACTERS]
+    return f"'{short}'" if len(words) <= _QUOTED_CHARACTERS else f"'{short} ...'"
+
+
+def _told(text: str, hypothesis: str, difference: Difference, seconds: float) -> str:
+    written, heard, position = difference
+    if not written:
+        return f"the text lacks {_quoted(hypothesis, heard)}, which is said at {seconds:.1f} s"
+    if heard:
+        return (
+            f"the text has {_quoted(text, written)} where {_quoted(hypothesis, heard)} is said, "
+            f"at {seconds:.1f} s"
+        )
+    if hypothesis and position == len(hypothesis):
+        return f"the speech ends at {seconds:.1f} s, before the text's {_quoted(text, written)}"
+    return f"the text has {_quoted(text, written)}, which is not said at {seconds:.1f} s"
+
+
+def _scripts_of(text: str) -> frozenset[str]:
+    """Unicode's name of a letter begins with that of its script, for all alphabets."""
+    return frozenset(unicodedata.name(x, "?").split()[0] for x in set(text) if x.isalpha())
+
+
+class Judge:
+    def __init__(self, model: SpeechModel) -> None:
+        self._model, self._read_tokens = model, TokenReader(model)
+        self._decoder_for = functools.lru_cache(maxsize=4)(self._make_decoder)
+
+    def __call__(self, text: str, evidence: Evidence) -> Verdict:
+        verdict = self._verdict(text, evidence)
+        # On a short or noisy line the model may take one language for another.
+        scripts = _scripts_of(text)
+        is_foreign = scripts and not _scripts_of(evidence.hypothesis) <= scripts
+        if verdict.problem and is_foreign and (second := self._read_again(evidence, scripts)):
+            other = self._verdict(text, second)
+            return verdict if other.problem else other
+        return verdict
+
+    def _make_decoder(self, scripts: frozenset[str]) -> Decoder | None:
+        try:
+            return self._model.decoder(suppressed=self._model.speller.outside(scripts))
+        except ValueError:  # The model can't be kept to these scripts.
+            return None
+
+    def _read_again(self, evidence: Evidence, scripts: frozenset[str]) -> Evidence | None:
+        """The evidence of a model that may write only these scripts, if it then hears words."""
+        decoder = self._decoder_for(scripts)
+        if decoder is None or len(evidence.frames) == 0:
+            return None
+        best = decoder.decode(evidence.frames[None])[0][0]
+        tokens = self._read_tokens(best, evidence.times.tolist())
+        words = [locate(x, tokens) for x in self._model.speller.read(best.tokens, warns=False)]
+        return replace(evidence, words=words) if words else None
+
+    def _verdict(self, text: str, evidence: Evidence) -> Verdict:
+        loss, terms = LocalLoss(self._model, evidence), terms_of(text)
+        found = differences(text, loss.hypothesis)
+        if not terms and (found or not evidence.words):
+            return Verdict(0.0, "the text has no words")
+        line_words = max(len(terms), len(evidence.words))
+        findings = [self._weigh(text, evidence, loss, x, line_words) for x in found]
+        with_text = {i for x in found if x.written for i in _gaps_of(loss.words_in(x))}
+        findings += [
+            _wordless(evidence, i) for i in range(len(evidence.words) + 1) if i not in with_text
+        ]
+        score = 1 / (1 + max([0.0, *(finding.weight for finding in findings)]))
+        problems = [finding for finding in findings if finding.weight > 1]
+        messages = [finding.message for finding in problems[:_MOST_TOLD]]
+        if len(problems) > _MOST_TOLD:
+            messages.append(f"and {len(problems) - _MOST_TOLD} more")
+        wrong = sum(finding.words for finding in problems)
+        if len(problems) > 1 and wrong > _MOST_WRONG_SHARE * len(terms):
+            messages[0] = f"the text seems to be another recording's: {messages[0]}"
+        return Verdict(score, "; ".join(messages) or None)
+
+    def _weigh(
+        self, text: str, evidence: Evidence, loss: LocalLoss, difference: Difference, words: int
+    ) -> Finding:
+        spelt = spell_out(difference)
+        known = letters_of(self._model.speller.nearest(spelt.in_words))
+        # The model can't tell of words that it can't write, nor of spaces and accents.
+        if spelt.edits == 0 or 2 * len(known) < len(spelt.written):
+            return Finding(0, "")
+        written, inside = difference.written, loss.words_in(difference)
+        wordings = {text[written[0].start : written[-1].end], spelt.in_words} if written else set()
+        cost = loss.cost(difference, sorted(wordings))
+        if cost is None:
+            cost = _UNWEIGHED_LETTER * spelt.edits
+        heard = evidence.words[inside.start : inside.stop]
+        if not written:
+            cost += _HEARD_LETTER * len(spelt.heard) * max(x.confidence for x in heard) ** 2
+        is_first, is_last = inside.start == 0, inside.stop == len(evidence.words)
+        place = Circumstances(
+            min((word.confidence for word in heard), default=1.0),
+            0.0 if heard else evidence.voice_seconds(*evidence.gap_before(inside.start)),
+            is_first != is_last and evidence.is_cut_off(at_end=is_last),
+            words,
+        )
+        position = evidence.words[inside.start - 1].end if inside.start > 0 else evidence.start
+        seconds = evidence.seconds(heard[0].start if heard else position)
+        message = _told(text, loss.hypothesis, difference, seconds)
+        if place.is_cut_off and written:
+            message += ", and the audio is cut off there"
+        return Finding(cost / allowance(difference, spelt, place), message, len(written))
+
+
+def _gaps_of(words: range) -> range:
+    """The gaps before, between and after these words, each by the number of the word after it."""
+    return range(words.start, words.stop + 1)
+
+
+def _wordless(evidence: Evidence, index: int) -> Finding:
+    """Voice before that word which neither the model nor the text has words for."""
+    start, stop = evidence.gap_before(index)
+    seconds = evidence.voice_seconds(start, stop)
+    message = (
+        f"the text lacks the speech from {evidence.seconds(start):.1f} s "
+        f"to {evidence.seconds(stop):.1f} s"
+    )
+    return Finding(seconds / _WORDLESS_SECONDS, message)

@@ -1,0 +1,1 @@
+"""Cuts a recording and its text into the lines of a manifest."""

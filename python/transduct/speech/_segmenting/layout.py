@@ -1,0 +1,87 @@
+"""An aligned text as a row of timed words, with the place to cut before each."""
+
+import re
+from dataclasses import dataclass
+
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._segmenting.pauses import Cut, Pauses
+from transduct.speech._timed import Span
+from transduct.speech._transcript import Transcript
+
+_SAYABLE = re.compile(r"[^\W_]|[%$£€&+=@§№]")
+_OPENING = re.compile(r"[(\[{«“„¿¡]+")
+_SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01]\W*$")
+
+
+@dataclass
+class Item:
+    """A word that was said, with the marks that stand beside it."""
+
+    text: str
+    span: Span
+    begins_sentence: bool  # Or a line of the text.
+
+
+@dataclass
+class Layout:
+    """`cuts` and `unsaid` have an entry before each item, and one after the last."""
+
+    items: list[Item]
+    cuts: list[Cut]
+    unsaid: list[str]  # Text that was not said, and that stands in a pause.
+
+    def text(self, first: int, stop: int) -> str:
+        return " ".join(item.text for item in self.items[first:stop])
+
+
+def _join(*texts: str) -> str:
+    return " ".join(filter(None, texts))
+
+
+def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], list[str]]:
+    """The words that were said, and the text that was not before each and after the last."""
+    items: list[Item] = []
+    unsaid: list[list[str]] = [[]]
+    marks: list[str] = []  # Those that wait for the next word.
+    not_said, begins_sentence = set(transcript.unsaid), True
+    for position, word in enumerate(transcript.words):
+        begins_sentence |= position in line_starts
+        if position in not_said:
+            unsaid[-1] += [*marks, word.text]
+            marks = []
+        elif _SAYABLE.search(word.text):
+            items.append(Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence))
+            if word.confidence == 0:  # The model can't spell it, so it has all the time that is free.
+                later = (x.start for x in transcript.words[position + 1 : position + 2])
+                items[-1].span = Span(word.start, next(later, transcript.duration))
+            unsaid.append([])
+            marks, begins_sentence = [], False
+        elif marks or position in line_starts or _OPENING.fullmatch(word.text):
+            marks.append(word.text)
+        elif unsaid[-1] or not items:
+            unsaid[-1].append(word.text)
+        else:
+            items[-1].text += f" {word.text}"
+        begins_sentence |= _SENTENCE_END.search(word.text) is not None
+    if unsaid[-1] or not items:
+        unsaid[-1] += marks
+    else:
+        items[-1].text = _join(items[-1].text, *marks)
+    return items, [" ".join(words) for words in unsaid]
+
+
+def lay_out(transcript: Transcript, line_starts: list[int], survey: Survey) -> Layout:
+    """`line_starts` are the positions of the words that begin the text's lines."""
+    items, unsaid = _items(transcript, {0, *line_starts})
+    if not items:
+        return Layout([], [Cut(0, transcript.duration, 0, True)], unsaid)
+    pauses = Pauses(survey, transcript.duration, list(transcript.unwritten))
+    spans = [item.span for item in items]
+    cuts = list(map(pauses.cut, [None, *spans], [*spans, None]))
+    for position, cut in enumerate(cuts):
+        if unsaid[position] and not (cut.pause or cut.is_needed):  # There is nowhere to part it.
+            items[position].text = _join(unsaid[position], items[position].text)
+            unsaid[position] = ""
+        elif unsaid[position]:
+            cuts[position] = cut._replace(is_needed=True)
+    return Layout(items, cuts, unsaid)

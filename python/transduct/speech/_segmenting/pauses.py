@@ -1,0 +1,163 @@
+"""Where a recording pauses, and so where it can be cut between two words. Times are seconds."""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._runs import runs, widened
+from transduct.speech._timed import Span
+
+_BLOCK_HOPS, _NEAR_BLOCKS = 50, 3  # A hop is compared with the sound of so many blocks each side.
+# A pause is 30 dB below the speech near it. Less will do for the background's noise, or if the
+# voice detector agrees.
+_SILENT, _NOISE, _VOICELESS = 1e-3, 0.05, 0.1
+_ABOVE_FLOOR = 3
+_SHORTEST_PAUSE = 0.07
+CLEAR_PAUSE = 0.15  # A shorter one may be the closure of a consonant.
+_TOLERANCE = 0.08  # Of a word's times.
+_MOST_TAIL = 0.5  # Sound that goes on for longer after a word, or before it, is not that word's.
+_LEAST_STRAY_SOUND = 0.1
+_LONGEST_INNER_PAUSE = 2.0
+_MARGIN = 0.15  # Of a pause, that a line keeps.
+_HALF_ROOM = 0.005  # Twice this is left in a pause, for a line of words that were not said.
+
+
+class Cut(NamedTuple):
+    """The place between two words. A line that ends here does so at `end`, and the next at `start`."""
+
+    end: float
+    start: float
+    pause: float  # Its length, or 0 if the words run together.
+    is_needed: bool = False  # What lies between `end` and `start` belongs in no line.
+    speech_after_end: bool = False  # Speech that is not the text's goes on there, with no pause.
+    speech_before_start: bool = False
+
+
+def _length(span: Span) -> float:
+    return span.end - span.start
+
+
+def _middle(span: Span) -> float:
+    return (span.start + span.end) / 2
+
+
+def _nearby(powers: NDArray[np.float32], extreme: np.ufunc) -> NDArray[np.float32]:
+    blocks = extreme.reduceat(powers, np.arange(0, len(powers), _BLOCK_HOPS))
+    around = sliding_window_view(np.pad(blocks, _NEAR_BLOCKS, "edge"), 2 * _NEAR_BLOCKS + 1)
+    return np.repeat(extreme.reduce(around, 1), _BLOCK_HOPS)[: len(powers)]
+
+
+def _best(pauses: list[Span]) -> Span | None:
+    """The first that is clear, or else the longest."""
+    return max(pauses, key=lambda x: min(_length(x), CLEAR_PAUSE), default=None)
+
+
+class Pauses:
+    """Those of one recording. `unwritten` is the speech that its text lacks, in order."""
+
+    def __init__(self, survey: Survey, duration: float, unwritten: list[Span]) -> None:
+        self._survey, self._duration, self._unwritten = survey, duration, unwritten
+        self._hop = survey.loudness.hop_ms / 1000
+        padded = np.pad(survey.loudness.powers, 1, "edge")
+        self._powers = powers = sliding_window_view(padded, 3).mean(1)
+        frames = (np.arange(len(powers)) * self._hop / survey.frame_seconds).astype(int)
+        voice, near_voice = (
+            widened(survey.voice, margin).take(frames, mode="clip")
+            for margin in (1, survey.frames(1))
+        )
+        speech, floor = _nearby(powers, np.maximum), _nearby(powers, np.minimum)
+        is_quiet = (
+            (powers <= _SILENT * speech)
+            | ((powers < _ABOVE_FLOOR * floor) & (~voice | (powers < _NOISE * speech)))
+            | (near_voice & ~voice & (powers < _VOICELESS * speech))
+        )
+        # The recording is taken to have silence before it and after it.
+        beyond = round(2 * CLEAR_PAUSE / self._hop)
+        found = runs(np.pad(is_quiet, beyond, constant_values=True))
+        spans = (Span((a - beyond) * self._hop, (b - beyond) * self._hop) for a, b in found)
+        self._pauses = [x for x in spans if _length(x) >= _SHORTEST_PAUSE]
+
+    def cut(self, before: Span | None, after: Span | None) -> Cut:
+        """Between two words, of which one is None at an end of the recording."""
+        if before is None:
+            assert after is not None
+            start, *rest = self._cut(Span(-2, -1), after)[1:]
+            return Cut(0, max(start, 0), rest[0], True, False, bool(rest[-1]))
+        if after is None:
+            cut = self._cut(before, Span(self._duration + 1, self._duration + 2))
+            end = min(cut.end, self._duration)
+            return Cut(end, self._duration, cut.pause, True, cut.speech_after_end)
+        return self._cut(before, after)
+
+    def _cut(self, before: Span, after: Span) -> Cut:
+        first, stop = (
+            bisect.bisect_left(self._pauses, _middle(x), key=_middle) for x in (before, after)
+        )
+        pauses = [
+            x
+            for x in self._pauses[first:stop]
+            if x.end > before.end - _TOLERANCE and x.start < after.start + _TOLERANCE
+        ]
+        first, stop = (
+            bisect.bisect_left(self._unwritten, _middle(x), key=_middle) for x in (before, after)
+        )
+        unwritten = self._unwritten[first:stop]
+        latest = min([before.end + _MOST_TAIL, *(x.start + _TOLERANCE for x in unwritten)])
+        earliest = max([after.start - _MOST_TAIL, *(x.end - 3 * _TOLERANCE for x in unwritten)])
+        left = _best([x for x in pauses if x.start <= latest])
+        right = _best([x for x in reversed(pauses) if x.end >= earliest])
+        if not unwritten:
+            if not pauses and after.start - before.end <= 2 * _MOST_TAIL:
+                moment = self._quietest(before, after)
+                return Cut(moment, moment, 0)
+            if (only := self._only_pause(pauses, left, right)) is not None:
+                end, start = self._end(before, only), self._start(after, only)
+                return Cut(end, start, _length(only), start - end > _LONGEST_INNER_PAUSE)
+        end = self._end(before, left) if left else min(before.end + _TOLERANCE, after.start)
+        start = self._start(after, right) if right else max(after.start - _TOLERANCE, before.end)
+        end, start = sorted((end, start))
+        return Cut(
+            end,
+            start,
+            CLEAR_PAUSE,
+            True,
+            left is None and self._has_speech(end, end + _MOST_TAIL, unwritten),
+            right is None and self._has_speech(start - _MOST_TAIL, start, unwritten),
+        )
+
+    @staticmethod
+    def _only_pause(pauses: list[Span], left: Span | None, right: Span | None) -> Span | None:
+        """The pause between two words, unless a sound stands apart between them."""
+        if left is None or right is None:
+            return None
+        if min(_length(left), _length(right)) < CLEAR_PAUSE or right.start <= left.start:
+            return max(left, right, key=_length)
+        whole = Span(left.start, right.end)
+        quiet = sum(_length(x) for x in pauses if whole.start <= x.start < whole.end)
+        return whole if _length(whole) - quiet < _LEAST_STRAY_SOUND else None
+
+    @staticmethod
+    def _end(word: Span, pause: Span) -> float:
+        wanted = max(pause.start + _MARGIN, word.end)
+        return max(min(wanted, _middle(pause) - _HALF_ROOM), _middle(word))
+
+    @staticmethod
+    def _start(word: Span, pause: Span) -> float:
+        wanted = min(pause.end - _MARGIN, word.start)
+        return min(max(wanted, _middle(pause) + _HALF_ROOM), _middle(word))
+
+    def _quietest(self, before: Span, after: Span) -> float:
+        start = max(before.end - _TOLERANCE / 2, _middle(before))
+        end = min(after.start + _TOLERANCE / 2, _middle(after))
+        first = int(start / self._hop) + 1
+        powers = self._powers[first : max(int(end / self._hop), 0)]
+        return (first + int(powers.argmin()) + 0.5) * self._hop if len(powers) else before.end
+
+    def _has_speech(self, start: float, end: float, unwritten: list[Span]) -> bool:
+        first, stop = (max(round(x / self._survey.frame_seconds), 0) for x in (start, end))
+        voice = self._survey.voice[first:stop]
+        return 2 * voice.sum() > len(voice) or any(x.start < end and start < x.end for x in unwritten)
