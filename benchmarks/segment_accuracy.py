@@ -74,7 +74,9 @@ def main() -> None:
     every = prompts.shuffled(flags.language, flags.seed)
     said = prompts.first_seconds(every, 60 * flags.minutes - 1)
     lengths = np.random.default_rng(flags.seed).uniform(*flags.gaps, len(said))
-    said = said[: np.searchsorted(np.cumsum(lengths + [x.seconds for x in said]), 60 * flags.minutes)]
+    said = said[
+        : np.searchsorted(np.cumsum(lengths + [x.seconds for x in said]), 60 * flags.minutes)
+    ]
     gaps = [prompts.gap(x, "noise", i) for i, x in enumerate(lengths[: len(said)])]
     samples, times = prompts.join([x.samples() for x in said], gaps)
     spans = [speech_span(x, start) for x, (start, _) in zip(said, times, strict=True)]
@@ -99,8 +101,8 @@ def main() -> None:
     clean = [line["duration"] for line in lines if not line["problem"]]
     print(
         f"{len(samples) / prompts.RATE / 60:.1f} minutes, {len(said)} prompts: {len(clean)} lines "
-        f"without a problem, of which {faults} should have one, and {len(lines) - len(clean)} with; "
-        f"{kept} of {total} words kept; the longest line lasts "
+        f"without a problem, of which {faults} should have one, and {len(lines) - len(clean)} "
+        f"with; {kept} of {total} words kept; the longest line lasts "
         f"{max(line['duration'] for line in lines):.1f} s"
     )
     raise SystemExit(0 if faults == 0 and kept >= 0.9 * total else "a bar was missed")

@@ -3,10 +3,10 @@
 from transduct.speech._checking.check import check
 from transduct.speech._manifest import read_manifest
 from transduct.speech._manifest_output import Report
-from transduct.speech._segmenting.segment import segment
 from transduct.speech._new_tokens import add_tokens
 from transduct.speech._processor import Processor
 from transduct.speech._recognizer import Recognizer
+from transduct.speech._segmenting.segment import segment
 from transduct.speech._timed import Cue, Span, Word
 from transduct.speech._transcript import Transcript
 
@@ -14,6 +14,7 @@ __all__ = [
     "Cue",
     "Processor",
     "Recognizer",
+    "Report",
     "Span",
     "Transcript",
     "Word",
@@ -21,5 +22,4 @@ __all__ = [
     "check",
     "read_manifest",
     "segment",
-    "Report",
 ]

@@ -45,7 +45,9 @@ class Manifest(Sequence[Line]):
             self.durations.append(line.duration or math.nan)
             self.has_problem.append(line.problem is not None)
             other = latest.get(line.audio)
-            if line.offset > (other.offset if other else 0) and (other or len(latest) < _MOST_OPENED):
+            if line.offset > (other.offset if other else 0) and (
+                other or len(latest) < _MOST_OPENED
+            ):
                 latest[line.audio] = line
         if not self._starts:
             raise ValueError(f"the manifest {path} has no lines")

@@ -93,7 +93,7 @@ def _parse_object(line: str) -> dict[str, Any]:
         raise ValueError(f"it is not a JSON object: {reprlib.repr(line)}")
     if end < len(line):
         raise ValueError(
-            f"{reprlib.repr(line[end:])} follows its JSON object, which must have the line to itself"
+            f"{reprlib.repr(line[end:])} follows its JSON object, which must stand alone"
         )
     return fields
 
@@ -118,7 +118,7 @@ def parse_line(
 ) -> Line | None:
     """None for an empty line. `folders` are the manifest's and the working one, ending in "/".
 
-    A line that `is_checked` was parsed before. If its audio has gone since then, reading that fails.
+    A line that `is_checked` was parsed before. If its audio has gone since, reading that fails.
     """
     try:
         line = raw.decode().lstrip(_BYTE_ORDER_MARK).strip()

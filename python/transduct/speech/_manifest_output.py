@@ -19,8 +19,8 @@ class Report:
         lines: The fields of each line. It is None after `check` with an `output`, which holds none.
         count: How many lines there are.
         problems: How many of them have a problem.
-        word_error: From `check`: the model's errors, as a share of the words of all the texts. Lines
-            whose audio was not read don't count, and if that leaves no words it is None.
+        word_error: From `check`: the model's errors, as a share of the words of all the texts.
+            Lines whose audio was not read don't count. With no words left, it is None.
         errors: From `segment`: a message for each recording that could not be read whole.
     """
 
@@ -68,7 +68,7 @@ def _check_replaceable(path: str, inputs: Iterable[str | os.PathLike[str]]) -> N
 def writing_manifest(
     output: Any, inputs: Iterable[str | os.PathLike[str]]
 ) -> Iterator[ManifestWriter]:
-    """`output` is None, an open file, or a path, whose file appears only when the block ends well."""
+    """`output` is None, an open file, or a path, whose file appears if the block ends well."""
     if output is None:
         yield ManifestWriter(lambda fields: None, None)
     elif isinstance(output, io.TextIOBase):

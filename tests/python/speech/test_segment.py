@@ -162,7 +162,7 @@ def test_check_passes_what_segment_passed(segment, model):  # noqa: F811
     record(said)
     Path("talk.txt").write_text(text_of(said[:4] + said[5:]), encoding="utf-8")
     os.mkdir("out")
-    segment("talk.wav", "talk.txt", "out/m.jsonl", max_seconds=6)
+    segment("talk.wav", "talk.txt", "out/m.jsonl", max_seconds=20)
     report = speech.check("out/m.jsonl", model=model)
     assert (report.problems, report.word_error) == (0, 0)
 

@@ -23,7 +23,11 @@ def _seconds(text: str) -> float:
 
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--output", default="-", metavar="FILE", help="the manifest (default: standard output)"
+        "-o",
+        "--output",
+        default="-",
+        metavar="FILE",
+        help="the manifest (default: standard output)",
     )
     add_model_arguments(parser)
 

@@ -1,10 +1,11 @@
 """How much loss a difference may cost and still be the model's mistake, not the text's.
 
-A model that mishears writes something that sounds like what was said, and is unsure of it. It seldom
-invents a word, or passes over one. The constants are nats, set on Parakeet's readings of telephone
-prompts in four languages, clean and in noise.
+A model that mishears writes something that sounds like what was said, and is unsure of it. It
+seldom invents a word, or passes over one. The constants are nats, set on Parakeet's readings of
+telephone prompts in four languages, clean and in noise.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,10 @@ _DOUBT = 8.0  # Added if the model has no confidence in its own words,
 _LIKENESS = 28.0  # and if the two sides have all their letters in common.
 _UNLIKE_SHARE = 0.6  # Of letters that differ. From here on, two sides have nothing in common.
 _FEW_WORDS, _NO_CONTEXT = 2, 6.0  # In so short a line the model may not even know the language.
-_CUT_OFF = 1.5  # The model completes a word that the recording cuts off, so little is allowed there.
+_OTHER_SCRIPT = 10.0  # Words in two scripts may sound alike with no letter in common.
+_CUT_OFF = (
+    1.5  # The model completes a word that the recording cuts off, so little is allowed there.
+)
 _SKIPPED_LETTER = 0.8  # For each letter, where the model passed over voice that could hold them.
 _SECONDS_A_LETTER = 0.03  # Nobody speaks faster.
 _NUMBER_SHARE = 0.4  # Heard words this near to a number's spelling are an attempt at it.
@@ -43,6 +47,11 @@ class Spelt(NamedTuple):
     heard: str
     edits: int
     in_words: str  # The written side, with its number spelt out if the model spelt it out.
+
+
+def scripts_of(text: str) -> frozenset[str]:
+    """Unicode's name of a letter begins with that of its script, for all alphabets."""
+    return frozenset(unicodedata.name(x, "?").split()[0] for x in set(text) if x.isalpha())
 
 
 def _edits(first: str, second: str) -> int:
@@ -76,6 +85,7 @@ def _for_other_words(difference: Difference, spelt: Spelt, place: Circumstances)
     counts = len(difference.written), len(difference.heard)
     surplus = abs(len(spelt.written) - len(spelt.heard))
     is_uneven = surplus >= _UNEVEN_LETTERS and counts[0] != counts[1]
+    scripts = {scripts_of(spelt.written), scripts_of(spelt.heard)}
     share = spelt.edits / max(len(spelt.written), len(spelt.heard), 1)
     if spelt.written.isdecimal() and spelt.heard.isdecimal():  # 1234 is not nearly 1235.
         share = 1
@@ -85,6 +95,7 @@ def _for_other_words(difference: Difference, spelt: Spelt, place: Circumstances)
         + _DOUBT * (1 - place.confidence)
         + _LIKENESS * max(1 - share / _UNLIKE_SHARE, 0)
         + _NO_CONTEXT * (place.line_words <= _FEW_WORDS)
+        + _OTHER_SCRIPT * (len(scripts) == 2 and all(scripts) and not is_uneven)
     )
 
 
@@ -95,5 +106,6 @@ def allowance(difference: Difference, spelt: Spelt, place: Circumstances) -> flo
     if difference.written and difference.heard:
         return _for_other_words(difference, spelt, place)
     if difference.written and place.wordless_voice >= _SECONDS_A_LETTER * len(spelt.written):
-        return _OTHER_WORDS + _SKIPPED_LETTER * len(spelt.written)
+        no_context = _NO_CONTEXT + _OTHER_SCRIPT if place.line_words <= _FEW_WORDS else 0
+        return _OTHER_WORDS + _SKIPPED_LETTER * len(spelt.written) + no_context
     return _WORDS_ON_ONE_SIDE

@@ -34,7 +34,7 @@ def _open(line: Line) -> Recording:
 def _results(
     manifest: Manifest, recognizer: Recognizer
 ) -> Iterator[tuple[Line, str | None, float, str | None]]:
-    """Each line with its hypothesis, which is None if no audio was read, its score and its problem."""
+    """Each line, its hypothesis (None if no audio was read), its score and its problem."""
     from transduct.speech._checking.evidence import Evidence
     from transduct.speech._checking.judge import Judge
 

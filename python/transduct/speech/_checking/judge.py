@@ -2,12 +2,11 @@
 
 import functools
 import textwrap
-import unicodedata
 from dataclasses import replace
 from typing import NamedTuple
 
 from transduct._decode.decoder import Decoder
-from transduct.speech._checking.allowance import Circumstances, allowance, spell_out
+from transduct.speech._checking.allowance import Circumstances, allowance, scripts_of, spell_out
 from transduct.speech._checking.evidence import Evidence
 from transduct.speech._checking.local_loss import LocalLoss
 from transduct.speech._model import SpeechModel
@@ -58,11 +57,6 @@ def _told(text: str, hypothesis: str, difference: Difference, seconds: float) ->
     return f"the text has {_quoted(text, written)}, which is not said at {seconds:.1f} s"
 
 
-def _scripts_of(text: str) -> frozenset[str]:
-    """Unicode's name of a letter begins with that of its script, for all alphabets."""
-    return frozenset(unicodedata.name(x, "?").split()[0] for x in set(text) if x.isalpha())
-
-
 class Judge:
     def __init__(self, model: SpeechModel) -> None:
         self._model, self._read_tokens = model, TokenReader(model)
@@ -71,8 +65,8 @@ class Judge:
     def __call__(self, text: str, evidence: Evidence) -> Verdict:
         verdict = self._verdict(text, evidence)
         # On a short or noisy line the model may take one language for another.
-        scripts = _scripts_of(text)
-        is_foreign = scripts and not _scripts_of(evidence.hypothesis) <= scripts
+        scripts = scripts_of(text)
+        is_foreign = scripts and not scripts_of(evidence.hypothesis) <= scripts
         if verdict.problem and is_foreign and (second := self._read_again(evidence, scripts)):
             other = self._verdict(text, second)
             return verdict if other.problem else other

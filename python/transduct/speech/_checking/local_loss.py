@@ -75,7 +75,9 @@ class LocalLoss:
         before = self.hypothesis[self._starts[first] : difference.position]
         after = self.hypothesis[end : max(self._starts[stop] - 1, 0)]
         reading = before + self.hypothesis[difference.position : end] + after
-        history = self.hypothesis[self._starts[max(first - _HISTORY_WORDS, 0)] : self._starts[first]]
+        history = self.hypothesis[
+            self._starts[max(first - _HISTORY_WORDS, 0)] : self._starts[first]
+        ]
         frames = self._frames_of(first, stop)
         labels = [self._tokens(x) for x in (reading, *sorted(_edits(before, after, wordings)))]
         if not 0 < len(frames) * (max(map(len, labels)) + 1) <= _MOST_CELLS:

@@ -35,10 +35,11 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
-def _anchors(
-    written: Sequence[HeardWord | str], heard: Sequence[HeardWord], tolerance: int
+def find_anchors(
+    survey: Survey, written: Sequence[HeardWord | str], heard: Sequence[HeardWord]
 ) -> list[tuple[int, int]]:
     """The positions in each of the words that both have, in order."""
+    tolerance = survey.frames(_SAME_WORD_SECONDS)
     starts, pairs, free = [word.start for word in heard], [], 0
     for i, word in enumerate(written):
         if isinstance(word, HeardWord):
@@ -88,7 +89,7 @@ def compare(
     is_missed, is_unwritten = np.zeros((2, length), np.bool_)
     for first, end in missed:
         is_missed[first:end] = True
-    anchors = _anchors(written, heard, survey.frames(_SAME_WORD_SECONDS))
+    anchors = find_anchors(survey, written, heard)
     for (i, j), (next_i, next_j) in itertools.pairwise(
         [(-1, -1), *anchors, (len(written), len(heard))]
     ):

@@ -14,6 +14,7 @@ from transduct.speech._recognition.hearing import Excerpt, Listener, Reading
 from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
 from transduct.speech._recognition.repairs import wordless
 from transduct.speech._recognition.seams import extend_at_seam
+from transduct.speech._recognition.settling import settle
 from transduct.speech._recognition.survey import survey_recording
 from transduct.speech._timed import Span, Word
 from transduct.speech._transcript import Transcript, make_transcript
@@ -78,7 +79,9 @@ class Passage:
         frames, times = self.frames()
         path = listener.read_tokens(listener.aligner.align(frames, tokens), times.tolist())
         written = [locate(word, path) if word.spoken else word.text for word in words]
-        unwritten, unsaid = compare(self.survey, written, self.heard_words(), self._missed())
+        heard = self.heard_words()
+        written = settle(self.survey, written, heard, {x.start for x in text.word_ranges})
+        unwritten, unsaid = compare(self.survey, written, heard, self._missed())
         return make_transcript(
             self.recording,
             self._time(written),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from transduct.speech._recognition.settling import ends_sentence
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._segmenting.pauses import Cut, Pauses
 from transduct.speech._timed import Span
@@ -10,7 +11,6 @@ from transduct.speech._transcript import Transcript
 
 _SAYABLE = re.compile(r"[^\W_]|[%$£€&+=@§№]")
 _OPENING = re.compile(r"[(\[{«“„¿¡]+")
-_SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01]\W*$")
 
 
 @dataclass
@@ -50,8 +50,12 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
             unsaid[-1] += [*marks, word.text]
             marks = []
         elif _SAYABLE.search(word.text):
-            items.append(Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence))
-            if word.confidence == 0:  # The model can't spell it, so it has all the time that is free.
+            items.append(
+                Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence)
+            )
+            if (
+                word.confidence == 0
+            ):  # The model can't spell it, so it has all the time that is free.
                 later = (x.start for x in transcript.words[position + 1 : position + 2])
                 items[-1].span = Span(word.start, next(later, transcript.duration))
             unsaid.append([])
@@ -62,7 +66,7 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
             unsaid[-1].append(word.text)
         else:
             items[-1].text += f" {word.text}"
-        begins_sentence |= _SENTENCE_END.search(word.text) is not None
+        begins_sentence |= ends_sentence(word.text)
     if unsaid[-1] or not items:
         unsaid[-1] += marks
     else:

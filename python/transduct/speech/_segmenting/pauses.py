@@ -27,7 +27,7 @@ _HALF_ROOM = 0.005  # Twice this is left in a pause, for a line of words that we
 
 
 class Cut(NamedTuple):
-    """The place between two words. A line that ends here does so at `end`, and the next at `start`."""
+    """The place between two words. One line would stop at `end`, and the next go from `start`."""
 
     end: float
     start: float
@@ -160,4 +160,6 @@ class Pauses:
     def _has_speech(self, start: float, end: float, unwritten: list[Span]) -> bool:
         first, stop = (max(round(x / self._survey.frame_seconds), 0) for x in (start, end))
         voice = self._survey.voice[first:stop]
-        return 2 * voice.sum() > len(voice) or any(x.start < end and start < x.end for x in unwritten)
+        return 2 * voice.sum() > len(voice) or any(
+            x.start < end and start < x.end for x in unwritten
+        )

@@ -31,7 +31,9 @@ def _as_file(text: _Name) -> _Name:
 
 
 def _pairs(audio: Any, text: Any) -> list[tuple[Path, _Name]]:
-    recordings, texts = ([x] if isinstance(x, str | os.PathLike) else list(x) for x in (audio, text))
+    recordings, texts = (
+        [x] if isinstance(x, str | os.PathLike) else list(x) for x in (audio, text)
+    )
     if not all(isinstance(x, str | os.PathLike) for x in (*recordings, *texts)):
         raise TypeError("a manifest names files, so segment takes recordings as paths")
     if len(recordings) != len(texts) or not texts:
@@ -81,7 +83,9 @@ def segment(
     only its own lines. If none can be read, the error is raised.
     """
     if not (isinstance(max_seconds, numbers.Real) and LEAST_MAX_SECONDS <= max_seconds < math.inf):
-        raise ValueError(f"max_seconds is {max_seconds!r}, but must be at least {LEAST_MAX_SECONDS}")
+        raise ValueError(
+            f"max_seconds is {max_seconds!r}, but must be at least {LEAST_MAX_SECONDS}"
+        )
     require("jiwer", "unicode_rbnf")
     pairs = _pairs(audio, text)
     texts = [read_transcript(source) for _, source in pairs]

@@ -1,0 +1,166 @@
+"""Moves the aligned words near a mismatch to the heard words that they belong to.
+
+The likeliest path may take a word from unwritten speech that also has it, and words that were not
+said push their neighbours aside. But people leave out or add whole phrases. So round each mismatch
+the two rows of words are matched again, by an edit distance in which a gap costs more if it begins
+or ends outside a pause or within a sentence.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from transduct.speech._numbers import letters_of
+from transduct.speech._recognition.comparison import find_anchors
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._words import HeardWord
+
+_REACH = 12  # So many anchors on each side of a mismatch may move.
+_MOST_PAIRS = 2**17  # Of words, in one stretch. A larger one stays as it is.
+_OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3  # The costs.
+_MOVED = 0.01  # Between equal choices, a word stays where it is.
+_PAUSE_FRAMES = 4
+_NEAR_FRAMES, _FAR_FRAMES = 1, 12
+_SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01]\W*$")
+_PAIRED, _ONLY_HEARD, _ONLY_WRITTEN = range(3)
+
+Written = HeardWord | str
+
+
+def _text(word: Written) -> str:
+    return word if isinstance(word, str) else word.text
+
+
+def ends_sentence(word: str) -> bool:
+    return _SENTENCE_END.search(word) is not None
+
+
+def _stretches(
+    anchors: Sequence[tuple[int, int]], written: int, heard: int
+) -> Iterator[tuple[range, range]]:
+    """The written and the heard words round each place where their numbers differ."""
+    fixed = [(-1, -1), *anchors, (written, heard)]
+    found: list[list[int]] = []
+    for k, ((i, j), (next_i, next_j)) in enumerate(itertools.pairwise(fixed)):
+        if next_i - i != next_j - j:
+            first, last = max(k - _REACH, 0), min(k + 1 + _REACH, len(fixed) - 1)
+            if found and first < found[-1][1]:
+                first = found.pop()[0]
+            found.append([first, last])
+    for first, last in found:
+        (i, j), (next_i, next_j) = fixed[first], fixed[last]
+        yield range(i + 1, next_i), range(j + 1, next_j)
+
+
+def _match(
+    costs: list[list[float]], written_edges: list[float], heard_edges: list[float]
+) -> dict[int, int]:
+    """Gotoh's algorithm: the heard word that each written one is paired with, if any.
+
+    `costs` has a row for each written word. The edges are what a gap pays to begin or end before
+    each word, or after the last.
+    """
+    rows, columns = len(written_edges), len(heard_edges)
+    # Each cell has its best total with no gap open, and the step that led there. `across` and
+    # `down` are the best totals within a gap, and `opens` says where such a gap began.
+    closed = [[(math.inf, _PAIRED)] * columns for _ in range(rows)]
+    opens = [[[False] * columns for _ in range(rows)] for _ in range(3)]
+    down = [math.inf] * columns
+    for i in range(rows):
+        across = math.inf
+        for j in range(columns):
+            if j > 0:
+                new = closed[i][j - 1][0] + _GAP + heard_edges[j - 1] + written_edges[i]
+                opens[_ONLY_HEARD][i][j], across = new < across, min(new, across) + _GAP_WORD
+            if i > 0:
+                new = closed[i - 1][j][0] + _GAP + written_edges[i - 1] + heard_edges[j]
+                opens[_ONLY_WRITTEN][i][j], down[j] = new < down[j], min(new, down[j]) + _GAP_WORD
+            paired = closed[i - 1][j - 1][0] + costs[i - 1][j - 1] if i and j else math.inf
+            closed[i][j] = min(
+                (paired if i or j else 0.0, _PAIRED),
+                (across + heard_edges[j], _ONLY_HEARD),
+                (down[j] + written_edges[i], _ONLY_WRITTEN),
+            )
+    pairs, i, j = {}, rows - 1, columns - 1
+    state = closed[i][j][1]
+    while i or j:
+        leaves = state == _PAIRED or opens[state][i][j]
+        i, j = i - (state != _ONLY_HEARD), j - (state != _ONLY_WRITTEN)
+        if state == _PAIRED:
+            pairs[i] = j
+        if leaves:
+            state = closed[i][j][1]
+    return pairs
+
+
+def _is_near(word: Written, other: HeardWord, frames: int) -> bool:
+    if isinstance(word, str):
+        return False
+    return abs(word.start - other.start) <= frames and abs(word.last - other.last) <= frames
+
+
+def _moved(
+    written: Sequence[Written], heard: Sequence[HeardWord], pairs: dict[int, int]
+) -> list[Written]:
+    """A word that has no partner, and no longer lies between its neighbours, loses its times."""
+    found = list(written)
+    same = {
+        i for i, j in pairs.items() if letters_of(_text(written[i])) == letters_of(heard[j].text)
+    }
+    for i in same:
+        if not _is_near(written[i], heard[pairs[i]], _NEAR_FRAMES):
+            found[i] = heard[pairs[i]]._replace(text=_text(written[i]))
+    for before, after in itertools.pairwise([-1, *sorted(same), len(written)]):
+        earliest = heard[pairs[before]].last if before in same else -math.inf
+        latest = heard[pairs[after]].start if after in same else math.inf
+        for i in range(before + 1, after):
+            if isinstance(word := written[i], str):
+                continue
+            is_between = earliest - _NEAR_FRAMES <= word.start <= word.last <= latest + _NEAR_FRAMES
+            if i in pairs:
+                partner = heard[pairs[i]]
+                is_lone = after - before == 2 and word.text.isalpha()
+                if not is_between or (is_lone and not _is_near(word, partner, _FAR_FRAMES)):
+                    found[i] = partner._replace(text=word.text, confidence=word.confidence)
+            elif not is_between:
+                found[i] = word.text
+    return found
+
+
+def settle(
+    survey: Survey,
+    written: Sequence[Written],
+    heard: Sequence[HeardWord],
+    line_starts: Collection[int],
+) -> list[Written]:
+    """`line_starts` are the positions of the written words that begin a line or a subtitle."""
+
+    def written_edge(i: int) -> float:
+        is_smooth = (
+            i in (0, len(written)) or i in line_starts or ends_sentence(_text(written[i - 1]))
+        )
+        return _ROUGH_EDGE * (not is_smooth)
+
+    def heard_edge(j: int) -> float:
+        pause = heard[j].start - heard[j - 1].end if 0 < j < len(heard) else math.inf
+        return _ROUGH_EDGE * min(max(1 - pause / _PAUSE_FRAMES, 0), 1)
+
+    anchors = find_anchors(survey, written, heard)
+    found, anchored = list(written), set(anchors)
+    for rows, columns in _stretches(anchors, len(written), len(heard)):
+        if not 0 < len(rows) * len(columns) <= _MOST_PAIRS:
+            continue
+        keys = [(j, letters_of(heard[j].text)) for j in columns]
+        costs = [
+            [_MOVED * ((i, j) not in anchored) + _OTHER_WORD * (key != own) for j, key in keys]
+            for i, own in ((i, letters_of(_text(written[i]))) for i in rows)
+        ]
+        pairs = _match(
+            costs,
+            [written_edge(i) for i in (*rows, rows.stop)],
+            [heard_edge(j) for j in (*columns, columns.stop)],
+        )
+        own_heard = heard[columns.start : columns.stop]
+        found[rows.start : rows.stop] = _moved(written[rows.start : rows.stop], own_heard, pairs)
+    return found
