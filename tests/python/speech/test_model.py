@@ -232,6 +232,7 @@ weight, rows = torch.randn(256, 1024), torch.randn(40, 1024)
 rows[:, 5] = 40
 rows[0] = 0
 rows[1] = weight[0]
+rows[2] = torch.eye(32)[0].repeat(32)  # Rotated, each is as large as int8 allows.
 wanted = rows @ weight.T
 errors = (Int8Linear(weight, None, torch.empty(0))(rows) - wanted).norm(dim=1)
 assert (errors <= 0.03 * wanted.norm(dim=1) + 1e-6).all(), errors / wanted.norm(dim=1)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from transduct._torch_internals import int8_linear, pack_int8_weight, pack_weight, packed_linear
 
 _ROTATED_CHANNELS = 32
-_ACTIVATION_LEVELS = 126  # A quotient that bfloat16 has rounded up must still fit in int8.
+_SAMPLED_OUTPUTS = 256  # Their weights tell the size of each input channel's.
+_LEVELS = 126  # On each side of 0. What rounding adds to this still fits in int8.
 _OFFSET = 128  # oneDNN's fast kernels take unsigned activations.
 
 
@@ -41,47 +42,60 @@ def _hadamard(size: int) -> Tensor:
     return matrix * (2 * torch.randint(2, (size,), generator=torch.Generator().manual_seed(0)) - 1)
 
 
-def _quantise(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
-    """int8 values and the `[rows, 1]` steps that they count. This overwrites `rows`."""
-    largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
-    steps = largest.div_(levels).clamp_(min=1e-30)
-    return rows.div_(steps).round_().to(torch.int8), steps
+def _largest(rows: Tensor) -> Tensor:
+    """`[rows, 1]`: the greatest magnitude in each, which is never 0."""
+    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30)
 
 
 @functools.cache
-def _weight_levels() -> int:
-    """Without VNNI, pairs of products are summed in 16 bits, which only 7-bit weights fit in."""
+def _pairs_saturate() -> bool:
+    """Without VNNI, oneDNN sums the products of each two neighbouring channels in 16 bits."""
     size = 256
-    packed = pack_int8_weight(torch.full((size, size), 127, dtype=torch.int8))
+    packed = pack_int8_weight(torch.full((size, size), _LEVELS, dtype=torch.int8))
     rows = torch.full((size, size), 255, dtype=torch.uint8)
     ones = torch.ones(size, dtype=torch.float32)
     sums = int8_linear(rows, packed, ones, 0 * ones, torch.float32)
-    return 127 if (sums == size * 255 * 127).all() else 63
+    return bool((sums != size * 255 * _LEVELS).any())
+
+
+def _weight_steps(weight: Tensor) -> Tensor:
+    """Where pairs saturate, the sum of two neighbouring weights must fit in int8 too."""
+    largest = _largest(weight)
+    if _pairs_saturate():
+        largest = torch.maximum(largest, _largest(weight[:, :-1:2] + weight[:, 1::2]))
+    return largest / _LEVELS
 
 
 class Int8Linear(nn.Module):
     """With a step for each output channel, and for each frame, so frames stay independent.
 
-    A few activations are far larger than the rest, and would make the step coarse. So each block
-    of input channels is first rotated by a Hadamard matrix, which spreads them over the block. The
-    weights are rotated likewise, which leaves the product as it was. No calibration is needed.
+    A few activations are far larger than the rest, and would make the step coarse. Two changes of
+    basis mend that without calibration, and the weights undo both. Channels with small weights,
+    which tend to have the large activations, are scaled down. Then each block of channels is
+    rotated by a Hadamard matrix, which spreads a large one over its block.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, staging: Tensor) -> None:
         super().__init__()
+        sizes = weight[:_SAMPLED_OUTPUTS].abs().mean(0) + 1e-30
+        self._balance = (sizes / sizes.mean()).sqrt().clamp(1 / 4, 4).to(staging.dtype)
         self._block = math.gcd(weight.shape[1], _ROTATED_CHANNELS)
         rotation = _hadamard(self._block)
         self._rotate = PackedLinear(rotation, None, staging)
-        rotated = packed_linear(weight.float().reshape(-1, self._block), rotation, None)
-        values, steps = _quantise(rotated.view(weight.shape), _weight_levels())
-        self._weight = pack_int8_weight(values)
+        blocks = (weight / self._balance.float()).reshape(-1, self._block)
+        rotated = packed_linear(blocks, rotation, None).view(weight.shape)
+        steps = _weight_steps(rotated)
+        values = rotated.div_(steps).round_()
+        self._weight = pack_int8_weight(values.to(torch.int8))
         self._scales = steps.flatten() / self._block
-        self._undo_offset = -_OFFSET * rotated.view(weight.shape).sum(1) * self._scales
+        self._undo_offset = -_OFFSET * values.sum(1) * self._scales
         self._bias = None if bias is None else bias.to(staging.dtype, copy=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rotated = self._rotate(inputs.reshape(-1, self._block)).view(-1, inputs.shape[-1])
-        values, steps = _quantise(rotated, _ACTIVATION_LEVELS)
+        blocks = (inputs * self._balance).reshape(-1, self._block)
+        rotated = self._rotate(blocks).view(-1, inputs.shape[-1])
+        steps = _largest(rotated).div_(_LEVELS)
+        values = rotated.div_(steps).round_().to(torch.int8)
         unsigned = values.view(torch.uint8).bitwise_xor_(_OFFSET)
         outputs = int8_linear(unsigned, self._weight, self._scales, self._undo_offset, inputs.dtype)
         outputs.mul_(steps)
