@@ -9,7 +9,7 @@ uv=$(command -v uv)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-cp "$tests"/package/*.py "$tests/python/references/tone_parakeet.py" .
+cp "$tests"/package/*.py "$tests"/python/references/{tone_parakeet,audio_files}.py .
 c++ -shared -fPIC "$tests/package/hook_caller.cpp" -o hook_caller.so
 
 as_user() {

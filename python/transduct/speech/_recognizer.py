@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from transduct._runtime.arguments import integer
-from transduct.speech._audio import Recording, check_length, open_recording
+from transduct.speech._audio import Recording, check_length, list_recordings, open_recording
 from transduct.speech._notices import EXPECTED_ERRORS, require
 from transduct.speech._text_files import read_transcript
 from transduct.speech._transcript import Transcript, failed_transcript
@@ -67,12 +67,15 @@ class Recognizer:
         return self._hear(_open(audio, sampling_rate), keeps_frames=False).transcript()
 
     def transcribe_all(
-        self, recordings: Iterable[Any], sampling_rate: int | None = None
+        self, recordings: Iterable[Any] | os.PathLike[str], sampling_rate: int | None = None
     ) -> Iterator[Transcript]:
         """The result of each recording, in order. It reads a few minutes ahead, to fill batches.
 
+        A folder stands for the recordings in it and in its subfolders.
         A recording that can't be read gives a warning, and a result with an `error` and no words.
         """
+        if isinstance(recordings, str | os.PathLike) and os.path.isdir(recordings):
+            recordings = list_recordings(recordings)
         if isinstance(recordings, str | bytes | os.PathLike):
             raise TypeError("transcribe_all takes several recordings: for one, call transcribe")
         outcomes = self._passages(iter(recordings), lambda x: _open(x, sampling_rate), False)

@@ -130,6 +130,26 @@ def test_a_wav_file_whose_header_has_the_wrong_size(read, contents, size):
     np.testing.assert_allclose(samples, sound(), atol=1e-4)
 
 
+def test_mp3_files_that_begin_oddly(read, contents):
+    whole = contents["variable.mp3"]
+    with_no_count = whole[whole.index(whole[:2], 100) :]
+    for content in (bytes(500) + whole, with_no_count, with_no_count[1001:]):
+        samples, damage = read("a.mp3", content)
+        assert damage == ()
+        assert len(samples) / RATE - place_of(5, samples) == pytest.approx(1, abs=0.06)
+    samples, damage = read("a.mp3", whole[:400] + bytes(4000) + whole[4400:])
+    assert (place_of(5, samples), len(damage)) == (pytest.approx(5, abs=0.03), 1)
+
+
+@pytest.mark.parametrize("count", [0, 1000])
+def test_a_flac_file_whose_header_has_the_wrong_length(read, contents, count):
+    whole = bytearray(contents["a.flac"])
+    struct.pack_into(">I", whole, 22, count)
+    samples, damage = read("a.flac", whole)
+    assert (len(samples), damage) == (SECONDS * RATE, ())
+    assert "cut short" in read("a.flac", whole[:-9999])[1][0]
+
+
 PICTURE = np.random.default_rng(0).bytes(2**14)
 ID3V1, ID3V2 = b"TAG" + b"caf\xe9".ljust(125, b"\0"), b"ID3\3\0\0\0\1\0\0" + PICTURE
 APE = b"APETAGEX" + struct.pack("<4I8x", 2000, len(PICTURE) + 32, 1, 0xA0000000)

@@ -14,7 +14,7 @@ import av
 _FORMATS = """
     aa aac ac3 ac4 act aiff alaw amr ape asf au avi avr caf dhav dsf dss dts dtshd dv eac3 epaf flac
     flv g722 g723_1 g729 gsm iff ilbc ircam live_flv loas matroska mlp mov mp3 mpc mpc8 mpeg mpegts
-    mulaw mxf nistsphere nut ogg oma pvf qcp rm sds shn sln sox tak truehd tta voc w64 wav wtv wv
+    mulaw mxf nistsphere nut ogg oma pvf qcp rm shn sln sox tak truehd tta voc w64 wav wtv wv
     wve xwma
 """
 # A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.

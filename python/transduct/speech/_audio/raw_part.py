@@ -104,10 +104,9 @@ class RawPart(Part):
         """Packets are counted, since those that hold only the encoder's delay give no frame."""
         failures = self._failures
         frames = super()._decode(codec, packet)
-        if frames:
-            self._frame_seconds = max(
-                self._frame_seconds, frames[0].samples / frames[0].sample_rate
-            )
+        if frames:  # The first frame may have been trimmed.
+            samples = max(codec.frame_size, frames[0].samples)
+            self._frame_seconds = max(self._frame_seconds, samples / frames[0].sample_rate)
         if packet is not None and self._failures == failures:
             self._missing_frames += self._frames_before(packet)
         return frames
@@ -148,6 +147,8 @@ class RawPart(Part):
         return missing / whole._lost_frames if is_explained else 1.0
 
     def _check_end(self) -> None:
+        if not self._good_frames and self.next_part is not None and self._promised:
+            return  # Padding came before the frame with the count, where the next part begins.
         size = self._path.stat().st_size
         missing = self._promised - self._good_frames - self._scale * self._lost_frames
         if missing > 1.5:  # Some encoders count their own empty frame.

@@ -160,7 +160,8 @@ class TimedPart(Part):
     def _promised_end(self) -> float | None:
         """The timestamp at which the header says that the track, or the longest one, ends."""
         stream = self.stream
-        if self._format in _TRACK_PRECISION and stream.duration:
+        is_miscounted = self._format == "aiff" and not stream.codec_context.name.startswith("pcm")
+        if self._format in _TRACK_PRECISION and stream.duration and not is_miscounted:
             start = 0 if self._format == "flac" else stream.start_time or 0
             return float((start + stream.duration) * stream.time_base)
         if self._format in _FILE_PRECISION and self._container.duration:
@@ -185,6 +186,8 @@ class TimedPart(Part):
         if self._format == "mov" and promised is not None:
             excess = self.seconds - shift - promised
             self.padding = excess if 0 < excess < _TRACK_PRECISION["mov"] else 0
+        if promised is not None and self.seconds - shift > promised + _RESTART_SECONDS:
+            promised = None  # The header was not brought up to date.
         if promised is not None and self._format != "avi":
             is_cut = self._is_short(promised, self.seconds - shift)
         elif framing.is_cut is None:
