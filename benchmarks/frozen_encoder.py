@@ -8,36 +8,33 @@ import random
 import sys
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import jiwer
 import transformers
+from prompts import Prompt, spoken_prompts, word_errors
 from targets import Figure, print_figures
 
 import transduct.torch
 from transduct._cli.bench import parakeet
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from speech_data import normalise
-from speech_recordings import Recording, list_prompts
+from transduct.speech import read_samples
 
 STEPS, BATCH_SIZE, HELD_OUT, RATE = 12, 8, 64, 16000
 
 
 def figures(seed: int) -> Iterator[Figure]:
-    prompts = [x for x in list_prompts() if 1 <= x.seconds <= 6]
+    prompts = [x for x in spoken_prompts().values() if 1 <= x.seconds <= 6]
     random.Random(seed).shuffle(prompts)
     model, processor = parakeet.load_model()
     transduct.torch.fuse(model).encoder.requires_grad_(False)
 
-    def collate(batch: list[Recording]) -> Any:
-        audio, texts = [x.samples(RATE) for x in batch], [x.text for x in batch]
+    def collate(batch: list[Prompt]) -> Any:
+        audio, texts = [read_samples(x.path, RATE) for x in batch], [x.text for x in batch]
         return processor(audio, texts, sampling_rate=RATE)
 
     def word_error(found: Any) -> dict[str, float]:
         heard, said = (processor.batch_decode(x, skip_special_tokens=True) for x in found)
-        return {"wer": 100 * jiwer.wer([*map(normalise, said)], [*map(normalise, heard)])}
+        errors, words = word_errors(said, heard)
+        return {"wer": 100 * errors / words}
 
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.Seq2SeqTrainingArguments(

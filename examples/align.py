@@ -1,7 +1,4 @@
-"""Train the example model briefly, print the word times of a recording, and draw its lattice.
-
-Needs: pip install torch soundfile matplotlib
-"""
+"""Train the example model briefly, print the word times of a recording, and draw its lattice."""
 
 import re
 from pathlib import Path
@@ -12,9 +9,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from speech_data import FRAMES_PER_SECOND, MELS, Utterance, make_batches
-from speech_recipe import Recipe
-from train import Run, read_speech, train, training_parser
+from toy.data import FRAMES_PER_SECOND, MELS, Batch, Utterance, make_batch
+from toy.model import BLANK, FRAME_SECONDS, Transducer
+from toy.training import Experiment, make_parser
+from train import FusedTransducer
 from transduct.torch import rnnt_align, rnnt_occupancy
 
 DEFAULT_PROMPT = "conf-onlyperson"
@@ -24,23 +22,22 @@ class Alignment(NamedTuple):
     frames: list[int]  # At which the best path emits each character.
     log_probability: float  # Of that path.
     occupancy: Tensor  # [T, U+1]
-    frame_seconds: float
 
 
 @torch.no_grad()
-def align(run: Run, recording: Utterance, device: str) -> Alignment:
-    model = run.model
-    [(features, targets, feature_lengths, labels)] = make_batches([recording], run.alphabet, device)
-    encoded, lengths = model.encode(features, feature_lengths)
-    logits = model.join(encoded[:, :, None], model.predict(targets)[:, None])
-    frames, score = rnnt_align(logits, targets, lengths, labels, blank=model.recipe.blank)
-    occupancy = rnnt_occupancy(logits, targets, lengths, labels, blank=model.recipe.blank)
-    return Alignment(frames[0].tolist(), score.item(), occupancy[0].cpu(), model.frame_seconds)
+def align(model: Transducer, batch: Batch) -> Alignment:
+    """The batch has one utterance."""
+    encoded, frames = model.encode(batch)
+    logits = model.join(encoded[:, :, None], model.predict(batch.targets)[:, None])
+    lattice = logits, batch.targets, frames, batch.target_lengths
+    label_frames, score = rnnt_align(*lattice, blank=BLANK)
+    occupancy = rnnt_occupancy(*lattice, blank=BLANK)
+    return Alignment(label_frames[0].tolist(), score.item(), occupancy[0].cpu())
 
 
 def word_times(text: str, alignment: Alignment) -> list[tuple[str, float, float]]:
     """Each word, from the start of its first character's frame to the end of its last's."""
-    frames, seconds = alignment.frames, alignment.frame_seconds
+    frames, seconds = alignment.frames, FRAME_SECONDS
     return [
         (word[0], frames[word.start()] * seconds, (frames[word.end() - 1] + 1) * seconds)
         for word in re.finditer(r"\S+", text)
@@ -49,7 +46,7 @@ def word_times(text: str, alignment: Alignment) -> list[tuple[str, float, float]
 
 def draw(recording: Utterance, alignment: Alignment, path: Path) -> None:
     """The features with the words, above the occupancy with the best path."""
-    (length, rows), seconds = alignment.occupancy.shape, alignment.frame_seconds
+    (length, rows), seconds = alignment.occupancy.shape, FRAME_SECONDS
     figure = Figure(figsize=(10, 8), layout="constrained")
     sound, lattice = figure.subplots(2, sharex=True, height_ratios=(1, 4))
     style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
@@ -57,7 +54,7 @@ def draw(recording: Utterance, alignment: Alignment, path: Path) -> None:
     extent = (0, len(recording.features) / FRAMES_PER_SECOND, 0, MELS)
     sound.imshow(recording.features.T.numpy(), extent=extent, cmap="Greys", **style)
     sound.set(ylabel="mel band")
-    sound.set_title(recording.name, pad=20, parse_math=False)
+    sound.set_title(recording.path.name, pad=20, parse_math=False)
     for word, start, end in word_times(recording.text, alignment):
         sound.axvspan(start, end, facecolor="none", edgecolor="tab:red", linewidth=0.8)
         sound.text((start + end) / 2, MELS + 1, word, horizontalalignment="center")
@@ -76,27 +73,23 @@ def draw(recording: Utterance, alignment: Alignment, path: Path) -> None:
 
 
 def main() -> None:
-    parser = training_parser(__doc__, epochs=10, plot="lattice.png")
+    parser = make_parser(__doc__, epochs=10, plot="lattice.png")
     parser.add_argument(
         "--recording",
         metavar="NAME",
-        help=f"a prompt (default: {DEFAULT_PROMPT}), or an audio_filepath of the manifest "
-        "(default: its first), with @OFFSET after it for a segment",
+        help=f"a prompt (default: {DEFAULT_PROMPT}), or an audio file of the manifest",
     )
-    flags = parser.parse_args()
-    try:
-        utterances = read_speech(flags)
-    except (ValueError, OSError) as error:
-        parser.error(str(error))
-    name = flags.recording or (utterances[0].name if flags.manifest else DEFAULT_PROMPT)
-    recording = next((utterance for utterance in utterances if utterance.name == name), None)
+    experiment = Experiment(parser)
+    flags, speech = experiment.flags, experiment.speech
+    name = flags.recording or (str(speech[0].path) if flags.manifest else DEFAULT_PROMPT)
+    endings = (f"/{name.lstrip('/')}", f"/{name}.wav")
+    recording = next((x for x in speech if str(x.path).endswith(endings)), None)
     if recording is None:
-        parser.error(
-            f"--recording {name} is not in the speech; {utterances[0].name} is one that is"
-        )
+        parser.error(f"--recording {name} is not in the speech, as {speech[0].path.name} is")
 
-    run = train(utterances, Recipe(), flags.epochs, seed=flags.seed, device=flags.device)
-    alignment = align(run, recording, flags.device)
+    model = FusedTransducer(len(experiment.alphabet)).to(flags.device)
+    experiment.fit(model)
+    alignment = align(model, make_batch([recording], experiment.alphabet, flags.device))
     print(f"{name}: the best path has log-probability {alignment.log_probability:.2f}")
     for word, start, end in word_times(recording.text, alignment):
         print(f"{start:6.2f} {end:6.2f}  {word}")

@@ -1,5 +1,6 @@
 """Audio in, words out, with pretrained transducers; and adapting them to new speech."""
 
+from transduct.speech._audio import read_samples
 from transduct.speech._checking.check import check
 from transduct.speech._manifest import read_manifest
 from transduct.speech._manifest_output import Report
@@ -21,5 +22,6 @@ __all__ = [
     "add_tokens",
     "check",
     "read_manifest",
+    "read_samples",
     "segment",
 ]

@@ -1,0 +1,1 @@
+"""What the training examples share: speech, a small model, and a loop. Each example has a loss."""
