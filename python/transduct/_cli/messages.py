@@ -29,11 +29,11 @@ def saying_warnings(subject: object = None) -> Iterator[None]:
     """
     said = set()
 
-    def show(warning: Warning | str, *_: Any, **__: Any) -> None:
-        name, text = warning.args if isinstance(warning, SpeechWarning) else (subject, warning)
+    def show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        name, text = message.args if isinstance(message, SpeechWarning) else (subject, message)
         line = f"warning: {text}" if name is None else f"{name}: warning: {text}"
-        if isinstance(warning, FailureWarning):
-            say(str(warning))
+        if isinstance(message, FailureWarning):
+            say(str(message))
         elif line not in said:
             said.add(line)
             say(line)

@@ -78,8 +78,8 @@ class Survey:
         self._products[len(channels)] = self._products.get(len(channels), 0) + products
         before, self.seconds = self.seconds, self.seconds + channels.shape[1] / piece.rate
         first, stop = (math.ceil(_POWERS_PER_SECOND * x) for x in (before, self.seconds))
-        edges = (np.arange(first, stop) / _POWERS_PER_SECOND - before) * piece.rate
-        edges = edges.astype(int).clip(0, channels.shape[1] - 1)
+        places = (np.arange(first, stop) / _POWERS_PER_SECOND - before) * piece.rate
+        edges = places.astype(int).clip(0, channels.shape[1] - 1)
         self._powers.append(np.add.reduceat(np.einsum("cn,cn->n", centred, centred), edges))
 
     def powers(self) -> Samples:

@@ -16,8 +16,12 @@ from transduct.speech._audio.part import Part
 
 # Each format, with the bytes of a frame's header that decide its size, if FFmpeg does not check it.
 RAW_FORMATS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4), "aac": None}
-# FFmpeg's parser of ADTS would give positions that leave out the bytes that were skipped.
-RAW_OPTIONS = {"aac": {"fflags": "+noparse+nofillin"}}
+RAW_OPTIONS = {
+    # FFmpeg's parser would give positions that leave out the bytes that were skipped.
+    "aac": {"fflags": "+noparse+nofillin"},
+    # If FFmpeg looked ahead into a joined file, it would give the first frame that file's rate.
+    "mp3": {"analyzeduration": "1"},
+}
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0](?P<size>[\0-\x7f]{4})"
 _ID3_TAG = re.compile(_ID3)
@@ -138,7 +142,7 @@ class RawPart(Part):
 
     def _measure_scale(self) -> float:
         """The frames that the header misses in all, for each that the holes' bytes suggest."""
-        with open_container(self._path, self._start, {}) as container:
+        with open_container(self._path, self._start, RAW_OPTIONS["mp3"]) as container:
             whole = RawPart(self._path, self._start, container, 0, Damage(), looks_ahead=False)
             for _ in whole.frames():
                 pass
