@@ -100,35 +100,35 @@ def run_command(title: str, audio: Path, checkout: Path | None) -> None:
     if status:
         sys.exit(f"{' '.join(command)} failed")
     gigabytes = usage.ru_maxrss * 1024 / 1e9
-    print(
-        f"{checkout or 'here'}, {title}: {seconds:.1f} s, {gigabytes:.2f} GB, {words} words"
-    )
+    print(f"{checkout or 'here'}, {title}: {seconds:.1f} s, {gigabytes:.2f} GB, {words} words")
 
 
-def transcripts(language: str, dtype: str, kept: Path) -> dict[str, str]:
+def transcripts(chosen: Sequence[prompts.Prompt], dtype: str, kept: Path) -> dict[str, str]:
     """Each prompt by itself. They are kept, since float32 takes minutes."""
     from transduct.speech import Recognizer
 
     instructions = "" if dtype == "float32" else os.environ.get("ONEDNN_MAX_CPU_ISA", "")
-    path = kept / f"{language}-{dtype}{instructions}.json"
-    if not path.exists():
-        spoken = prompts.spoken_prompts(language)
-        with warnings.catch_warnings(action="ignore"):
-            results = Recognizer(MODEL, "cpu", dtype).transcribe_all(
-                x.path for x in spoken.values()
-            )
-            path.write_text(json.dumps(dict(zip(spoken, (x.text for x in results), strict=True))))
-    return json.loads(path.read_text())
+    path = kept / f"{chosen[0].language}-{dtype}{instructions}.json"
+    texts: dict[str, str] = json.loads(path.read_text()) if path.exists() else {}
+    if lacking := [x for x in chosen if x.name not in texts]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            results = Recognizer(MODEL, "cpu", dtype).transcribe_all(x.path for x in lacking)
+            texts |= {x.name: result.text for x, result in zip(lacking, results, strict=True)}
+        kept.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(texts))
+    return texts
 
 
-def word_error(language: str, dtypes: Sequence[str], kept: Path) -> Iterator[Figure]:
-    spoken, percent = prompts.spoken_prompts(language), {}
+def word_error(
+    chosen: Sequence[prompts.Prompt], dtypes: Sequence[str], kept: Path
+) -> Iterator[Figure]:
+    percent = {}
     for dtype in ("float32", *dtypes):
-        heard = transcripts(language, dtype, kept)
-        counts = [prompts.word_errors([x.text], [heard[name]]) for name, x in spoken.items()]
-        errors, words = np.sum(counts, axis=0)
+        heard = transcripts(chosen, dtype, kept)
+        errors, words = np.sum([prompts.word_errors([x.text], [heard[x.name]]) for x in chosen], 0)
         percent[dtype] = 100 * errors / words
-        print(f"{language}, {dtype}: {errors} errors in {words} words, {percent[dtype]:.2f} %")
+        print(f"{dtype}: {errors} errors in {words} words, {percent[dtype]:.2f} %")
         if dtype != "float32":
             yield f"{dtype}, points above float32", percent[dtype] - percent["float32"], "<=", 0.2
 
@@ -143,6 +143,7 @@ def main() -> int:
     add("--before", type=Path, help="another checkout, built, for --command and --hour")
     add("--word-error", nargs="+", metavar="DTYPE", help="these beside float32, on all prompts")
     add("--language", default="en", choices=prompts.LANGUAGES, help="for --word-error")
+    add("--seconds", type=float, default=np.inf, help="--word-error takes only so much speech")
     add("--keep", type=Path, metavar="FOLDER", help="where --word-error keeps its transcripts")
     options = parser.parse_args()
     if not (options.speed or options.command or options.hour or options.word_error):
@@ -163,7 +164,8 @@ def main() -> int:
         if options.speed:
             groups.append(speed(folder, options.dtype))
         if options.word_error:
-            groups.append(word_error(options.language, options.word_error, options.keep or folder))
+            chosen = prompts.first_seconds(prompts.shuffled(options.language, 0), options.seconds)
+            groups.append(word_error(chosen, options.word_error, options.keep or folder))
         return print_figures(groups)
 
 

@@ -1,6 +1,7 @@
 """Loading models, and their encoder's frames beside those of transformers' own network."""
 
 import copy
+import gc
 import json
 import os
 import subprocess
@@ -114,6 +115,16 @@ def test_each_class_aligns(folders, kind):
     transcript = Recognizer(folders[kind]).align(noise(2 * RATE)[0], "ab cd", sampling_rate=RATE)
     assert [word.text for word in transcript.words] == ["ab", "cd"]
     assert transcript.words[-1].end <= 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_callers_modes_change_nothing(parakeet, dtype):
+    model, utterances = SpeechModel(parakeet, "cpu", dtype), noise(RATE)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        (inside,) = model.encode(utterances)
+    assert gc.isenabled()
+    assert np.array_equal(inside, model.encode(utterances)[0])
+    assert np.array_equal(inside, SpeechModel(parakeet, "cpu", dtype).encode(utterances)[0])
 
 
 def test_a_batch_is_bounded(parakeet):

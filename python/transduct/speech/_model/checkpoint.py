@@ -90,7 +90,7 @@ class Checkpoint:
                 the float32 weights of only one block are in memory at a time.
         """
         network_class = getattr(transformers, self.family.speech_classes[self.config.model_type])
-        with loading(self.name), torch.no_grad():
+        with loading(self.name), torch.no_grad(), torch.autocast("cpu", enabled=False):
             # In the file's own dtype, transformers only maps the weights, and reads none.
             dtype = "auto" if convert else torch.float32
             network, report = self._base.read(network_class, dtype=dtype, output_loading_info=True)
@@ -112,6 +112,7 @@ class Checkpoint:
                 blocks[index] = merged(block)
                 if convert is not None:
                     convert(blocks[index])
+        network.name_or_path = self.name  # peft records it as the base of a further adapter.
         network.config.dtype = network.config.encoder_config.dtype = torch.float32
         return network.requires_grad_()
 

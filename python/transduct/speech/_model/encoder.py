@@ -1,6 +1,7 @@
 """Runs a network's encoder on utterances, in batches of equal padded lengths."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,7 +39,9 @@ class Encoder:
 
     def __call__(self, utterances: Sequence[Floats]) -> list[Floats]:
         encoded: dict[int, Floats] = {}
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), contextlib.ExitStack() as stack:
+            for kind in filter(torch.amp.is_autocast_available, {"cpu", self._device.type}):
+                stack.enter_context(torch.autocast(kind, enabled=False))
             for length, batch in self._batches(utterances):
                 features = [self._features(utterances[index]) for index in batch]
                 encoded.update(zip(batch, self._encode(features, length), strict=True))
