@@ -1,6 +1,7 @@
-"""Stretches of a mask over time."""
+"""Stretches of a mask over time, and the neighbours of each of its places."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
@@ -10,6 +11,11 @@ def runs(mask: Mask) -> list[tuple[int, int]]:
     """The start and stop of each stretch that is true."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def around(values: NDArray[np.float32], margin: int) -> NDArray[np.float32]:
+    """For each place, a row of the values within `margin` places of it."""
+    return sliding_window_view(np.pad(values, margin, "edge"), 2 * margin + 1)
 
 
 def widened(mask: Mask, margin: int) -> Mask:

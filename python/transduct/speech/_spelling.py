@@ -57,11 +57,11 @@ class Speller(Spelling):
         """The token sequences to favour, for phrases as people type them."""
         return spell_hotwords(phrases, self)
 
-    def kind(self, token: int) -> tuple[bool, bool]:
-        """Whether the token begins a word, and whether it has more than punctuation and space."""
+    def kind(self, token: int) -> tuple[str, bool, bool]:
+        """The token's text, whether it begins a word, and whether it is more than punctuation."""
         piece = self._pieces([token, token])[1]
         is_byte = token not in self.controls and not piece
-        return piece[:1].isspace(), is_byte or _is_spoken(piece)
+        return piece, piece[:1].isspace(), is_byte or _is_spoken(piece)
 
     def _is_unknown(self, token: int) -> bool:
         return token == self._unknown or (

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from transduct.speech._audio import Samples
-from transduct.speech._runs import runs
+from transduct.speech._runs import Mask, around, runs, widened
 from transduct.speech._timed import Span
 
 RATE = 16000
@@ -26,8 +27,10 @@ _MOST_STEPS = 512  # In one call of the network, which bounds its memory.
 # Silero's own thresholds: a stretch of voice reaches the first, and stays above the second.
 _CERTAIN, _POSSIBLE = 0.5, 0.35
 _LEAST_STEPS = 7  # Anything shorter is a click or the onset of a tone.
-# The detector is deaf to very faint speech, so a quiet recording is raised toward this peak.
-_LEAST_PEAK, _MOST_GAIN = 0.05, 100
+# The detector is deaf to faint speech, most of all after loud speech. So it also hears a copy in
+# which each step is raised toward a peak, by the loudest sample within some steps of it.
+_RAISED_PEAK, _MOST_GAIN, _GAIN_REACH_STEPS = 0.3, 100, 6
+_TAIL_STEPS = 2  # That copy adds only the voice that is further than this from known voice.
 
 
 @functools.cache
@@ -47,50 +50,56 @@ def _network() -> tuple[dict[str, Any], Any]:
     return weights, lstm
 
 
+def _is_voice(probabilities: NDArray[np.float32], allowed: Mask | bool = True) -> Mask:
+    found = np.zeros(len(probabilities), np.bool_)
+    for start, stop in runs((probabilities > _POSSIBLE) & allowed):
+        is_long = stop - start >= _LEAST_STEPS
+        found[start:stop] = is_long and probabilities[start:stop].max() > _CERTAIN
+    return found
+
+
 class VoiceDetector:
     """Takes one recording's samples at `RATE`, a block at a time."""
 
     def __init__(self) -> None:
         self._held = np.zeros(_CONTEXT_SAMPLES, np.float32)
         self._state: Any = None
-        self._peak = _LEAST_PEAK / _MOST_GAIN  # Of the samples so far.
-        self._probabilities = [np.empty(0, np.float32)]
+        self._probabilities = [np.empty((0, 2), np.float32)]  # As recorded, and raised.
 
     def push(self, block: Samples) -> None:
         self._held = np.concatenate([self._held, block], dtype=np.float32)
         while len(self._held) >= _CONTEXT_SAMPLES + _MOST_STEPS * STEP_SAMPLES:
             self._take_steps(_MOST_STEPS)
 
-    def finish(self) -> NDArray[np.bool_]:
+    def finish(self) -> Mask:
         """Whether each step has voice."""
         self._held = np.pad(self._held, (0, (_CONTEXT_SAMPLES - len(self._held)) % STEP_SAMPLES))
         if steps := len(self._held) // STEP_SAMPLES:
             self._take_steps(steps)
-        probabilities = np.concatenate(self._probabilities)
-        is_voice = np.zeros(len(probabilities), np.bool_)
-        for start, stop in runs(probabilities > _POSSIBLE):
-            is_long = stop - start >= _LEAST_STEPS
-            is_voice[start:stop] = is_long and probabilities[start:stop].max() > _CERTAIN
-        return is_voice
+        recorded, raised = np.concatenate(self._probabilities).T
+        voice = _is_voice(recorded)
+        return voice | _is_voice(raised, allowed=~widened(voice, _TAIL_STEPS))
 
     def _take_steps(self, count: int) -> None:
         import torch
         from torch.nn import functional
 
         weights, lstm = _network()
+        steps = sliding_window_view(self._held, _CONTEXT_SAMPLES + STEP_SAMPLES)
+        steps = steps[: count * STEP_SAMPLES : STEP_SAMPLES]
+        peaks = around(np.abs(steps).max(1), _GAIN_REACH_STEPS).max(1)
+        gains = _RAISED_PEAK / np.clip(peaks, _RAISED_PEAK / _MOST_GAIN, _RAISED_PEAK)
+        padded = np.pad(steps, ((0, 0), (0, _CONTEXT_SAMPLES)), "reflect")
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):
-            samples = torch.from_numpy(self._held[: _CONTEXT_SAMPLES + count * STEP_SAMPLES])
-            self._peak = max(self._peak, float(samples.abs().max()))
-            samples = samples * max(_LEAST_PEAK / self._peak, 1)
-            steps = samples.unfold(0, _CONTEXT_SAMPLES + STEP_SAMPLES, STEP_SAMPLES)
             basis = weights["stft_conv.weight"][:, 0]
-            padded = functional.pad(steps, (0, _CONTEXT_SAMPLES), "reflect")
-            spectra = padded.unfold(1, basis.shape[1], _SPECTRUM_HOP).contiguous() @ basis.T
-            hidden = torch.hypot(*spectra.chunk(2, -1)).transpose(1, 2)
+            windows = torch.from_numpy(padded).unfold(1, basis.shape[1], _SPECTRUM_HOP)
+            spectra = torch.hypot(*(windows.contiguous() @ basis.T).chunk(2, -1)).transpose(1, 2)
+            raised = spectra * torch.from_numpy(gains)[:, None, None]
+            hidden = torch.stack([spectra, raised], 1).flatten(0, 1)
             for name, stride in _CONVOLUTION_STRIDES.items():
                 weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
                 hidden = functional.conv1d(hidden, weight, bias, stride, padding=1).relu()
-            hidden, self._state = lstm(hidden[:, :, 0], self._state)
+            hidden, self._state = lstm(hidden.reshape(count, 2, -1), self._state)
             logits = hidden.relu() @ weights["final_conv.weight"].ravel()
             self._probabilities.append((logits + weights["final_conv.bias"]).sigmoid().numpy())
         self._held = self._held[count * STEP_SAMPLES :]

@@ -18,6 +18,7 @@ class Token(NamedTuple):
     frame: float
     duration: int  # At least 1.
     confidence: float
+    text: str
     begins_word: bool
     is_spoken: bool  # Whether it has more than punctuation and white space.
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transduct.speech._recognition.survey import Survey
+from transduct.speech._recognition.tokens import letters
 from transduct.speech._runs import Mask, runs
 from transduct.speech._words import HeardWord
 
@@ -31,10 +32,6 @@ class Differences(NamedTuple):
     unsaid: list[int]  # Positions among the written words.
 
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
-
-
 def find_anchors(
     survey: Survey, written: Sequence[HeardWord | str], heard: Sequence[HeardWord]
 ) -> list[tuple[int, int]]:
@@ -45,7 +42,7 @@ def find_anchors(
         if isinstance(word, HeardWord):
             first = max(bisect.bisect_left(starts, word.start - tolerance), free)
             near = range(first, bisect.bisect_right(starts, word.start + tolerance))
-            same = [j for j in near if _letters(heard[j].text) == _letters(word.text)]
+            same = [j for j in near if letters(heard[j].text) == letters(word.text)]
             if same:
                 pairs.append((i, min((abs(starts[j] - word.start), j) for j in same)[1]))
                 free = pairs[-1][1] + 1
@@ -72,10 +69,10 @@ def _unsaid(
     }
     sure = [x for i, x in written.items() if i not in doubtful and isinstance(x, HeardWord)]
     seconds = (speech & ~_frames_of(sure, start, start + len(speech))).sum() * survey.frame_seconds
-    letters = sum(len(_letters(text)) for text in doubtful.values())
-    if letters <= _MOST_LETTERS_A_SECOND * seconds:
+    count = sum(len(letters(text)) for text in doubtful.values())
+    if count <= _MOST_LETTERS_A_SECOND * seconds:
         return []
-    return [i for i, text in doubtful.items() if _letters(text)]
+    return [i for i, text in doubtful.items() if letters(text)]
 
 
 def compare(
@@ -106,9 +103,9 @@ def compare(
                 _LEAST_UNWRITTEN_SECONDS
             ):
                 is_unwritten[start:stop] = speech
-        elif all(isinstance(x, HeardWord) or not _letters(x) for x in said):
+        elif all(isinstance(x, HeardWord) or not letters(x) for x in said):
             timed = [x for x in said if isinstance(x, HeardWord)]
-            is_slow = any(not _letters(x if isinstance(x, str) else x.text).isalpha() for x in said)
+            is_slow = any(not letters(x if isinstance(x, str) else x.text).isalpha() for x in said)
             reach = survey.frames(_FIGURES_REACH_SECONDS if is_slow else _REACH_SECONDS)
             taken = _frames_of(timed, start, stop, reach)
             for first, end in runs(~taken):

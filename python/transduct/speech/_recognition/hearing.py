@@ -19,8 +19,9 @@ from transduct.speech._words import Token
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
-# Digital silence is below both: two steps of 16-bit audio, and 50 dB under the loudest sample.
-_SILENT_SAMPLE, _SILENT_SHARE = 2.5 * 2.0**-15, 0.003
+_SILENT_SAMPLE = 5 * 2.0**-15  # Zeros and the dither of 16-bit audio are below this.
+# A recording has a background if all but this share of its hops are at least so loud.
+_BACKGROUND_QUANTILE, _LEAST_BACKGROUND = 0.02, 10 * 2.0**-15
 
 
 class Reading(NamedTuple):
@@ -42,22 +43,25 @@ class Excerpt:
 
 
 def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
-    """Where the samples begin and end, but for a hop or more of digital silence at either end."""
-    levels = np.abs(samples)
-    sounding = np.flatnonzero(levels > min(_SILENT_SAMPLE, _SILENT_SHARE * levels.max(initial=0)))
-    if len(sounding) == 0:
+    """Where the samples begin and end, but for digital silence round a recording with a background.
+
+    Such silence is far outside the range of the other features, and can make the model deaf. Speech
+    that itself fades into silence keeps it, since the model would take an abrupt end for a cut.
+    """
+    sounding = np.flatnonzero(np.abs(samples) > _SILENT_SAMPLE)
+    start, stop = (int(sounding[0]), int(sounding[-1]) + 1) if len(sounding) > 0 else (0, 0)
+    hops = samples[start : stop - (stop - start) % hop_samples].reshape(-1, hop_samples)
+    if len(hops) == 0 or np.quantile(hops.std(1), _BACKGROUND_QUANTILE) < _LEAST_BACKGROUND:
         return 0, len(samples)
-    start, stop = int(sounding[0]), int(sounding[-1]) + 1
-    return start * (start >= hop_samples), stop if len(samples) - stop >= hop_samples else len(
-        samples
-    )
+    is_padded = len(samples) - stop >= hop_samples
+    return start if start >= hop_samples else 0, stop if is_padded else len(samples)
 
 
 def _spliced(whole: Reading, part: Reading, attempt: repairs.Attempt) -> Reading:
-    before, _, after = repairs.split_tokens(whole.tokens, attempt)
+    parts = repairs.split_tokens(whole.tokens, attempt)
     first, end = np.searchsorted(whole.times, [attempt.start, attempt.stop])
     return Reading(
-        before + part.tokens + after,
+        parts[0] + repairs.without_echoes(part.tokens, parts) + parts[2],
         np.concatenate([whole.frames[:first], part.frames, whole.frames[end:]]),
         np.concatenate([whole.times[:first], part.times, whole.times[end:]]),
     )

@@ -14,12 +14,13 @@ from transduct.speech._audio import Samples
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._runs import runs
 
-# A piece ends in the longest pause between these lengths, or else in one before the next pair's end.
-_SPEECH_SECONDS = (6, 15)
-_UNBROKEN_SECONDS = (20, 28)  # Without a pause, it ends at the quietest moment between these.
+# A piece ends in the first long pause after some voice.
+_LONG_PAUSE_SECONDS, _LEAST_VOICE_SECONDS = 0.72, 0.4
+_SPLICE_WEIGHT = 3  # A pause of digital silence counts for more: two recordings often meet there.
+_SPEECH_SECONDS = (8, 24)  # Without one, it ends in the longest pause between these lengths,
+_UNBROKEN_SECONDS = (20, 28)  # and without any, at the quietest moment between these.
 _CONTEXT_SECONDS = 2.4  # It then goes on for so long, and the next piece begins so much sooner.
-_SHORTEST_REST_SECONDS = 3  # No cut leaves less than this after it.
-PAUSE_SECONDS = 0.16
+_SHORTEST_REST_SECONDS = 3  # Only a long pause may leave less than this after it.
 _SILENCE_SECONDS = 1  # So much silence is kept on each side of a sound,
 _MARGIN_SECONDS = 0.32  # but only so much at the ends of a piece that has voice.
 
@@ -35,42 +36,56 @@ class Piece(NamedTuple):
 
 def cut_in_pause(survey: Survey, start: int, stop: int) -> int:
     """The quietest boundary in the middle half of a pause."""
-    quarter = (stop - start + 2) // 4
+    quarter = (stop - start + 1) // 4
     return survey.quietest(start + quarter, stop - quarter)
 
 
 def _cuts(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int]]:
     """Each place to cut in the pauses from `start` to `stop`, after the length of its pause."""
     near, far = survey.frames(_MARGIN_SECONDS), survey.frames(_SILENCE_SECONDS)
-    for a, b in runs(~survey.voice[start:stop]):
+    for a, b in runs(~survey.speaking[start:stop]):
         first, end = start + a, start + b
         if end - first > 2 * far:  # It may hold music, so the cuts keep close to the voice.
             if first > start:
                 yield 2 * far, survey.quietest(first + near, first + far)
             if end < stop:
                 yield 2 * far, survey.quietest(end - far, end - near)
-        elif start < first and end < stop and end - first >= survey.frames(PAUSE_SECONDS):
-            yield end - first, cut_in_pause(survey, first, end)
+        elif start < first and end < stop:
+            is_splice = survey.has_digital_silence(first, end)
+            yield (
+                (end - first) * (_SPLICE_WEIGHT if is_splice else 1),
+                cut_in_pause(survey, first, end),
+            )
+
+
+def _next_cut(survey: Survey, start: int, stop: int) -> tuple[int, int]:
+    """Where the piece that begins at `start` ends, and how many frames of context it needs there."""
+    shortest, longest = map(survey.frames, _SPEECH_SECONDS)
+    shortest_unbroken, longest_unbroken = map(survey.frames, _UNBROKEN_SECONDS)
+    context, least_voice = survey.frames(_CONTEXT_SECONDS), survey.frames(_LEAST_VOICE_SECONDS)
+    horizon = min(start + longest_unbroken + context, stop)
+    cuts = list(_cuts(survey, start, horizon))
+    for length, cut in cuts:
+        if cut <= start + longest and length >= survey.frames(_LONG_PAUSE_SECONDS):
+            before, after = survey.voice[start:cut].sum(), survey.voice[cut:horizon].sum()
+            is_voiceless = cut - start >= context and not before
+            if (before >= least_voice or is_voiceless) and (after or stop - cut >= context):
+                return cut, 0
+    limit = min(start + longest_unbroken, stop - survey.frames(_SHORTEST_REST_SECONDS))
+    choices = [(x <= start + longest, n, x) for n, x in cuts if start + shortest <= x <= limit]
+    if choices and stop - start > longest:
+        return max(choices)[2], 0
+    if horizon < stop:
+        return survey.quietest(start + shortest_unbroken, limit), context
+    return stop, 0
 
 
 def _cut_stretch(survey: Survey, start: int, stop: int) -> Iterator[Piece]:
-    shortest, longest = map(survey.frames, _SPEECH_SECONDS)
-    shortest_unbroken, longest_unbroken = map(survey.frames, _UNBROKEN_SECONDS)
-    context, last = survey.frames(_CONTEXT_SECONDS), stop - survey.frames(_SHORTEST_REST_SECONDS)
     before = 0  # The frames of context before `start`.
-    while stop - start > longest:
-        limit = min(start + longest_unbroken, last)
-        cuts = _cuts(survey, start, min(limit + context, stop))
-        choices = [(x <= start + longest, n, x) for n, x in cuts if start + shortest <= x <= limit]
-        if choices:
-            cut, after = max(choices)[2], 0
-        elif stop - start > longest_unbroken + context:
-            cut, after = survey.quietest(start + shortest_unbroken, limit), context
-        else:
-            break
+    while start < stop:
+        cut, after = _next_cut(survey, start, stop)
         yield Piece(start - before, cut + after, start, cut)
         start, before = cut, after
-    yield Piece(start - before, stop, start, stop)
 
 
 def plan_pieces(survey: Survey) -> list[Piece]:

@@ -4,26 +4,32 @@ An encoder may pass over a whole sentence that it hears well alone, most of all 
 another language. All positions are frames of the recording.
 """
 
+import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from transduct.speech._recognition.pieces import PAUSE_SECONDS, Piece, cut_in_pause
+from transduct.speech._recognition.pieces import Piece, cut_in_pause
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import (
     covered,
     group_times,
     group_words,
+    letters,
     mean_confidence,
 )
 from transduct.speech._runs import runs
 from transduct.speech._words import Token
 
-_SHORTEST_VOICE_SECONDS = 0.24  # Less than this between two pauses needs no word.
-_LONGEST_WORDLESS_SECONDS = 0.48  # Within speech, more voice than this needs a word.
+_SHORTEST_VOICE_SECONDS = 0.24  # A shorter phrase needs no word.
+_LONGEST_WORDLESS_SECONDS = 0.48  # Within a phrase, so much voice needs a word,
+_LATE_SECONDS = 0.32  # and at its start, where tokens are prompt, so much.
 _MARGIN_SECONDS = 0.24  # An attempt hears so much on each side of its voice.
-_DOUBTFUL = 0.8  # A phrase whose tokens have a lower mean confidence gets another attempt,
-_CLEARLY_BETTER = 0.08  # which replaces it if its mean is higher by this.
-_CREDIBLE = 0.5  # The mean confidence at which an attempt's words are better than none.
+_ECHO_FRAMES = 6  # The same word twice, beginning within so many frames, was said once.
+# A phrase gets another attempt if its tokens' mean confidence is low, or if several are unsure.
+_DOUBTFUL, _UNSURE, _MOST_UNSURE = 0.9, 0.7, 2
+_CREDIBLE = 0.3  # The mean confidence from which an attempt's words are better than none.
+_BETTER = 0.02  # The gain in mean confidence for which other words replace a phrase's,
+_FAR_BETTER = 0.06  # and the loss that more words are worth.
 
 
 class Attempt(NamedTuple):
@@ -37,13 +43,7 @@ class Attempt(NamedTuple):
 
 def phrases(survey: Survey, start: int, stop: int) -> list[tuple[int, int]]:
     """The stretches of voice between pauses."""
-    found: list[tuple[int, int]] = []
-    for first, end in runs(survey.voice[start:stop]):
-        if found and start + first - found[-1][1] < survey.frames(PAUSE_SECONDS):
-            found[-1] = found[-1][0], start + end
-        else:
-            found.append((start + first, start + end))
-    return found
+    return [(start + first, start + end) for first, end in runs(survey.speaking[start:stop])]
 
 
 def wordless(
@@ -54,12 +54,17 @@ def wordless(
     `patience` multiplies the lengths from which they count.
     """
     is_covered, found = covered(tokens, start, stop), []
+    emitted = sorted(token.frame for token in tokens if token.is_spoken)
+    shortest, longest = _SHORTEST_VOICE_SECONDS, _LONGEST_WORDLESS_SECONDS
     for first, end in phrases(survey, start, stop):
-        for a, b in runs(~is_covered[first - start : end - start]):
-            is_whole = b - a >= end - first - 1
-            least = _SHORTEST_VOICE_SECONDS if is_whole else _LONGEST_WORDLESS_SECONDS
-            if b - a >= survey.frames(patience * least):
-                found.append((first + a, first + b))
+        if bisect.bisect_left(emitted, first - 1) < bisect.bisect_left(emitted, end):
+            gaps = runs(~is_covered[first - start : end - start])
+            least, least_first = (survey.frames(patience * x) for x in (longest, _LATE_SECONDS))
+            found += [
+                (first + a, first + b) for a, b in gaps if b - a >= (least if a else least_first)
+            ]
+        elif end - first >= survey.frames(patience * shortest):
+            found.append((first, end))
     return found
 
 
@@ -76,6 +81,16 @@ def split_tokens(tokens: Sequence[Token], attempt: Attempt) -> list[list[Token]]
     return parts
 
 
+def _lettered(tokens: Sequence[Token]) -> Sequence[Token]:
+    """Without figures, if there is more. A model is often unsure only of how to write a number."""
+    return [x for x in tokens if x.is_spoken and not letters(x.text).isdigit()] or tokens
+
+
+def _is_doubtful(tokens: Sequence[Token]) -> bool:
+    unsure = sum(x.is_spoken and x.confidence < _UNSURE for x in _lettered(tokens))
+    return 0 < mean_confidence(_lettered(tokens)) < _DOUBTFUL or unsure >= _MOST_UNSURE
+
+
 def phrase_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iterator[Attempt]:
     """Each phrase that lacks words, or has doubtful ones, by itself."""
     found, margin = phrases(survey, piece.start, piece.stop), survey.frames(_MARGIN_SECONDS)
@@ -88,8 +103,9 @@ def phrase_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> It
             right = cut_in_pause(survey, end, found[index + 1][0])
         start, stop = max(left, first - margin), min(right, end + margin)
         attempt = Attempt(start, stop, max(left, start - margin) - 0.5, min(right, stop + margin))
-        confidence = mean_confidence(split_tokens(tokens, attempt)[1])
-        if 0 < confidence < _DOUBTFUL or any(first <= a < end for a, _ in lacking):
+        if _is_doubtful(split_tokens(tokens, attempt)[1]) or any(
+            first <= a < end for a, _ in lacking
+        ):
             yield attempt
 
 
@@ -113,15 +129,36 @@ ROUNDS = (phrase_attempts, gap_attempts, half_attempts)
 
 def is_better(survey: Survey, attempt: Attempt, new: Sequence[Token], old: Sequence[Token]) -> bool:
     """Whether an attempt's tokens should replace those that it owns."""
-    voice = survey.voice[attempt.start : attempt.stop]
-    gain = int((voice & covered(new, attempt.start, attempt.stop)).sum()) - int(
-        (voice & covered(old, attempt.start, attempt.stop)).sum()
-    )
-    if gain >= survey.frames(_SHORTEST_VOICE_SECONDS) and mean_confidence(new) >= _CREDIBLE:
-        return wordless_frames(survey, new, attempt.start, attempt.stop) < wordless_frames(
-            survey, old, attempt.start, attempt.stop
-        ) or mean_confidence(new) > mean_confidence(old)
-    is_complete = gain > -survey.frames(_SHORTEST_VOICE_SECONDS)
-    return is_complete and mean_confidence(new) >= max(
-        mean_confidence(old) + _CLEARLY_BETTER, _CREDIBLE
-    )
+    if mean_confidence(old) == 0:
+        return mean_confidence(new) >= _CREDIBLE
+    filled = wordless_frames(survey, old, *attempt[:2]) - wordless_frames(survey, new, *attempt[:2])
+    gain = mean_confidence(_lettered(new)) - mean_confidence(_lettered(old))
+    if filled != 0:
+        return filled > 0 and gain >= -_FAR_BETTER
+    # Out of its sentence a number tends to be written in words, which is no improvement.
+    old_figures, new_figures = (sum(x.text.strip().isdigit() for x in y) for y in (old, new))
+    return gain >= (_FAR_BETTER if new_figures < old_figures else _BETTER)
+
+
+def without_echoes(new: Sequence[Token], parts: Sequence[Sequence[Token]]) -> list[Token]:
+    """An attempt's tokens, less a first or last word that the words round it already have.
+
+    A token can be some frames off its sound, and so outside the attempt that hears that sound.
+    `parts` are those of `split_tokens`.
+    """
+
+    def spelling(groups: Sequence[Sequence[Token]]) -> str:
+        return letters("".join(token.text for group in groups for token in group))
+
+    def is_echo(word: list[list[Token]], other: list[list[Token]], old: list[list[Token]]) -> bool:
+        return (
+            spelling(old) != spelling(word) == spelling(other) != ""
+            and abs(group_times(word[0])[0] - group_times(other[0])[0]) <= _ECHO_FRAMES
+        )
+
+    groups, (before, old, after) = group_words(new), map(group_words, parts)
+    if is_echo(groups[:1], before[-1:], old[:1]):
+        del groups[0]
+    if is_echo(groups[-1:], after[:1], old[-1:]):
+        del groups[-1]
+    return [token for group in groups for token in group]

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from transduct.speech import _voice
 from transduct.speech._audio import Recording
 from transduct.speech._recognition.loudness import Loudness, LoudnessMeter
-from transduct.speech._runs import Mask, widened
+from transduct.speech._runs import Mask, around, runs, widened
 
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
 _FAINT_POWER = 1e-5  # 50 dB below full scale.
 _STEADY_RATIO = 4  # 6 dB, between the loudest frame and the softest.
 _DITHER_POWER = 1e-9  # One step of 16-bit audio, squared. A change below it does not count.
+_ZEROS_POWER = 1e-13
+# Within voice, a pause is 30 dB below the loudest sound near it, for longer than a stop's closure.
+_QUIET_SHARE, _QUIET_REACH_FRAMES, _PAUSE_MS = 1e-3, 6, 150
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Survey:
     loudness: Loudness
     powers: NDArray[np.float32]
     voice: Mask
+    speaking: Mask  # False in each pause, even one so short that the detector bridges it.
     frame_seconds: float
 
     def frames(self, seconds: float) -> int:
@@ -37,15 +40,30 @@ class Survey:
     def near_sound(self, seconds: float) -> Mask:
         """False for each frame that has so much silence, and no voice, on both sides."""
         margin = self.frames(seconds)
-        around = sliding_window_view(np.pad(self.powers, margin, "edge"), 2 * margin + 1)
-        loudest, softest = around.max(1), around.min(1)
+        near = around(self.powers, margin)
+        loudest, softest = near.max(1), near.min(1)
         is_steady = loudest < _STEADY_RATIO * softest + _DITHER_POWER
         return np.asarray((loudest > _FAINT_POWER) | ~is_steady | widened(self.voice, margin))
 
+    def has_digital_silence(self, start: int, stop: int) -> bool:
+        """Whether one of these frames has nothing but zeros, or what resampling leaves of them."""
+        return bool((self.powers[start:stop] < _ZEROS_POWER).any())
+
     def quietest(self, first: int, last: int) -> int:
         """Of the boundaries before these frames, the one with the least power round it."""
-        around = np.arange(first, last + 1)[:, None] + np.arange(-2, 2)
-        return first + int(self.powers.take(around, mode="clip").sum(1).argmin())
+        near = np.arange(first, last + 1)[:, None] + np.arange(-2, 2)
+        return first + int(self.powers.take(near, mode="clip").sum(1).argmin())
+
+
+def _without_pauses(voice: Mask, hops: NDArray[np.float32], least_hops: int) -> Mask:
+    """`hops` has a row of powers for each frame. One frame without voice is not yet a pause."""
+    speaking = voice.copy()
+    speaking[1:-1] |= voice[:-2] & voice[2:]
+    loudest = around(hops.mean(1), _QUIET_REACH_FRAMES).max(1, keepdims=True)
+    for start, stop in runs((hops < _QUIET_SHARE * loudest).ravel()):
+        if stop - start >= least_hops:
+            speaking[round(start / hops.shape[1]) : round(stop / hops.shape[1])] = False
+    return speaking
 
 
 def survey_recording(recording: Recording, model: "SpeechModel") -> Survey:
@@ -59,8 +77,13 @@ def survey_recording(recording: Recording, model: "SpeechModel") -> Survey:
         for block in recording.blocks(_voice.RATE):
             detector.push(block)
     loudness, steps = meter.finish(), np.append(detector.finish(), False)
-    frame_hops, frame_seconds = (model.frame_samples / x for x in (model.hop_samples, model.rate))
-    hops = np.pad(loudness.powers, (0, -len(loudness.powers) % int(frame_hops)), "edge")
-    powers = hops.reshape(-1, int(frame_hops)).mean(1)
-    middles = (np.arange(len(powers)) + 0.5) * frame_seconds * _voice.RATE / _voice.STEP_SAMPLES
-    return Survey(loudness, powers, steps.take(middles.astype(int), mode="clip"), frame_seconds)
+    frame_hops, frame_seconds = (
+        model.frame_samples // model.hop_samples,
+        model.frame_samples / model.rate,
+    )
+    hops = np.pad(loudness.powers, (0, -len(loudness.powers) % frame_hops), "edge")
+    hops = hops.reshape(-1, frame_hops)
+    middles = (np.arange(len(hops)) + 0.5) * frame_seconds * _voice.RATE / _voice.STEP_SAMPLES
+    voice = steps.take(middles.astype(int), mode="clip")
+    speaking = _without_pauses(voice, hops, round(_PAUSE_MS / loudness.hop_ms))
+    return Survey(loudness, hops.mean(1), voice, speaking, frame_seconds)
