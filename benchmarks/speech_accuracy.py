@@ -6,6 +6,8 @@ The prompts' words one by one are kept in FOLDER, since each run compares with t
 """
 
 import argparse
+import bisect
+import itertools
 import json
 import warnings
 from collections.abc import Sequence
@@ -30,6 +32,7 @@ from prompts import (
 
 from transduct.speech import Recognizer, Transcript
 from transduct.speech._model import SpeechModel
+from transduct.speech._word_error import count_errors
 
 MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 PAIRS = (("en", "it"), ("fr", "es"), ("ru", "en"))
@@ -91,38 +94,52 @@ def heard_alone(prompts: Sequence[Prompt], folder: Path) -> list[str]:
 
 
 def by_prompt(result: Transcript, spans: Sequence[tuple[float, float]]) -> list[str]:
-    """The words whose middle is in each span."""
-    return [
-        " ".join(x.text for x in result.words if a <= (x.start + x.end) / 2 <= b) for a, b in spans
-    ]
+    """The words of each span: those whose middle is nearer to it than to any other."""
+    borders = [(a[1] + b[0]) / 2 for a, b in itertools.pairwise(spans)]
+    found: list[list[str]] = [[] for _ in spans]
+    for word in result.words:
+        found[bisect.bisect(borders, (word.start + word.end) / 2)].append(word.text)
+    return [" ".join(own) for own in found]
+
+
+def error_counts(said: Sequence[str], heard: Sequence[str]) -> list[int]:
+    """The errors and the words: first as written, and then with "5" equal to "five"."""
+    lenient = np.sum([count_errors(*pair) for pair in zip(said, heard, strict=True)], axis=0)
+    return [*word_errors(said, heard), *lenient.tolist()]
+
+
+def describe_errors(counts: NDArray[np.int64]) -> str:
+    """`counts` has the `error_counts` of a joined recording, and those of its prompts alone."""
+    (strict, lenient), (strict_alone, lenient_alone) = counts[:, ::2] / counts[:, 1::2]
+    return (
+        f"word error of {counts[0, 1]} words, joined and one by one: {strict:.2%} and "
+        f"{strict_alone:.2%}; however numbers are written, {lenient:.2%} and {lenient_alone:.2%}"
+    )
 
 
 def measure_transcribe(
     recognizer: Recognizer, groups: Sequence[Sequence[str]], flags: argparse.Namespace
 ) -> bool:
     """Whether no prompt is lost, and the pooled word error is near that of the prompts alone."""
-    totals, lost_count = np.zeros(3, int), 0
+    totals, lost_count = np.zeros((2, 4), np.int64), 0
     for languages in groups:
         prompts, samples, spans = joined(choose(languages, flags.minutes, flags.seed), flags.seed)
         said, alone = [x.text for x in prompts], heard_alone(prompts, flags.folder)
         result = recognizer.transcribe(samples, RATE)
         together = by_prompt(result, spans)
-        lost = [
-            x.name for x, a, b in zip(prompts, alone, together, strict=True) if words(a) and not b
-        ]
-        errors, count = word_errors(said, [result.text])
-        errors_alone = word_errors(said, alone)[0]
-        totals += errors, errors_alone, count
+        rows = zip(prompts, alone, together, strict=True)
+        lost = [f"{x.name} (alone {a!r})" for x, a, b in rows if words(a) and not b]
+        counts = np.array([error_counts(said, together), error_counts(said, alone)])
+        totals += counts
         lost_count += len(lost)
         print(
-            f"{'+'.join(languages)}: {len(prompts)} prompts in {result.duration:.0f} s; word error "
-            f"{errors / count:.1%} joined and {errors_alone / count:.1%} one by one, of {count}; "
-            f"lost {lost}; {len(result.missed)} stretches reported as missed",
+            f"{'+'.join(languages)}: {len(prompts)} prompts in {result.duration:.0f} s; "
+            f"{describe_errors(counts)}; lost {lost}; reported as missed {result.missed}",
             flush=True,
         )
-    error, error_alone = totals[:2] / totals[2]
-    print(f"pooled: {error:.2%} joined and {error_alone:.2%} one by one; {lost_count} prompts lost")
-    return bool(lost_count == 0 and error <= error_alone + MOST_EXTRA_ERROR)
+    print(f"pooled: {describe_errors(totals)}; {lost_count} prompts lost")
+    extra_error = (totals[0, 0] - totals[1, 0]) / totals[0, 1]
+    return bool(lost_count == 0 and extra_error <= MOST_EXTRA_ERROR)
 
 
 def measure_no_speech(recognizer: Recognizer, flags: argparse.Namespace) -> bool:

@@ -30,7 +30,8 @@ _LEAST_STEPS = 7  # Anything shorter is a click or the onset of a tone.
 # The detector is deaf to faint speech, most of all after loud speech. So it also hears a copy in
 # which each step is raised toward a peak, by the loudest sample within some steps of it.
 _RAISED_PEAK, _MOST_GAIN, _GAIN_REACH_STEPS = 0.3, 100, 6
-_TAIL_STEPS = 2  # That copy adds only the voice that is further than this from known voice.
+# That copy adds only what is some steps away from known voice, and has a high mean probability.
+_TAIL_STEPS, _RAISED_MEAN = 2, 0.72
 
 
 @functools.cache
@@ -50,11 +51,12 @@ def _network() -> tuple[dict[str, Any], Any]:
     return weights, lstm
 
 
-def _is_voice(probabilities: NDArray[np.float32], allowed: Mask | bool = True) -> Mask:
+def _is_voice(probabilities: NDArray[np.float32], least_mean: float = 0) -> Mask:
     found = np.zeros(len(probabilities), np.bool_)
-    for start, stop in runs((probabilities > _POSSIBLE) & allowed):
-        is_long = stop - start >= _LEAST_STEPS
-        found[start:stop] = is_long and probabilities[start:stop].max() > _CERTAIN
+    for start, stop in runs(probabilities > _POSSIBLE):
+        own = probabilities[start:stop]
+        is_likely = own.max() > _CERTAIN and own.mean() > least_mean
+        found[start:stop] = is_likely and len(own) >= _LEAST_STEPS
     return found
 
 
@@ -78,7 +80,7 @@ class VoiceDetector:
             self._take_steps(steps)
         recorded, raised = np.concatenate(self._probabilities).T
         voice = _is_voice(recorded)
-        return voice | _is_voice(raised, allowed=~widened(voice, _TAIL_STEPS))
+        return voice | _is_voice(raised * ~widened(voice, _TAIL_STEPS), _RAISED_MEAN)
 
     def _take_steps(self, count: int) -> None:
         import torch

@@ -93,7 +93,8 @@ def plan_pieces(survey: Survey) -> list[Piece]:
     sound, pieces = survey.near_sound(_MARGIN_SECONDS), []
     for stretch in runs(survey.near_sound(_SILENCE_SECONDS)):
         for piece in _cut_stretch(survey, *stretch):
-            if survey.voice[piece.kept_start : piece.kept_stop].any():
+            is_whole = piece.stop - piece.start == len(sound)
+            if not is_whole and survey.voice[piece.kept_start : piece.kept_stop].any():
                 sounding = (piece.start + np.flatnonzero(sound[piece.start : piece.stop])).tolist()
                 start, stop = sounding[0], sounding[-1] + 1
                 kept = max(piece.kept_start, start), min(piece.kept_stop, stop)
