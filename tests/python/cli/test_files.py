@@ -14,6 +14,7 @@ import pytest
 import soundfile
 
 from tone_parakeet import RATE, speak
+from transduct.speech import Recognizer
 
 TEXT = "ab bé'c a1. cab b\n"
 
@@ -148,3 +149,8 @@ def test_a_plot_of_silence_has_a_row_for_each_stretch(command, seconds, rows):
     warning = "transduct: a.wav: warning: no words were heard\n"
     assert command("transcribe", "a.wav", "--plot", "a.png") == (0, "\n", warning)
     assert matplotlib.image.imread("a.png").shape[0] == pytest.approx(140 + 120 * rows, abs=1)
+
+
+def test_transcribe_all_takes_a_folder(two, tone_folder):
+    results = Recognizer(tone_folder).transcribe_all(".")
+    assert [(x.audio.name, len(x.words)) for x in results] == [(two[0], 5), (two[1], 1)]

@@ -11,7 +11,7 @@ import webvtt
 from lhotse import SupervisionSegment, SupervisionSet
 from praatio import textgrid
 
-from transduct.speech import Transcript, Word
+from transduct.speech import Span, Transcript, Word
 from transduct.speech._words import HeardWord, time_words
 
 AWKWARD = [
@@ -151,3 +151,21 @@ def test_times_are_in_order_and_within_the_recording(seed):
     assert times == sorted(times)
     assert len(timed) == len(words)
     assert all(word.start < word.end for word in timed)
+
+
+def test_a_cue_for_each_line_and_then_new_times_for_those_subtitles(command, talk):
+    Path("talk.txt").write_text("ab\nbé'c a1. cab b\n", encoding="utf-8")
+    assert command("align", "talk.wav", "talk.txt", "--cue-per-line", "-o", "a.srt").status == 0
+    cues = [("ab", *talk[0][1:]), ("bé'c a1. cab b", talk[1][1], talk[4][2])]
+    assert read_srt(Path("a.srt")) == cues
+    assert command("align", "talk.wav", "a.srt", "--dtype", "float32", "-o", "a.vtt") == (0, "", "")
+    assert read_vtt(Path("a.vtt")) == cues
+
+
+def test_json_has_the_speech_that_a_result_lacks():
+    result = Transcript([], 9, missed=[Span(1, 2)], unwritten=[Span(3.5, 4)])
+    assert json.loads(result.render("json")) == {
+        "words": [],
+        "missed": [{"start": 1, "end": 2}],
+        "unwritten": [{"start": 3.5, "end": 4}],
+    }

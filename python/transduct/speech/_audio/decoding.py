@@ -37,6 +37,8 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
         stream, name = choose_stream(path, container), format_of(container)
         if name in _INDEXED_FORMATS:
             return math.inf
+        if name in ("ac3", "eac3"):  # Their timestamps are sums of rounded lengths, and drift.
+            return 0
         latest, packed = -math.inf, 0
         try:
             for packet in container.demux(stream):
