@@ -12,7 +12,7 @@ from types import FrameType
 from transduct._cli.bench import command as bench
 from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say
 from transduct._cli.speech import command as speech
-from transduct._cli.speech import preparing
+from transduct._cli.speech import finetune, preparing
 from transduct._runtime.machine import describe_machine
 
 _SIGNALLED = 128  # A shell adds the number of the signal that ended a command to this.
@@ -57,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     preparing.add_check_arguments(
         commands.add_parser("check", help="find a manifest's wrong texts, and the word error")
     )
+    finetune.add_arguments(commands.add_parser("finetune", help="adapt a model to your speech"))
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))

@@ -10,6 +10,8 @@ from transduct.speech._recognizer import Recognizer
 from transduct.speech._segmenting.segment import segment
 from transduct.speech._timed import Cue, Span, Word
 from transduct.speech._transcript import Transcript
+from transduct.speech._tuning.finetune import finetune
+from transduct.speech._tuning.result import Tuning
 
 __all__ = [
     "Cue",
@@ -18,9 +20,11 @@ __all__ = [
     "Report",
     "Span",
     "Transcript",
+    "Tuning",
     "Word",
     "add_tokens",
     "check",
+    "finetune",
     "read_manifest",
     "read_samples",
     "segment",

@@ -1,0 +1,170 @@
+"""What `finetune` learns, and what it saves."""
+
+import logging
+import os
+import random
+from pathlib import Path
+
+import jiwer
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from tiny_transducers import save_transducer
+from tone_lessons import YO, read_lines, say, write_lessons
+from tone_parakeet import RATE
+from transduct._cli.main import main
+from transduct.speech import Recognizer
+from transduct.speech._model import SpeechModel, load_network
+
+
+def changed_weights(start, tuned):
+    before, after = (load_file(Path(x, "model.safetensors")) for x in (start, tuned))
+    assert before.keys() == after.keys()
+    return {name for name in before if not torch.equal(before[name], after[name])}
+
+
+def test_the_command_teaches_a_new_letter_digits_and_quotes(tune, shelf, capfd):
+    write_lessons(Path(), write=lambda x: x.replace("c", YO).replace("1", "1\u2019"))
+    manifest = Path("train.jsonl")
+    for index, line in enumerate(read_lines(manifest)):
+        say(f"train{index}.wav", line["text"].replace(YO, "c").replace("\u2019", "'").split())
+    flags = ["--steps", "40", "--learning-rate", "0.05", "--model", str(shelf / "tone")]
+    assert main(["finetune", "train.jsonl", "-o", "tuned", *flags]) == 0
+    out, err = capfd.readouterr()
+    assert out == ""
+    assert f"added tokens for the characters that the model lacks: {YO}\n" in err
+    assert "step 40 of 40: held-out word error 0.0%" in err
+    assert "% before, 0.0% after" in err
+    assert all(line.startswith("transduct: ") for line in err.splitlines())
+    assert Path("tuned/finetune.png").read_bytes().startswith(b"\x89PNG")
+    assert not any(x.is_dir() for x in Path("tuned").iterdir())
+
+    say("new.wav", ["bc", "1'", "ab", "ca"])
+    expected = f"b{YO} 1' ab {YO}a"
+    assert Recognizer("tuned").transcribe("new.wav").text == expected
+    model = transformers.ParakeetForTDT.from_pretrained("tuned")
+    processor = transformers.AutoProcessor.from_pretrained("tuned")
+    inputs = processor(soundfile.read("new.wav")[0], sampling_rate=RATE)
+    blank, durations = model.config.blank_token_id, [model.config.vocab_size + x for x in (0, 1)]
+    settings = {"decoder_start_token_id": blank, "suppress_tokens": durations}
+    tokens = model.generate(**inputs, **settings, max_new_tokens=60).sequences
+    assert processor.batch_decode(tokens, skip_special_tokens=True) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("family", "train"),
+    [
+        ("ParakeetTDT", "head"),
+        ("ParakeetTDT", "lora"),
+        ("ParakeetRNNT", "all"),
+        ("Nemotron3_5Asr", "head"),
+        ("NemotronAsrStreaming", "lora"),
+    ],
+)
+def test_only_the_chosen_part_changes(tune, family, train):
+    save_transducer("start", family)
+    manifest = write_lessons(Path(), count=6, write=lambda x: "a")
+    result = tune(manifest, model="start", train=train, steps=8, learning_rate=0.1)
+    assert result.best_step > 0
+    assert result.losses[8] < result.losses[1]
+    changed = changed_weights("start", "tuned")
+    assert {"joint.head.weight", "decoder.embedding.weight", "encoder_projector.weight"} <= changed
+    start = load_network("start")
+    linear = {
+        f"encoder.{name}.weight"
+        for name, x in start.encoder.named_modules()
+        if isinstance(x, torch.nn.Linear)
+    }
+    in_encoder = {x for x in changed if x.startswith(("encoder.", "prompt_projector."))}
+    if train == "all":
+        assert linear < in_encoder
+        assert not any("running_" in x for x in changed)
+    else:
+        assert in_encoder == (linear if train == "lora" else set())
+    start.save_pretrained("saved again")
+    assert Path("tuned/config.json").read_text() == Path("saved again/config.json").read_text()
+
+
+def test_no_layer_is_dropped(tune, shelf):
+    """With every layer dropped, as this configuration asks, none would be trained."""
+    model = transformers.ParakeetForTDT.from_pretrained(shelf / "tiny")
+    model.config.encoder_config.layerdrop = 1.0
+    model.save_pretrained("start")
+    transformers.AutoProcessor.from_pretrained(shelf / "tiny").save_pretrained("start")
+    tune(model="start", train="all", steps=4, learning_rate=0.03)
+    assert "encoder.layers.0.feed_forward1.linear1.weight" in changed_weights("start", "tuned")
+
+
+def test_the_best_step_is_saved_and_not_the_last(tune, shelf):
+    """Training also comes to write "1" as "é", later, since it is rare. The held-out text does not."""
+    manifest = write_lessons(Path(), write=lambda x: x.replace("c", "").replace("1", "é"))
+    dev = write_lessons(Path(), "dev", 6, seed=1, write=lambda x: x.replace("c", ""))
+    result = tune(manifest, dev=dev, steps=30)
+    assert result.after == min(result.word_errors.values()) < result.word_errors[30]
+    assert result.best_step > 0
+    lines = read_lines(dev)
+    heard = [x.text for x in Recognizer("tuned").transcribe_all(x["audio_filepath"] for x in lines)]
+    assert jiwer.wer([x["text"] for x in lines], heard) == pytest.approx(result.after)
+
+
+def test_the_starting_model_is_saved_if_no_step_beats_it(tune, shelf):
+    result = tune(dev=write_lessons(Path(), "dev", 4, seed=1, write=str))
+    assert (result.best_step, result.before, result.after) == (0, 0, 0)
+    assert result.word_errors[20] > 0
+    assert "no step beat the starting model" in tune.warnings
+    assert changed_weights(shelf / "tone", "tuned") == set()
+    assert YO not in transformers.AutoTokenizer.from_pretrained("tuned").get_vocab()
+
+
+def test_speech_to_keep_is_not_forgotten(tune):
+    """The manifest has no "é", and writes the model's "c" as nothing."""
+    Path("old/part").mkdir(parents=True)
+    say("old/part/long.wav", 20 * ["é", "aé", "éb"])
+    say("old/short.wav", ["bé"])
+    Path("old/notes.txt").write_text("Not a recording.")
+    said = []
+    tune(keep="old", steps=40, log=said.append)
+    assert "(0.5 minutes)" in said[0].partition("keeping")[2]
+    say("new.wav", ["éb", "ca", "é"])
+    assert Recognizer("tuned").transcribe("new.wav").text == f"éb {YO}a é"
+    tune(output="forgetful", steps=40)
+    assert "é" not in Recognizer("forgetful").transcribe("new.wav").text
+
+
+def test_each_utterance_is_encoded_once_for_each_model_and_audio(tune, shelf, monkeypatch):
+    encoded, encode = [], SpeechModel.encode
+    monkeypatch.setattr(SpeechModel, "encode", lambda x, y: encoded.extend(y) or encode(x, y))
+    manifest = write_lessons(Path(), count=8)
+
+    def count(output, **options):
+        encoded.clear()
+        return tune(manifest, output, cache="cache", steps=3, **options).losses, len(encoded)
+
+    losses, first = count("first")
+    assert first == 8
+    assert count("again") == (losses, 0)
+    stored = next(Path("cache").rglob("*.safetensors"))
+    stored.write_bytes(stored.read_bytes()[:-1])
+    assert count("mended") == (pytest.approx(losses), 1)
+    status = os.stat("train0.wav")
+    soundfile.write("train0.wav", soundfile.read("train0.wav")[0][::-1], RATE)
+    os.utime("train0.wav", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert count("other audio")[1] == 1
+    assert count("other model", model=shelf / "tiny")[1] == 8
+
+
+def test_the_call_is_silent_and_changes_no_global_state(tune, shelf, capfd):
+    def state():
+        seeds = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        logs = logging.getLogger("transformers").level, logging.root.manager.disable
+        return seeds, logs, dict(os.environ), torch.get_num_threads(), torch.is_grad_enabled()
+
+    before = state()
+    capfd.readouterr()
+    tune(model=shelf / "tiny", train="lora", steps=2)
+    assert state() == before
+    assert capfd.readouterr() == ("", "")
