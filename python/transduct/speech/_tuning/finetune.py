@@ -47,7 +47,7 @@ def finetune(
     """Train a pretrained model on a manifest, and save the step that is best on held-out lines.
 
     Lines that are left out and tokens that are added get a warning. So does a run in which no step
-    beats the starting model, which is then the one saved. Under torchrun, every rank makes the call.
+    beats the starting model, which is then the one saved. Under torchrun, every rank calls this.
 
     Args:
         manifest: JSON lines with `audio_filepath` and `text`. Lines with a `problem` are left out.

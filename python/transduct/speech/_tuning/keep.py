@@ -1,4 +1,4 @@
-"""Makes training lines of untranscribed speech, with the starting model's own words as their text."""
+"""Makes training lines of untranscribed speech, whose text is what the starting model hears."""
 
 import json
 import os

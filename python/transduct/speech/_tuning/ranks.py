@@ -79,7 +79,7 @@ class Ranks:
     ) -> list[Outcome]:
         """`work` gives an outcome for each item of a group. Every rank gets all, in order.
 
-        The groups do not depend on the number of ranks, and no rank waits for longer than one takes.
+        The groups do not depend on the number of ranks, and a rank waits for one at the most.
         """
         outcomes: list[Outcome] = []
         with self.progress(title, len(items)) as bar:

@@ -18,7 +18,8 @@ from transduct.speech._tuning.batches import Collator, Loader, mix, repeat_rare
 from transduct.speech._tuning.evaluation import Evaluator, Score
 from transduct.speech._tuning.folder import PLOT, REPORT, OutputFolder, as_json
 from transduct.speech._tuning.frames import FrameCache
-from transduct.speech._tuning.parameters import digests_of, unfreeze
+from transduct.speech._tuning.output_rows import OutputRows, foreign_tokens
+from transduct.speech._tuning.parameters import centre_projector, digests_of, unfreeze
 from transduct.speech._tuning.ranks import Ranks, keeping_global_state
 from transduct.speech._tuning.result import Tuning, draw, from_json
 from transduct.speech._tuning.settings import Settings, choose_schedule
@@ -98,7 +99,7 @@ class _Run:
             self._ranks.warn(f"added tokens for the characters that the model lacks: {shown}")
         return added
 
-    def _prepare(self) -> tuple[Loader, Course]:
+    def _prepare(self) -> tuple[list[Utterance], Loader, Course]:
         request, model, ranks = self._request, self._model, self._ranks
         settings, result = request.settings, Tuning(left_out=[*request.problems])
         kept = self._label_speech_to_keep()
@@ -143,21 +144,27 @@ class _Run:
             result.word_errors[0] = best.word_error
             ranks.say(f"step 0 of {schedule.steps}: held-out word error {best.word_error:.1%}")
         course = Course(self._identity, result, best, schedule, evaluate, request.folder, ranks)
-        return loader, course
+        return [*lines, *kept], loader, course
 
     def train_and_save(self) -> None:
         request, network, processor = self._request, self._network, self._processor
-        loader, course = self._prepare()
+        lines, loader, course = self._prepare()
+        mean = mean_frame(network, lines, course.evaluate.collator, self._model.dtype)
+        new = range(self._model.config.vocab_size, network.config.vocab_size)
+        foreign = foreign_tokens([x.text for x in lines], processor)
         transformers.set_seed(request.settings.seed)  # LoRA's weights start at random.
-        make_plain = unfreeze(fuse(network), request.settings.train)
-        train(network, loader, request.settings, course)
+        merge_adapters = unfreeze(fuse(network), request.settings.train)
+        undo_centring = centre_projector(network, mean)
+        rows = OutputRows(network.joint.head, foreign, new)
+        train(network, loader, request.settings, course, rows)
         result = course.result
         if not self._ranks.is_first:
             return
         if result.best_step > 0:
             best = request.folder.checkpoint(result.best_step) / WEIGHTS
             network.load_state_dict(safetensors.torch.load_file(best), strict=False)
-            make_plain()
+            merge_adapters()
+            undo_centring()
             vars(network.config).pop("use_cache", None)  # Trainer's addition.
         else:
             network, processor = load_network(request.model), Processor(request.model)
@@ -205,7 +212,7 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
         result = from_json(record["result"])
         if result.best_step == 0:
             ranks.warn(
-                "no step beat the starting model on the held-out lines, so that one is saved"
+                "no step beat the starting model on the held-out lines, so it is saved"
             )
         ranks.say(
             f"held-out word error: {result.before:.1%} before, {result.after:.1%} after, "

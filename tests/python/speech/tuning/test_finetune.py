@@ -100,7 +100,7 @@ def test_no_layer_is_dropped(tune, shelf):
 
 
 def test_the_best_step_is_saved_and_not_the_last(tune, shelf):
-    """Training also comes to write "1" as "é", later, since it is rare. The held-out text does not."""
+    """Training comes to write the rare "1" as "é" only later. The held-out text keeps it."""
     manifest = write_lessons(Path(), write=lambda x: x.replace("c", "").replace("1", "é"))
     dev = write_lessons(Path(), "dev", 6, seed=1, write=lambda x: x.replace("c", ""))
     result = tune(manifest, dev=dev, steps=30)

@@ -91,7 +91,7 @@ def test_resuming_with_other_inputs_is_refused(tune, shelf, monkeypatch):
     for path in Path().glob("train*"):
         shutil.move(path, "moved")
     Path("tuned/config.json").write_text("mine")
-    with pytest.raises(ValueError, match="config.json is in the way"):
+    with pytest.raises(ValueError, match=r"config\.json is in the way"):
         tune("moved/train.jsonl", steps=3, resume=True)
     assert Path("tuned/config.json").read_text() == "mine"
     Path("tuned/config.json").unlink()
