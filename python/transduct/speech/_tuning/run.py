@@ -15,7 +15,7 @@ from transduct.speech._new_tokens import add_tokens
 from transduct.speech._processor import Processor
 from transduct.speech._tuning import keep
 from transduct.speech._tuning.batches import Collator, Loader, mix, repeat_rare
-from transduct.speech._tuning.evaluation import Evaluator, Score
+from transduct.speech._tuning.evaluation import Evaluator, Score, mean_frame
 from transduct.speech._tuning.folder import PLOT, REPORT, OutputFolder, as_json
 from transduct.speech._tuning.frames import FrameCache
 from transduct.speech._tuning.output_rows import OutputRows, foreign_tokens
