@@ -55,6 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _finetune(arguments: argparse.Namespace) -> int:
     model_files(arguments.model)
     options = {name: value for name, value in vars(arguments).items() if name != "run"}
-    with saying_warnings():
-        finetune(**options, log=say)
+    try:
+        with saying_warnings():
+            finetune(**options, log=say)
+    except KeyboardInterrupt:
+        say("stopped: to go on from the last checkpoint, repeat the command with --resume")
+        raise
     return 0

@@ -116,7 +116,7 @@ class OutputFolder:
             lock.release()
             if self.path.joinpath("config.json").exists() and self._is_moved():
                 shutil.rmtree(self.work)
-            elif {x.name for x in self.work.iterdir()} <= {"lock"}:
+            elif not any(x.is_file() and x.name != "lock" for x in self.work.rglob("*")):
                 shutil.rmtree(self.work)
                 if is_new:
                     with contextlib.suppress(OSError):

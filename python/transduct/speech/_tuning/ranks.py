@@ -4,8 +4,8 @@ import atexit
 import contextlib
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, TypeVar
 
 import accelerate
 import numpy as np
@@ -19,31 +19,32 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
+def _restore(mapping: MutableMapping[str, Any], content: Mapping[str, Any]) -> None:
+    for name in mapping.keys() - content.keys():
+        del mapping[name]
+    mapping.update(content)
+
+
 @contextlib.contextmanager
 def keeping_global_state() -> Iterator[None]:
-    """Trainer and accelerate set seeds, the level of the log, threads and the environment."""
-    logs = transformers.utils.logging
-    environment, threads, verbosity = (
-        dict(os.environ),
-        torch.get_num_threads(),
-        logs.get_verbosity(),
-    )
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    had_bars = logs.is_progress_bar_enabled()
-    try:
-        logs.disable_progress_bar()
-        with torch.random.fork_rng(range(torch.accelerator.device_count())):
-            yield
-    finally:
-        if had_bars:
-            logs.enable_progress_bar()
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment)
-        torch.set_num_threads(threads)
-        logs.set_verbosity(verbosity)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    """Trainer and accelerate set seeds, logging, threads, the environment and their singletons."""
+    logs, states = transformers.utils.logging, accelerate.state
+    singletons = states.PartialState, states.AcceleratorState, states.GradientState
+    cards = torch.accelerator.current_accelerator(check_available=True)
+    count, kind = (torch.accelerator.device_count(), cards.type) if cards else (0, "cuda")
+    with contextlib.ExitStack() as stack:
+        for mapping in (os.environ, *(x._shared_state for x in singletons)):
+            stack.callback(_restore, mapping, dict(mapping))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(logs.set_verbosity, logs.get_verbosity())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(torch.random.fork_rng(range(count), device_type=kind))
+        stack.enter_context(torch.enable_grad())
+        if logs.is_progress_bar_enabled():
+            stack.callback(logs.enable_progress_bar)
+            logs.disable_progress_bar()
+        yield
 
 
 class Ranks:

@@ -58,7 +58,7 @@ class _Run:
 
     def __init__(self, request: Request, model: SpeechModel, ranks: Ranks) -> None:
         self._request, self._model, self._ranks = request, model, ranks
-        self._identity: dict[str, Any] = dict(vars(request.settings))
+        self._identity: dict[str, Any] = vars(request.settings) | {"dtype": model.dtype}
         all_lines = [*request.lines, *(request.dev or [])]
         paths = list(dict.fromkeys([*(x.audio for x in all_lines), *request.keep]))
         found = ranks.share("checking", lambda x: [*map(digest_of_file, x)], paths, _FILES_AT_ONCE)
@@ -211,9 +211,7 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
         (record,) = ranks.gather([folder.record() or {}] if ranks.is_first else [])
         result = from_json(record["result"])
         if result.best_step == 0:
-            ranks.warn(
-                "no step beat the starting model on the held-out lines, so it is saved"
-            )
+            ranks.warn("no step beat the starting model on the held-out lines, so it is saved")
         ranks.say(
             f"held-out word error: {result.before:.1%} before, {result.after:.1%} after, "
             f"on {result.held_out_words:,} words"

@@ -51,6 +51,7 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
     suspects: list[str] = dataclasses.field(default_factory=list)  # This step's bad batches.
     bad_steps: int = 0
     _bad_in_a_row: int = 0
+    _bad_steps_at_log: int = 0
     _bar: Any = None
 
     def record(self) -> dict[str, Any]:
@@ -100,8 +101,10 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
         )
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if math.isfinite(logs.get("loss", math.nan)):
+        # Trainer makes up a loss for a step that had no finite one.
+        if "loss" in logs and self._bad_steps_at_log == self.bad_steps:
             self.result.losses[state.global_step] = logs["loss"]
+        self._bad_steps_at_log = self.bad_steps
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.ranks.wait()  # Each rank saves its own random state.
@@ -161,7 +164,6 @@ def train(
         use_cpu=course.ranks.device.type == "cpu",
         save_strategy="no",
         logging_steps=math.ceil(steps / _LOGGED_LOSSES),
-        logging_nan_inf_filter=False,
         log_level="error",
         log_level_replica="error",
         disable_tqdm=True,

@@ -72,6 +72,7 @@ def test_a_step_that_is_not_finite_changes_no_weight(tune, monkeypatch, bad_call
     assert "train.jsonl, line " in tune.warnings
     assert ("training stops at step 14" in tune.warnings) == (len(bad_calls) > 1)
     assert result.after < result.before
+    assert result.losses.keys() == set(range(1, 21)) - bad_calls
     assert all(torch.isfinite(x).all() for x in load_file("tuned/model.safetensors").values())
 
 
