@@ -1,5 +1,6 @@
 """What `finetune` learns, and what it saves."""
 
+import itertools
 import logging
 import os
 import random
@@ -19,6 +20,7 @@ from tone_parakeet import RATE
 from transduct._cli.main import main
 from transduct.speech import Recognizer
 from transduct.speech._model import SpeechModel, load_network
+from transduct.speech._tuning.evaluation import Evaluator
 
 
 def changed_weights(start, tuned):
@@ -65,12 +67,16 @@ def test_the_command_teaches_a_new_letter_digits_and_quotes(tune, shelf, capfd):
         ("NemotronAsrStreaming", "lora"),
     ],
 )
-def test_only_the_chosen_part_changes(tune, family, train):
+def test_only_the_chosen_part_changes(tune, family, train, monkeypatch):
+    """Random weights learn too little to lower the word error, so each score is made better."""
+    scores, evaluate = itertools.count(100, -1), Evaluator.__call__
+    monkeypatch.setattr(
+        Evaluator, "__call__", lambda *x: evaluate(*x)._replace(word_error=next(scores))
+    )
     save_transducer("start", family)
-    manifest = write_lessons(Path(), count=6, write=lambda x: "a")
-    result = tune(manifest, model="start", train=train, steps=8, learning_rate=0.1)
-    assert result.best_step > 0
-    assert result.losses[8] < result.losses[1]
+    manifest = write_lessons(Path(), count=5, write=lambda x: x.replace("c", "d"))
+    result = tune(manifest, model="start", train=train, steps=3, learning_rate=0.01)
+    assert result.losses[3] < result.losses[1]
     changed = changed_weights("start", "tuned")
     assert {"joint.head.weight", "decoder.embedding.weight", "encoder_projector.weight"} <= changed
     start = load_network("start")

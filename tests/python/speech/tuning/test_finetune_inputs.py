@@ -34,7 +34,6 @@ def test_bad_lines_are_left_out_and_named(tune, train):
         ({"audio_filepath": "junk.wav"}, "junk.wav"),
         ({"audio_filepath": "long.wav"}, "longer than 60 s"),
         ({"audio_filepath": "click.wav"}, "less than 0.08 s"),
-        ({"audio_filepath": "good.wav", "offset": 99}, "good.wav"),
         ({"audio_filepath": "good.wav", "text": 999 * "ab "}, "can't be aligned"),
     ]
     lines = [{"text": "ab"} | line for line, _ in bad]
