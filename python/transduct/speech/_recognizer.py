@@ -28,7 +28,7 @@ def _open(audio: Any, sampling_rate: int | None, words: int = 1) -> Recording:
 class Recognizer:
     """Finds the words of recordings of any length, and the times of their words.
 
-    The constructor reads the model's configuration and tokenizer. The weights load at the first use.
+    The constructor reads the model's configuration and tokenizer. The weights load at first use.
 
     Args:
         model: A name on the model hub, a folder, or a folder with a peft adapter.

@@ -12,7 +12,7 @@ _SPACE_LEAD_FRAMES = 10
 
 
 class Token(NamedTuple):
-    """Its times are frames of the recording. A piece may begin within one, so they have fractions."""
+    """Its times are frames of the recording, with a fraction if its piece began within one."""
 
     id: int
     frame: float
@@ -104,7 +104,9 @@ def _separate(words: list[PlacedWord], frame_ms: float, length_ms: int) -> None:
         limit = word.start
 
 
-def time_words(words: Sequence[HeardWord | str], frame_ms: float, length_ms: int) -> list[PlacedWord]:
+def time_words(
+    words: Sequence[HeardWord | str], frame_ms: float, length_ms: int
+) -> list[PlacedWord]:
     """There must be no more words than the recording has milliseconds."""
     placed = _place(words, frame_ms)
     _separate(placed, frame_ms, length_ms)

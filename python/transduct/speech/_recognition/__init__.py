@@ -1,1 +1,1 @@
-"""The method round the decoder: where to cut a recording, what to decode again, and what to drop."""
+"""The method round the decoder: where to cut a recording, what to retry, and what to drop."""

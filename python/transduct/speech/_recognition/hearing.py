@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
 _SILENT_SAMPLE = 5 * 2.0**-15  # Zeros and the dither of 16-bit audio are below this.
+_ZERO_SAMPLE = 1e-9
 # A recording has a background if all but this share of its hops are at least so loud.
 _BACKGROUND_QUANTILE, _LEAST_BACKGROUND = 0.02, 10 * 2.0**-15
 
@@ -53,6 +54,11 @@ def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
     hops = samples[start : stop - (stop - start) % hop_samples].reshape(-1, hop_samples)
     if len(hops) == 0 or np.quantile(hops.std(1), _BACKGROUND_QUANTILE) < _LEAST_BACKGROUND:
         return 0, len(samples)
+    # Zeros end exactly where the recording begins, though its first samples may be faint.
+    near = max(start - hop_samples, 0)
+    exact = near + np.flatnonzero(np.abs(samples[near : stop + hop_samples]) > _ZERO_SAMPLE)
+    start = int(exact[0]) if start - exact[0] < hop_samples / 2 else start
+    stop = int(exact[-1]) + 1 if exact[-1] - stop < hop_samples / 2 else stop
     is_padded = len(samples) - stop >= hop_samples
     return start if start >= hop_samples else 0, stop if is_padded else len(samples)
 

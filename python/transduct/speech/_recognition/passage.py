@@ -16,6 +16,7 @@ from transduct.speech._recognition.repairs import wordless
 from transduct.speech._recognition.seams import extend_at_seam
 from transduct.speech._recognition.settling import settle
 from transduct.speech._recognition.survey import survey_recording
+from transduct.speech._recognition.tokens import mean_confidence
 from transduct.speech._timed import Span, Word
 from transduct.speech._transcript import Transcript, make_transcript
 from transduct.speech._words import (
@@ -32,10 +33,9 @@ if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
-_CONFIDENT = 0.6
-_MISSED_PATIENCE = (
-    1.5  # Voice without words is reported from this many times the length of a retry.
-)
+# Where there is no voice, a word stays if all its tokens are likely, or their mean is high.
+_CONFIDENT, _CONFIDENT_MEAN = 0.6, 0.85
+_MISSED_PATIENCE = 1.5  # Voice without words is reported if it is so much longer than is retried.
 
 
 class Passage:
@@ -102,10 +102,12 @@ class Passage:
         """Without those that are doubtful where there is no voice."""
         found = []
         for word in self._model.speller.read([token.id for token in self._tokens], warns=False):
-            own = [self._tokens[position] for position in word.spoken]
-            has_voice = any(self.survey.voice[int(x.frame) : math.ceil(x.end)].any() for x in own)
-            if has_voice or np.mean([x.confidence for x in own]) >= _CONFIDENT:
-                found.append(locate(word, self._tokens))
+            heard = locate(word, self._tokens)
+            # The detector is late by up to a frame where voice begins.
+            has_voice = self.survey.voice[int(heard.start) : math.ceil(heard.end) + 1].any()
+            mean = mean_confidence([self._tokens[position] for position in word.spoken])
+            if has_voice or heard.confidence >= _CONFIDENT or mean >= _CONFIDENT_MEAN:
+                found.append(heard)
         return found
 
     def _missed(self) -> list[tuple[int, int]]:

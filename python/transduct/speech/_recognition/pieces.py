@@ -59,7 +59,7 @@ def _cuts(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int]]:
 
 
 def _next_cut(survey: Survey, start: int, stop: int) -> tuple[int, int]:
-    """Where the piece that begins at `start` ends, and how many frames of context it needs there."""
+    """Where the piece from `start` ends, and how many frames of context it needs there."""
     shortest, longest = map(survey.frames, _SPEECH_SECONDS)
     shortest_unbroken, longest_unbroken = map(survey.frames, _UNBROKEN_SECONDS)
     context, least_voice = survey.frames(_CONTEXT_SECONDS), survey.frames(_LEAST_VOICE_SECONDS)

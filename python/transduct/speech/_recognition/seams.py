@@ -3,13 +3,20 @@
 The two may put one token on different sides of the seam, so time alone can't decide.
 """
 
+import itertools
 from collections.abc import Sequence
 
-from transduct.speech._recognition.tokens import group_times, group_words
+from transduct.speech._recognition.tokens import group_times, group_words, letters
 from transduct.speech._words import Token
 
 _SAME_TOKEN_FRAMES = 4  # The most by which two pieces differ on a token's frame.
 _EVEN_CHANCE = 0.5
+
+
+def _is_same(a: Token, b: Token) -> bool:
+    """A piece that begins within a sentence may give its first word a capital."""
+    is_alike = a.begins_word == b.begins_word and letters(a.text) == letters(b.text) != ""
+    return a.id == b.id or is_alike
 
 
 def _agreements(earlier: Sequence[Token], later: Sequence[Token]) -> list[tuple[int, int]]:
@@ -20,7 +27,7 @@ def _agreements(earlier: Sequence[Token], later: Sequence[Token]) -> list[tuple[
         (abs(a.frame - b.frame), i, j)
         for i, a in enumerate(earlier)
         for j, b in shared
-        if a.id == b.id and abs(a.frame - b.frame) <= _SAME_TOKEN_FRAMES
+        if abs(a.frame - b.frame) <= _SAME_TOKEN_FRAMES and _is_same(a, b)
     )
     pairs: list[tuple[int, int]] = []
     for _, i, j in candidates:
@@ -55,7 +62,9 @@ def _join(earlier: list[Token], later: list[Token], seam: int) -> list[Token]:
         return earlier[: first_i + 1] + between + later[last_j:]
     if before:
         i, j = before[-1]
-        return earlier[:i] + _join_by_time(earlier[i:], later[j:], seam)
+        # The earlier piece keeps the common token's word, with its punctuation.
+        rest = itertools.dropwhile(lambda x: not (x.is_spoken or x.begins_word), later[j + 1 :])
+        return earlier[:i] + _join_by_time(earlier[i:], list(rest), seam)
     if after:
         i, j = after[0]
         return _join_by_time(earlier[:i], later[:j], seam) + later[j:]
