@@ -91,6 +91,8 @@ def _parse_object(line: str) -> dict[str, Any]:
         raise ValueError("its JSON is nested too deeply") from None
     if not isinstance(fields, dict):
         raise ValueError(f"it is not a JSON object: {reprlib.repr(line)}")
+    if line.startswith("\r", end):
+        raise ValueError("it ends in a bare carriage return: save the file with line feeds")
     if end < len(line):
         raise ValueError(
             f"{reprlib.repr(line[end:])} follows its JSON object, which must stand alone"

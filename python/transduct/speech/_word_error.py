@@ -70,10 +70,10 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
     if not written or not heard:
         return [(slice(0, len(written)), slice(0, len(heard)))] if written or heard else []
     # NFKC can put a space into a key.
-    texts = (" ".join(x.key.replace(" ", "") or "_" for x in side) for side in (written, heard))
+    texts = [" ".join(x.key.replace(" ", "") or "_" for x in side) for side in (written, heard)]
     found: list[tuple[slice, slice]] = []
     follows_difference = False
-    for chunk in jiwer.process_words(*texts).alignments[0]:
+    for chunk in jiwer.process_words(texts[0], texts[1]).alignments[0]:
         if chunk.type != "equal":
             left, right = chunk.ref_start_idx, chunk.hyp_start_idx
             if follows_difference:

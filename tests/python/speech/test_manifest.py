@@ -53,6 +53,7 @@ def test_ways_to_save_one_manifest(path, content):
         ("{", "does not end on this line"),
         ("{'text': 'a'}", "not valid JSON at column 2"),
         (f"{GOOD},", "',' follows its JSON object"),
+        (f"{GOOD}\r{GOOD}", "carriage return"),
         ('{"a":' * 100_000, "nested too deeply"),
         ('{"text": "a"}', "'audio_filepath' is missing"),
         ('{"audio_filepath": "a.wav"}', "'text' is missing"),

@@ -99,6 +99,14 @@ def test_text_that_was_not_said_has_a_line_of_its_own(segment):
     assert [x["text"].split() for x in lines if x["problem"]] == other
 
 
+def test_words_that_unwritten_speech_also_has_stay_in_their_own_sentence(segment):
+    said = sentences(3)
+    said[1:1] = [[*said[1][:2], "bééé"], ["accc", *said[0][-2:]]]
+    words = record(said)
+    text = text_of([said[0], *said[3:]])
+    assert assert_true_to(segment("talk.wav", text), words, text) == len(text.split())
+
+
 def test_a_wrong_word_costs_only_its_phrase(segment):
     said = sentences(8)
     words = record(said)

@@ -22,9 +22,6 @@ _LIKENESS = 28.0  # and if the two sides have all their letters in common.
 _UNLIKE_SHARE = 0.6  # Of letters that differ. From here on, two sides have nothing in common.
 _FEW_WORDS, _NO_CONTEXT = 2, 6.0  # In so short a line the model may not even know the language.
 _OTHER_SCRIPT = 10.0  # Words in two scripts may sound alike with no letter in common.
-_CUT_OFF = (
-    1.5  # The model completes a word that the recording cuts off, so little is allowed there.
-)
 _SKIPPED_LETTER = 0.8  # For each letter, where the model passed over voice that could hold them.
 _SECONDS_A_LETTER = 0.03  # Nobody speaks faster.
 _NUMBER_SHARE = 0.4  # Heard words this near to a number's spelling are an attempt at it.
@@ -36,7 +33,6 @@ class Circumstances(NamedTuple):
 
     confidence: float  # The lowest of the heard words'.
     wordless_voice: float  # In seconds, if no word was heard.
-    is_cut_off: bool
     line_words: int  # Of the text or the hypothesis, whichever has more.
 
 
@@ -81,6 +77,10 @@ def spell_out(difference: Difference) -> Spelt:
     return Spelt(written, heard, _edits(written, heard), in_words)
 
 
+def _for_another_language(place: Circumstances) -> float:
+    return _OTHER_SCRIPT + _NO_CONTEXT * (place.line_words <= _FEW_WORDS)
+
+
 def _for_other_words(difference: Difference, spelt: Spelt, place: Circumstances) -> float:
     counts = len(difference.written), len(difference.heard)
     surplus = abs(len(spelt.written) - len(spelt.heard))
@@ -94,18 +94,15 @@ def _for_other_words(difference: Difference, spelt: Spelt, place: Circumstances)
         + _FURTHER_WORD * (min(counts) - 1)
         + _DOUBT * (1 - place.confidence)
         + _LIKENESS * max(1 - share / _UNLIKE_SHARE, 0)
-        + _NO_CONTEXT * (place.line_words <= _FEW_WORDS)
-        + _OTHER_SCRIPT * (len(scripts) == 2 and all(scripts) and not is_uneven)
+        + _for_another_language(place) * (len(scripts) == 2 and all(scripts) and not is_uneven)
     )
 
 
 def allowance(difference: Difference, spelt: Spelt, place: Circumstances) -> float:
     """In nats."""
-    if place.is_cut_off and len(spelt.written) > len(spelt.heard) + 1:
-        return _CUT_OFF
     if difference.written and difference.heard:
         return _for_other_words(difference, spelt, place)
     if difference.written and place.wordless_voice >= _SECONDS_A_LETTER * len(spelt.written):
-        no_context = _NO_CONTEXT + _OTHER_SCRIPT if place.line_words <= _FEW_WORDS else 0
+        no_context = _for_another_language(place) * (place.line_words <= _FEW_WORDS)
         return _OTHER_WORDS + _SKIPPED_LETTER * len(spelt.written) + no_context
     return _WORDS_ON_ONE_SIDE

@@ -69,13 +69,13 @@ def check(
         ValueError: For a line that is malformed, before the model loads. Audio that can't be read
             is only that line's problem.
     """
-    require("jiwer", "unicode_rbnf", "tqdm")
+    require("av", "jiwer", "unicode_rbnf", "tqdm")
     from tqdm import tqdm
 
     lines = read_manifest(manifest)
     report = Report([] if output is None else None)
     errors = words = 0
-    inputs = itertools.chain([lines.path], (line.audio for line in lines), Path(model).glob("*"))
+    inputs = itertools.chain([lines.path], Path(model).glob("*"), (Path(x.audio) for x in lines))
     with writing_manifest(output, inputs) as writer:
         results = _results(lines, Recognizer(model, device, dtype))
         bar = tqdm(results, "checking", len(lines), leave=False, unit="line", disable=None)

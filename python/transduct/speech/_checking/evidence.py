@@ -1,6 +1,7 @@
 """What the model made of a stretch of a recording, before any text is compared with it."""
 
 import bisect
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,14 +14,10 @@ from transduct.speech._words import HeardWord
 if TYPE_CHECKING:
     from transduct.speech._recognition.passage import Passage
 
-_ABRUPT_HOPS = 3
-# Sound that is cut off is within 13 dB of the speech's level, and 10 dB above the background.
-_NEAR_SPEECH, _ABOVE_BACKGROUND = 0.05, 10
+# In sound that is cut off, the last so many hops have this share of the power of speech.
+_ABRUPT_ENDS = (3, 0.02), (8, 0.1)
+_ABOVE_BACKGROUND = 10
 _REACH_SECONDS = 0.24  # A word accounts for the voice so near to it.
-
-
-def _middle(word: HeardWord) -> float:
-    return (word.start + word.end) / 2
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,11 @@ class Evidence:
         return self.offset + position * self.survey.frame_seconds
 
     def between(self, start_seconds: float, end_seconds: float) -> "Evidence":
-        """A part, with the words whose middles lie in it."""
+        """A part, with the words whose sound is centred in it."""
         start, stop = (
             (x - self.offset) / self.survey.frame_seconds for x in (start_seconds, end_seconds)
         )
-        first, end = (bisect.bisect_left(self.words, x, key=_middle) for x in (start, stop))
+        first, end = (bisect.bisect_left(self.words, x, key=self._centre) for x in (start, stop))
         rows = slice(*np.searchsorted(self.times, [start - 1, stop]))
         return replace(
             self,
@@ -64,6 +61,14 @@ class Evidence:
             start=start,
             stop=stop,
         )
+
+    def _centre(self, word: HeardWord) -> float:
+        """A token's duration may take in a pause, so each frame counts by its power."""
+        first = int(word.start)
+        powers = self.survey.powers[first : math.ceil(word.end)].astype(np.float64)
+        if not powers.any():
+            return word.start
+        return first + 0.5 + float(np.average(np.arange(len(powers)), weights=powers))
 
     def gap_before(self, index: int) -> tuple[float, float]:
         """The stretch before that word, or after the last, that no word accounts for."""
@@ -75,13 +80,15 @@ class Evidence:
     def voice_seconds(self, start: float, stop: float) -> float:
         return int(self.survey.voice[round(start) : round(stop)].sum()) * self.survey.frame_seconds
 
-    def is_cut_off(self, at_end: bool) -> bool:
-        """Whether its first, or last, moment is as loud as speech."""
+    def ends_abruptly(self) -> bool:
+        """Whether its last moment is nearly as loud as speech, where a word would have faded."""
         loudness = self.survey.loudness
         hops = 1000 * self.survey.frame_seconds / loudness.hop_ms
         powers = loudness.powers[round(self.start * hops) : round(self.stop * hops)]
         if len(powers) == 0:
             return False
         background, speech = np.percentile(powers, [5, 80])
-        edge = (powers[-_ABRUPT_HOPS:] if at_end else powers[:_ABRUPT_HOPS]).mean()
-        return bool(edge > max(_NEAR_SPEECH * speech, _ABOVE_BACKGROUND * background))
+        return any(
+            powers[-count:].mean() > max(share * speech, _ABOVE_BACKGROUND * background)
+            for count, share in _ABRUPT_ENDS
+        )

@@ -6,7 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from transduct._decode.decoder import Decoder
-from transduct.speech._checking.allowance import Circumstances, allowance, scripts_of, spell_out
+from transduct.speech._checking.allowance import (
+    Circumstances,
+    Spelt,
+    allowance,
+    scripts_of,
+    spell_out,
+)
 from transduct.speech._checking.evidence import Evidence
 from transduct.speech._checking.local_loss import LocalLoss
 from transduct.speech._model import SpeechModel
@@ -19,6 +25,8 @@ _UNWEIGHED_LETTER = 1.5  # The nats that a letter stands for, in a difference to
 _HEARD_LETTER = 0.5  # Blanks pass over speech cheaply, so a letter that was surely heard adds this.
 _WORDLESS_SECONDS = 1.2  # So much voice that has no words, heard or written, is a problem.
 _MOST_WRONG_SHARE = 0.7  # Of a text's words. With more, it is another recording's text.
+_CUT_OFF_EDITS = 3  # Fewer letters than this differ in another ending of the last word.
+_CUT_OFF_WEIGHT = 1.5
 _MOST_TOLD = 3
 _QUOTED_CHARACTERS = 70
 
@@ -58,17 +66,20 @@ def _told(text: str, hypothesis: str, difference: Difference, seconds: float) ->
 
 
 class Judge:
+    """Compares texts with the evidence of one model."""
+
     def __init__(self, model: SpeechModel) -> None:
         self._model, self._read_tokens = model, TokenReader(model)
         self._decoder_for = functools.lru_cache(maxsize=4)(self._make_decoder)
 
-    def __call__(self, text: str, evidence: Evidence) -> Verdict:
-        verdict = self._verdict(text, evidence)
+    def __call__(self, text: str, evidence: Evidence, strictness: float = 1) -> Verdict:
+        """The loss that a difference may cost is divided by `strictness`."""
+        verdict = self._verdict(text, evidence, strictness)
         # On a short or noisy line the model may take one language for another.
         scripts = scripts_of(text)
         is_foreign = scripts and not scripts_of(evidence.hypothesis) <= scripts
         if verdict.problem and is_foreign and (second := self._read_again(evidence, scripts)):
-            other = self._verdict(text, second)
+            other = self._verdict(text, second, strictness)
             return verdict if other.problem else other
         return verdict
 
@@ -88,13 +99,14 @@ class Judge:
         words = [locate(x, tokens) for x in self._model.speller.read(best.tokens, warns=False)]
         return replace(evidence, words=words) if words else None
 
-    def _verdict(self, text: str, evidence: Evidence) -> Verdict:
+    def _verdict(self, text: str, evidence: Evidence, strictness: float) -> Verdict:
         loss, terms = LocalLoss(self._model, evidence), terms_of(text)
         found = differences(text, loss.hypothesis)
         if not terms and (found or not evidence.words):
             return Verdict(0.0, "the text has no words")
         line_words = max(len(terms), len(evidence.words))
-        findings = [self._weigh(text, evidence, loss, x, line_words) for x in found]
+        weighed = (self._weigh(text, evidence, loss, x, line_words) for x in found)
+        findings = [x._replace(weight=strictness * x.weight) for x in weighed]
         with_text = {i for x in found if x.written for i in _gaps_of(loss.words_in(x))}
         findings += [
             _wordless(evidence, i) for i in range(len(evidence.words) + 1) if i not in with_text
@@ -120,24 +132,33 @@ class Judge:
         written, inside = difference.written, loss.words_in(difference)
         wordings = {text[written[0].start : written[-1].end], spelt.in_words} if written else set()
         cost = loss.cost(difference, sorted(wordings))
-        if cost is None:
-            cost = _UNWEIGHED_LETTER * spelt.edits
+        cost = _UNWEIGHED_LETTER * spelt.edits if cost is None else max(cost, 0)
         heard = evidence.words[inside.start : inside.stop]
         if not written:
             cost += _HEARD_LETTER * len(spelt.heard) * max(x.confidence for x in heard) ** 2
-        is_first, is_last = inside.start == 0, inside.stop == len(evidence.words)
         place = Circumstances(
             min((word.confidence for word in heard), default=1.0),
             0.0 if heard else evidence.voice_seconds(*evidence.gap_before(inside.start)),
-            is_first != is_last and evidence.is_cut_off(at_end=is_last),
             words,
         )
         position = evidence.words[inside.start - 1].end if inside.start > 0 else evidence.start
         seconds = evidence.seconds(heard[0].start if heard else position)
         message = _told(text, loss.hypothesis, difference, seconds)
-        if place.is_cut_off and written:
-            message += ", and the audio is cut off there"
-        return Finding(cost / allowance(difference, spelt, place), message, len(written))
+        weight = cost / allowance(difference, spelt, place)
+        if 0 < inside.start <= inside.stop == len(evidence.words) and _is_cut_off(evidence, spelt):
+            weight, message = (
+                max(weight, _CUT_OFF_WEIGHT),
+                f"{message}, and the audio is cut off there",
+            )
+        return Finding(weight, message, len(written))
+
+
+def _is_cut_off(evidence: Evidence, spelt: Spelt) -> bool:
+    """For a difference at the end. The model guesses the rest of a sentence, so its loss is low."""
+    if spelt.edits < _CUT_OFF_EDITS and len(spelt.written) <= len(spelt.heard) + 1:
+        return False
+    has_no_room = not spelt.heard and evidence.stop - evidence.words[-1].end <= 1
+    return has_no_room or evidence.ends_abruptly()
 
 
 def _gaps_of(words: range) -> range:

@@ -79,10 +79,15 @@ class LocalLoss:
             self._starts[max(first - _HISTORY_WORDS, 0)] : self._starts[first]
         ]
         frames = self._frames_of(first, stop)
-        labels = [self._tokens(x) for x in (reading, *sorted(_edits(before, after, wordings)))]
+        texts = history, reading, *sorted(_edits(before, after, wordings))
+        try:
+            read, *labels = map(self._tokens, texts)
+        except ValueError:  # The tokenizer does not give this text back.
+            return None
         if not 0 < len(frames) * (max(map(len, labels)) + 1) <= _MOST_CELLS:
             return None
-        losses = self._losses(frames, self._tokens(history), labels)
+        with torch.inference_mode(), torch.autocast("cpu", enabled=False):
+            losses = self._losses(frames, read, labels)
         cost = min(losses[1:]) - losses[0]
         return cost if math.isfinite(cost) else None
 
@@ -97,8 +102,6 @@ class LocalLoss:
         speller = self._model.speller
         return speller.tokens(" ".join(map(speller.nearest, text.split())))
 
-    @torch.inference_mode()
-    @torch.autocast("cpu", enabled=False)
     def _losses(
         self, frames: torch.Tensor, history: list[int], labels: list[list[int]]
     ) -> list[float]:

@@ -36,6 +36,16 @@ def ends_sentence(word: str) -> bool:
     return _SENTENCE_END.search(word) is not None
 
 
+def _one_to_one(
+    anchors: Sequence[tuple[int, int]], written: int, heard: int
+) -> Iterator[tuple[int, int]]:
+    """The anchors, and each pair of words that stands alone between two of them."""
+    yield from anchors
+    for (i, j), (next_i, next_j) in itertools.pairwise([(-1, -1), *anchors, (written, heard)]):
+        if next_i - i == next_j - j == 2:
+            yield i + 1, j + 1
+
+
 def _stretches(
     anchors: Sequence[tuple[int, int]], written: int, heard: int
 ) -> Iterator[tuple[range, range]]:
@@ -148,6 +158,13 @@ def settle(
 
     anchors = find_anchors(survey, written, heard)
     found, anchored = list(written), set(anchors)
+    for i, j in _one_to_one(anchors, len(written), len(heard)):
+        word = written[i]
+        # A word whose letter case or punctuation surprises the model may be put in a pause.
+        if isinstance(word, HeardWord) and (
+            word.end <= heard[j].start or heard[j].end <= word.start
+        ):
+            found[i] = heard[j]._replace(text=word.text, confidence=word.confidence)
     for rows, columns in _stretches(anchors, len(written), len(heard)):
         if not 0 < len(rows) * len(columns) <= _MOST_PAIRS:
             continue
@@ -162,5 +179,5 @@ def settle(
             [heard_edge(j) for j in (*columns, columns.stop)],
         )
         own_heard = heard[columns.start : columns.stop]
-        found[rows.start : rows.stop] = _moved(written[rows.start : rows.stop], own_heard, pairs)
+        found[rows.start : rows.stop] = _moved(found[rows.start : rows.stop], own_heard, pairs)
     return found

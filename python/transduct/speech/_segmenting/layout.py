@@ -1,8 +1,10 @@
 """An aligned text as a row of timed words, with the place to cut before each."""
 
+import bisect
 import re
 from dataclasses import dataclass
 
+from transduct.speech._numbers import letters_of
 from transduct.speech._recognition.settling import ends_sentence
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._segmenting.pauses import Cut, Pauses
@@ -10,6 +12,8 @@ from transduct.speech._timed import Span
 from transduct.speech._transcript import Transcript
 
 _SAYABLE = re.compile(r"[^\W_]|[%$£€&+=@§№]")
+_SIGNS = ("#", "*")  # Alone, these are said, unless they begin a line as a heading or a bullet.
+_LONGEST_SIGN_SECONDS = 1
 _OPENING = re.compile(r"[(\[{«“„¿¡]+")
 
 
@@ -49,7 +53,9 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
         if position in not_said:
             unsaid[-1] += [*marks, word.text]
             marks = []
-        elif _SAYABLE.search(word.text):
+        elif _SAYABLE.search(word.text) or (
+            word.text.rstrip(".,") in _SIGNS and position not in line_starts
+        ):
             items.append(
                 Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence)
             )
@@ -79,8 +85,17 @@ def lay_out(transcript: Transcript, line_starts: list[int], survey: Survey) -> L
     items, unsaid = _items(transcript, {0, *line_starts})
     if not items:
         return Layout([], [Cut(0, transcript.duration, 0, True)], unsaid)
-    pauses = Pauses(survey, transcript.duration, list(transcript.unwritten))
     spans = [item.span for item in items]
+    starts = [span.start for span in spans]
+
+    def is_a_signs(stretch: Span) -> bool:
+        """Alignment takes what is said for a sign such as # to be unwritten."""
+        item = items[max(bisect.bisect(starts, (stretch.start + stretch.end) / 2) - 1, 0)]
+        is_short = stretch.end - stretch.start <= _LONGEST_SIGN_SECONDS
+        return is_short and not letters_of(item.text)
+
+    unwritten = [x for x in transcript.unwritten if not is_a_signs(x)]
+    pauses = Pauses(survey, transcript.duration, unwritten)
     cuts = list(map(pauses.cut, [None, *spans], [*spans, None]))
     for position, cut in enumerate(cuts):
         if unsaid[position] and not (cut.pause or cut.is_needed):  # There is nowhere to part it.

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from transduct.speech._checking.judge import Judge
 
 _SHORTEST_MS = 10
+# Alignment puts a short phrase that was not said on whatever speech fits it best, and little is
+# lost with one. So such a phrase is judged more strictly.
+_FEW_WORDS, _STRICTER = 2, 2.5
 
 
 class Segment(NamedTuple):
@@ -53,7 +56,8 @@ class Cutter:
     def _problem(self, first: int, stop: int) -> str | None:
         opening, closing = self._layout.cuts[first], self._layout.cuts[stop]
         evidence = self._evidence.between(opening.start, closing.end)
-        if problem := self._judge(self._layout.text(first, stop), evidence).problem:
+        strictness = _STRICTER if stop - first <= _FEW_WORDS else 1
+        if problem := self._judge(self._layout.text(first, stop), evidence, strictness).problem:
             return problem
         if opening.speech_before_start or closing.speech_after_end:
             seconds = opening.start if opening.speech_before_start else closing.end

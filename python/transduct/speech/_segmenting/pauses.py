@@ -110,13 +110,12 @@ class Pauses:
         earliest = max([after.start - _MOST_TAIL, *(x.end - 3 * _TOLERANCE for x in unwritten)])
         left = _best([x for x in pauses if x.start <= latest])
         right = _best([x for x in reversed(pauses) if x.end >= earliest])
-        if not unwritten:
-            if not pauses and after.start - before.end <= 2 * _MOST_TAIL:
-                moment = self._quietest(before, after)
-                return Cut(moment, moment, 0)
-            if (only := self._only_pause(pauses, left, right)) is not None:
-                end, start = self._end(before, only), self._start(after, only)
-                return Cut(end, start, _length(only), start - end > _LONGEST_INNER_PAUSE)
+        if not pauses and after.start - before.end <= 2 * _MOST_TAIL:
+            moment = self._quietest(before, after)
+            return Cut(moment, moment, 0)
+        if not unwritten and (only := self._only_pause(pauses, left, right)) is not None:
+            end, start = self._end(before, only), self._start(after, only)
+            return Cut(end, start, _length(only), start - end > _LONGEST_INNER_PAUSE)
         end = self._end(before, left) if left else min(before.end + _TOLERANCE, after.start)
         start = self._start(after, right) if right else max(after.start - _TOLERANCE, before.end)
         end, start = sorted((end, start))

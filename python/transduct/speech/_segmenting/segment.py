@@ -86,7 +86,7 @@ def segment(
         raise ValueError(
             f"max_seconds is {max_seconds!r}, but must be at least {LEAST_MAX_SECONDS}"
         )
-    require("jiwer", "unicode_rbnf")
+    require("av", "jiwer", "unicode_rbnf")
     pairs = _pairs(audio, text)
     texts = [read_transcript(source) for _, source in pairs]
     files = [x for pair in pairs for x in pair if isinstance(x, os.PathLike)]
