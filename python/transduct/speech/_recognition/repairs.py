@@ -56,8 +56,15 @@ def wordless(
     is_covered, found = covered(tokens, start, stop), []
     emitted = sorted(token.frame for token in tokens if token.is_spoken)
     shortest, longest = _SHORTEST_VOICE_SECONDS, _LONGEST_WORDLESS_SECONDS
+
+    def has_token(first: int, end: int) -> bool:
+        return bisect.bisect_left(emitted, first - 1) < bisect.bisect_left(emitted, end)
+
+    for first, end in runs(survey.voice[start:stop]):  # No token reaches across a break in it.
+        if end - first >= survey.frames(longest) and not has_token(start + first, start + end):
+            is_covered[first:end] = False
     for first, end in phrases(survey, start, stop):
-        if bisect.bisect_left(emitted, first - 1) < bisect.bisect_left(emitted, end):
+        if has_token(first, end):
             gaps = runs(~is_covered[first - start : end - start])
             least, least_first = (survey.frames(patience * x) for x in (longest, _LATE_SECONDS))
             found += [
