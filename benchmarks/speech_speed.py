@@ -99,8 +99,11 @@ def run_command(title: str, audio: Path, checkout: Path | None) -> None:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    gigabytes = usage.ru_maxrss * 1024 / 1e9
-    print(f"{checkout or 'here'}, {title}: {seconds:.1f} s, {gigabytes:.2f} GB, {words} words")
+    print(
+        f"{checkout or 'here'}, {title}: {seconds:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s "
+        f"of processor time, {usage.ru_maxrss * 1024 / 1e9:.2f} GB, {words} words",
+        flush=True,
+    )
 
 
 def transcripts(chosen: Sequence[prompts.Prompt], dtype: str, kept: Path) -> dict[str, str]:

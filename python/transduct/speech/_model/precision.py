@@ -36,7 +36,7 @@ def has_bfloat16(device: torch.device) -> bool:
         return _onednn_uses_bfloat16()
     if device.type == "cuda":
         with torch.cuda.device(device):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(getattr(getattr(torch, device.type, None), "is_bf16_supported", bool)())
 
 

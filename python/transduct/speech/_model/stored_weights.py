@@ -29,7 +29,7 @@ class StoredWeights:
 
     def read_matrices(self, block: nn.Module) -> None:
         """A matrix that an adapter has replaced meanwhile is left as it is."""
-        unchanged = {}
+        unchanged: dict[str, Tensor] = {}
         for matrix in block.parameters():
             if matrix in self._unread:
                 name, original = self._unread.pop(matrix)
