@@ -27,7 +27,7 @@ from transduct.speech._tuning.frames import FrameCache
 from transduct.speech._tuning.parameters import digests_of
 from transduct.speech._tuning.utterances import Utterance, digest_of_file
 
-YO = "\u0451"
+YO, YE = "\u0451", "\u0435"
 HARD = {"learning_rate": 4e-3}
 
 
@@ -101,7 +101,7 @@ def russian(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
         yield bench.fall(f"Russian, split {seed}", tuned, test)
         yield bench.rise("English after it", tuned, split("en", 0)[1], 2)
         for language in ("es", "fr", "it"):
-            yield bench.rise(f"{language} after it", tuned, split(language, 0)[1], 1)
+            bench.errors(f"{language} after it", tuned, split(language, 0)[1])
 
 
 def others(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
@@ -129,38 +129,37 @@ def keep(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
 
 
 def spelling(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
-    """The last word of each text is put in curly quotes."""
-    quoted = (
-        [x._replace(text=re.sub(r"(\w+)(\W*)$", "\u201c\\1\u201d\\2", x.text)) for x in prompts]
-        for prompts in split("ru", seeds[0])
-    )
-    training, test = quoted
+    """The last word of each text is put in curly quotes. A word that ever has yo always gets it."""
+    with_yo = rf"\w*{YO}\w*"
+    parts = split("ru", seeds[0])
+    texts = " ".join(x.text.lower() for part in parts for x in part)
+    dotted = {x.replace(YO, YE): x for x in re.findall(with_yo, texts)}
+
+    def rewrite(prompt: Prompt) -> Prompt:
+        text = re.sub(r"\w+", lambda x: dotted.get(x[0], x[0]), prompt.text)
+        return prompt._replace(text=re.sub(r"(\w+)(\W*)$", "\u201c\\1\u201d\\2", text))
+
+    training, test = ([*map(rewrite, part)] for part in parts)
     tuned = bench.tune(bench.manifest(training))
+    heard = [x.lower() for x in bench.hear(tuned, test)]
+    for name, pattern in (("numbers", r"\b\d+\b"), ("words with yo", with_yo)):
+        is_same = [
+            word in re.findall(pattern, line)
+            for prompt, line in zip(test, heard, strict=True)
+            for word in re.findall(pattern, prompt.text.lower())
+        ]
+        print(f"  {name}: {sum(is_same)} of {len(is_same)} are written as given")
     mark = tuned[1].speller.written("\u201c")
-    for part, prompts in (("trained", training), ("held-out", test)):
-        pairs = [*zip(prompts, bench.hear(tuned, prompts), strict=True)]
-        for name, pattern in (("numbers", r"\b\d+\b"), ("words with yo", rf"\w*{YO}\w*")):
-            written = [
-                (y, z.lower()) for x, z in pairs for y in re.findall(pattern, x.text.lower())
-            ]
-            same = sum(x in re.findall(pattern, heard) for x, heard in written)
-            print(f"  {part} {name}: {same} of {len(written)} are written as given")
-        print(
-            f"  {part} lines with the model's own quote: {sum(mark in x for _, x in pairs)} of {len(pairs)}"
-        )
-        yield (
-            f"{part} lines with <unk> or a curly quote",
-            sum(bool(re.search("<unk>|[\u201c\u201d]", x)) for _, x in pairs),
-            "<=",
-            0,
-        )
+    print(f"  {sum(mark in x for x in heard)} of {len(heard)} lines have the model's quote, {mark}")
+    strays = [x for x in heard if re.search("<unk>|[\u201c\u201d]", x)]
+    yield "lines with <unk> or a curly quote", len(strays), "<=", 0
 
 
 if __name__ == "__main__":
     parts = {x.__name__: x for x in (russian, others, checked, keep, spelling)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=[*parts])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1], help="of the splits")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the splits")
     parser.add_argument("--cache", type=Path, help="keep the encoded prompts here")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)

@@ -16,6 +16,7 @@ import transformers
 from transduct.speech._processor import Processor
 
 _LOWERED_NATS = 3.0  # More would keep the model from learning to leave those scripts.
+_SILENCING_NATS = 100.0
 _RARE_SCRIPT = 0.05  # As a share of the text's letters.
 _NEW_ROW_SPEED = 10  # A new token starts far below the old ones that it must displace.
 
@@ -40,6 +41,12 @@ def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
         and scripts.isdisjoint(common)
         and token not in used
     ]
+
+
+def silence_unknown(layer: Any, processor: Processor) -> None:
+    """No label is `<unk>`, but a pretrained model has learnt it too well to unlearn it soon."""
+    if (unknown := processor.tokenizer.unk_token_id) is not None:
+        layer.bias.detach()[unknown] -= _SILENCING_NATS
 
 
 class OutputRows(transformers.TrainerCallback):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from transduct.speech._tuning.utterances import digest_of
 
 _LORA_RANK = 16
 # Shares of the learning rate. The predictor is slow, since it soon forgets other languages.
-_SHARES = {"joint": 1.0, "decoder": 0.05, "lora": 0.3, "all": 0.03}
+_SHARES = {"joint": 1.0, "decoder": 0.2, "lora": 0.3, "all": 0.03}
 # The projector learns the most. Its share follows the size of its weights, and is 3 in Parakeet.
 _PROJECTOR_SHARE_FOR_SIZE, _LARGEST_SHARE = 12.5, 3.0
 _HEAD = ("encoder_projector", "decoder", "joint")

@@ -18,7 +18,7 @@ from transduct.speech._tuning.batches import Collator, Loader, mix, repeat_rare
 from transduct.speech._tuning.evaluation import Evaluator, Score, mean_frame
 from transduct.speech._tuning.folder import PLOT, REPORT, OutputFolder, as_json
 from transduct.speech._tuning.frames import FrameCache
-from transduct.speech._tuning.output_rows import OutputRows, foreign_tokens
+from transduct.speech._tuning.output_rows import OutputRows, foreign_tokens, silence_unknown
 from transduct.speech._tuning.parameters import centre_projector, digests_of, unfreeze
 from transduct.speech._tuning.ranks import Ranks, keeping_global_state
 from transduct.speech._tuning.result import Tuning, draw, from_json
@@ -155,6 +155,7 @@ class _Run:
         transformers.set_seed(request.settings.seed)  # LoRA's weights start at random.
         merge_adapters = unfreeze(fuse(network), request.settings.train)
         undo_centring = centre_projector(network, mean)
+        silence_unknown(network.joint.head, processor)
         rows = OutputRows(network.joint.head, foreign, new)
         train(network, loader, request.settings, course, rows)
         result = course.result

@@ -14,7 +14,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from tiny_transducers import save_transducer
+from tiny_transducers import PIECES, RUSSIAN, save_transducer
 from tone_lessons import YO, read_lines, say, write_lessons
 from tone_parakeet import RATE
 from transduct._cli.main import main
@@ -93,6 +93,21 @@ def test_only_the_chosen_part_changes(tune, family, train, monkeypatch):
         assert in_encoder == (linear if train == "lora" else set())
     start.save_pretrained("saved again")
     assert Path("tuned/config.json").read_text() == Path("saved again/config.json").read_text()
+
+
+def test_other_scripts_keep_their_rows_and_unk_is_never_heard(tune):
+    save_transducer("start", "ParakeetTDT")
+    start = load_network("start")
+    start.joint.head.bias.data[PIECES.index("<unk>")] = 40
+    start.save_pretrained("start")
+    manifest = write_lessons(Path(), count=5, write=lambda x: x + " \u0436" * (len(x) > 12))
+    assert tune(manifest, model="start", steps=3, learning_rate=0.01).best_step > 0
+    before, after = start.joint.head, load_network("tuned").joint.head
+    is_same = (before.weight == after.weight).all(1) & (before.bias == after.bias)
+    same = {piece for piece, x in zip(PIECES, is_same, strict=False) if x}
+    assert set(RUSSIAN) - same == {"\u0436"}
+    assert same.isdisjoint("abcz1.")
+    assert "\ufffd" not in Recognizer("tuned").transcribe("train0.wav").text
 
 
 def test_no_layer_is_dropped(tune, shelf):
