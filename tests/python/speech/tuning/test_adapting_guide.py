@@ -21,7 +21,7 @@ def test_the_guide_leads_to_a_model_that_writes_as_the_text_does(tune, shelf, ca
     script = [x for phrase in phrases for word in phrase for x in (word, 12 if "." in word else 2)]
     soundfile.write("talk.mp3", speak([5, *script])[0], RATE)
     Path("talk.txt").write_text("\n".join(map(" ".join, phrases)).replace(".", ","))
-    soundfile.write("new.mp3", speak([5, "ba", 2, "ab.", 5])[0], RATE)
+    soundfile.write("new.mp3", speak([5, "cab", 2, "a1", 2, "bc", 2, "ab.", 5])[0], RATE)
     Path("other-speech").mkdir()
     say("other-speech/old.wav", ["bé", "é"])
 
@@ -34,5 +34,5 @@ def test_the_guide_leads_to_a_model_that_writes_as_the_text_does(tune, shelf, ca
         assert main([name, "--model", str(shelf / "tone"), *quick, *arguments]) == 0
         printed[name] = capfd.readouterr().out
     assert len(read_lines(Path("checked.jsonl"))) > 2
-    assert printed["transcribe"].split() == ["ba", "ab,"]
+    assert printed["transcribe"].split() == ["cab", "a1", "bc", "ab,"]
     assert Path("careful/config.json").exists()

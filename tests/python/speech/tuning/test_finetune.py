@@ -6,7 +6,6 @@ import os
 import random
 from pathlib import Path
 
-import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -20,7 +19,16 @@ from tone_parakeet import RATE
 from transduct._cli.main import main
 from transduct.speech import Recognizer
 from transduct.speech._model import SpeechModel, load_network
-from transduct.speech._tuning.evaluation import Evaluator
+from transduct.speech._tuning.evaluation import Evaluator, Score
+
+
+@pytest.fixture
+def saving_the_last_step(monkeypatch):
+    """Random weights learn too little to lower the word error, so each score is made better."""
+    scores, evaluate = itertools.count(100, -1), Evaluator.__call__
+    monkeypatch.setattr(
+        Evaluator, "__call__", lambda *x: evaluate(*x)._replace(word_error=next(scores))
+    )
 
 
 def changed_weights(start, tuned):
@@ -67,12 +75,7 @@ def test_the_command_teaches_a_new_letter_digits_and_quotes(tune, shelf, capfd):
         ("NemotronAsrStreaming", "lora"),
     ],
 )
-def test_only_the_chosen_part_changes(tune, family, train, monkeypatch):
-    """Random weights learn too little to lower the word error, so each score is made better."""
-    scores, evaluate = itertools.count(100, -1), Evaluator.__call__
-    monkeypatch.setattr(
-        Evaluator, "__call__", lambda *x: evaluate(*x)._replace(word_error=next(scores))
-    )
+def test_only_the_chosen_part_changes(tune, family, train, saving_the_last_step):
     save_transducer("start", family)
     manifest = write_lessons(Path(), count=5, write=lambda x: x.replace("c", "d"))
     result = tune(manifest, model="start", train=train, steps=3, learning_rate=0.01)
@@ -95,13 +98,13 @@ def test_only_the_chosen_part_changes(tune, family, train, monkeypatch):
     assert Path("tuned/config.json").read_text() == Path("saved again/config.json").read_text()
 
 
-def test_other_scripts_keep_their_rows_and_unk_is_never_heard(tune):
+def test_other_scripts_keep_their_rows_and_unk_is_never_heard(tune, saving_the_last_step):
     save_transducer("start", "ParakeetTDT")
     start = load_network("start")
     start.joint.head.bias.data[PIECES.index("<unk>")] = 40
     start.save_pretrained("start")
     manifest = write_lessons(Path(), count=5, write=lambda x: x + " \u0436" * (len(x) > 12))
-    assert tune(manifest, model="start", steps=3, learning_rate=0.01).best_step > 0
+    tune(manifest, model="start", steps=3, learning_rate=0.01)
     before, after = start.joint.head, load_network("tuned").joint.head
     is_same = (before.weight == after.weight).all(1) & (before.bias == after.bias)
     same = {piece for piece, x in zip(PIECES, is_same, strict=False) if x}
@@ -110,7 +113,7 @@ def test_other_scripts_keep_their_rows_and_unk_is_never_heard(tune):
     assert "\ufffd" not in Recognizer("tuned").transcribe("train0.wav").text
 
 
-def test_no_layer_is_dropped(tune, shelf):
+def test_no_layer_is_dropped(tune, shelf, saving_the_last_step):
     """With every layer dropped, as this configuration asks, none would be trained."""
     model = transformers.ParakeetForTDT.from_pretrained(shelf / "tiny")
     model.config.encoder_config.layerdrop = 1.0
@@ -120,16 +123,22 @@ def test_no_layer_is_dropped(tune, shelf):
     assert "encoder.layers.0.feed_forward1.linear1.weight" in changed_weights("start", "tuned")
 
 
-def test_the_best_step_is_saved_and_not_the_last(tune, shelf):
-    """Training comes to write the rare "1" as "é" only later. The held-out text keeps it."""
-    manifest = write_lessons(Path(), write=lambda x: x.replace("c", "").replace("1", "é"))
-    dev = write_lessons(Path(), "dev", 6, seed=1, write=lambda x: x.replace("c", ""))
-    result = tune(manifest, dev=dev, steps=30)
-    assert result.after == min(result.word_errors.values()) < result.word_errors[30]
-    assert result.best_step > 0
-    lines = read_lines(dev)
-    heard = [x.text for x in Recognizer("tuned").transcribe_all(x["audio_filepath"] for x in lines)]
-    assert jiwer.wer([x["text"] for x in lines], heard) == pytest.approx(result.after)
+def test_the_best_step_is_saved_and_not_the_last(tune, monkeypatch):
+    """The saved projection is no longer centred, and must give the same frames."""
+    scores, seen, probe = iter([0.5, 0.6, 0.2, 0.2, 0.3]), [], torch.eye(16)
+
+    def logits(network):
+        return network.joint.head(network.encoder_projector(probe)).detach()
+
+    def score(_, network):
+        seen.append(logits(network))
+        return Score(next(scores), 0.0)
+
+    monkeypatch.setattr(Evaluator, "__call__", score)
+    result = tune(steps=4)
+    assert (result.before, result.after, result.best_step) == (0.5, 0.2, 3)
+    saved = logits(load_network("tuned"))
+    assert [torch.allclose(saved, x, atol=1e-3) for x in seen] == [False] * 3 + [True, False]
 
 
 def test_the_starting_model_is_saved_if_no_step_beats_it(tune, shelf):
