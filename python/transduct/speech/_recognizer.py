@@ -118,26 +118,10 @@ class Recognizer:
         return passage.alignment(self._listener, written, tokens, words), passage
 
     def _hear(self, recording: Recording, keeps_frames: bool) -> "Passage":
-        from transduct.speech._recognition.passage import Passage
-
-        passage = Passage(recording, self._model, keeps_frames)
-        batch: list[tuple[Passage, Excerpt]] = []
-        for excerpt in passage.excerpts():
-            batch.append((passage, excerpt))
-            if self._is_full(batch):
-                self._empty(batch)
-        self._empty(batch)
-        return passage
-
-    def _is_full(self, batch: list[tuple["Passage", "Excerpt"]]) -> bool:
-        return sum(len(excerpt.samples) for _, excerpt in batch) >= self._batch_samples
-
-    def _empty(self, batch: list[tuple["Passage", "Excerpt"]]) -> None:
-        """Takes the batch through the model, and gives each recording its readings."""
-        readings = self._listener.hear([excerpt for _, excerpt in batch])
-        for (passage, excerpt), reading in zip(batch, readings, strict=True):
-            passage.take(excerpt.piece, reading)
-        batch.clear()
+        [(_, outcome)] = self._passages(iter([recording]), open_recording, keeps_frames)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def _excerpts(
         self, source: Any, opener: Callable[[Any], Recording], keeps_frames: bool
@@ -162,7 +146,10 @@ class Recognizer:
         waiting: list[tuple[Any, Passage | Exception]] = []  # Read through, and not yet given.
 
         def finish() -> Iterator[tuple[Any, "Passage | Exception"]]:
-            self._empty(batch)
+            readings = self._listener.hear([excerpt for _, excerpt in batch])
+            for (passage, excerpt), reading in zip(batch, readings, strict=True):
+                passage.take(excerpt.piece, reading)
+            batch.clear()
             while waiting:
                 yield waiting.pop(0)
 
@@ -172,6 +159,7 @@ class Recognizer:
                     batch.append(item)
                 else:
                     waiting.append((source, item))
-                if self._is_full(batch) or len(waiting) >= _MOST_WAITING_RECORDINGS or not batch:
+                is_full = sum(len(x.samples) for _, x in batch) >= self._batch_samples
+                if is_full or len(waiting) >= _MOST_WAITING_RECORDINGS or not batch:
                     yield from finish()
         yield from finish()

@@ -177,3 +177,11 @@ def test_align_names_the_words_that_were_not_said(recognizer):
     assert (whole.unsaid, whole.unwritten) == ([], [])
     result = recognizer.align(samples, " ".join([*text[:3], "béb", "ééé", *text[3:]]), RATE)
     assert (result.unsaid, result.unwritten) == ([3, 4], [])
+
+
+def test_a_number_after_a_pause_is_a_word_of_its_own(recognizer, set_voice):
+    """The model gives no space before the digit."""
+    samples = speak([6, "ab", 8, "1", 10, "c1", 6])[0]
+    samples[16 * FRAME : 17 * FRAME] = samples[:FRAME]
+    set_voice([(0.4, 0.8), (1.2, 1.6), (2.2, 2.6)])
+    assert recognizer.transcribe(samples, RATE).text == "ab 1 c1"

@@ -13,8 +13,8 @@ from transduct.speech._words import MILLISECONDS, PlacedWord
 _WORD_RANGE = 1e-4  # The softest sound of a word is less than 40 dB below its loudest.
 _TAIL_RANGE = 1e-2  # After its last token, a word ends where the sound has fallen by 20 dB,
 _MOST_EXTENSION_MS = 320  # or else this much later.
-# The background is the quietest tenth of a second near a word's end. A word rises 6 dB above it.
-_BACKGROUND_MS, _BACKGROUND_REACH_MS, _ABOVE_BACKGROUND = 100, 400, 4
+# Sound that is steady for so long on both sides of a word's end is noise. Speech is 6 dB above it.
+_BACKGROUND_REACH_MS, _ABOVE_BACKGROUND = 140, 4
 _FADE_MS = 40  # A word's sound goes on for so long below the background.
 
 
@@ -35,15 +35,11 @@ class Loudness:
     def _between(self, start_ms: int, end_ms: int) -> NDArray[np.float32]:
         return self.powers[int(max(start_ms, 0) / self.hop_ms) : math.ceil(end_ms / self.hop_ms)]
 
-    def _background(self, around_ms: int) -> float:
-        """The power of the steady noise there, or 0 if the quietest stretch is not steady."""
-        near = self._between(around_ms - _BACKGROUND_REACH_MS, around_ms + _BACKGROUND_REACH_MS)
-        hops = round(_BACKGROUND_MS / self.hop_ms)
-        if len(near) < 2 * hops:
-            return 0.0
-        quietest = np.sort(near)[: 2 * hops]
-        level = float(quietest[hops])
-        return level if quietest[-1] < _ABOVE_BACKGROUND * quietest[hops // 2] else 0.0
+    def _background(self, end_ms: int) -> float:
+        """The power of the noise in which a word ends, or 0 if the sound there is not steady."""
+        near = self._between(end_ms - _BACKGROUND_REACH_MS, end_ms + _BACKGROUND_REACH_MS)
+        level = float(np.median(near)) if len(near) > 0 else 0.0
+        return level if near.max(initial=0) < _ABOVE_BACKGROUND * level else 0.0
 
     def _extend(self, word: PlacedWord, limit: int) -> None:
         """Go on as long as the sound does."""

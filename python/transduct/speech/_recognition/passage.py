@@ -16,7 +16,7 @@ from transduct.speech._recognition.repairs import wordless
 from transduct.speech._recognition.seams import extend_at_seam
 from transduct.speech._recognition.settling import settle
 from transduct.speech._recognition.survey import survey_recording
-from transduct.speech._recognition.tokens import mean_confidence
+from transduct.speech._recognition.tokens import mean_confidence, split_before_numbers
 from transduct.speech._timed import Span, Word
 from transduct.speech._transcript import Transcript, make_transcript
 from transduct.speech._words import (
@@ -101,13 +101,14 @@ class Passage:
     def heard_words(self) -> list[HeardWord]:
         """Without those that are doubtful where there is no voice."""
         found = []
-        for word in self._model.speller.read([token.id for token in self._tokens], warns=False):
-            heard = locate(word, self._tokens)
-            # The detector is late by up to a frame where voice begins.
-            has_voice = self.survey.voice[int(heard.start) : math.ceil(heard.end) + 1].any()
-            mean = mean_confidence([self._tokens[position] for position in word.spoken])
-            if has_voice or heard.confidence >= _CONFIDENT or mean >= _CONFIDENT_MEAN:
-                found.append(heard)
+        for tokens in split_before_numbers(self._tokens, self.survey.speaking):
+            for word in self._model.speller.read([token.id for token in tokens], warns=False):
+                heard = locate(word, tokens)
+                # The detector is late by up to a frame where voice begins.
+                has_voice = self.survey.voice[int(heard.start) : math.ceil(heard.end) + 1].any()
+                mean = mean_confidence([tokens[position] for position in word.spoken])
+                if has_voice or heard.confidence >= _CONFIDENT or mean >= _CONFIDENT_MEAN:
+                    found.append(heard)
         return found
 
     def _missed(self) -> list[tuple[int, int]]:
