@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import soundfile
 from test_check import model, read  # noqa: F401
+from test_model import KINDS, save_model
 
 from tone_parakeet import RATE, speak
 from transduct import speech
@@ -202,3 +203,15 @@ def test_bad_arguments_are_refused_before_the_model_loads(arguments, message, ca
     Path("talk.txt").write_text("ab")
     assert main(["segment", *arguments.split(), "--model", "no/model"]) == 2
     assert message in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_of_each_class_that_hears_nonsense_loses_no_word(kind, tmp_path):
+    name = save_model(tmp_path / "model", kind)
+    words = record(sentences(2))
+    lines = speech.segment("talk.wav", "ab cd.\nef", "m.jsonl", model=name, max_seconds=2).lines
+    assert " ".join(line["text"] for line in lines) == "ab cd. ef"
+    assert all(0 < line["duration"] <= 2 and line["offset"] < words[-1][2] + 1 for line in lines)
+    checked = speech.check("m.jsonl", model=name).lines
+    assert [line["text"] for line in checked] == [line["text"] for line in lines]
+    assert all(0 <= line["score"] <= 1 for line in checked)
