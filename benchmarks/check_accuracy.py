@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="nvidia/parakeet-tdt-0.6b-v3")
     parser.add_argument("--languages", nargs="+", default=["en", "ru"], choices=prompts.LANGUAGES)
-    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--lines", type=int, default=200)
     parser.add_argument("--errors", type=int, default=50)
     parser.add_argument("--snr", type=float, help="add white noise so many dB below the speech")

@@ -61,7 +61,7 @@ def main() -> None:
     add = parser.add_argument
     add("--model", default="nvidia/parakeet-tdt-0.6b-v3")
     add("--language", default="en", choices=prompts.LANGUAGES)
-    add("--seed", type=int, default=100)
+    add("--seed", type=int, default=101)
     add("--minutes", type=float, default=20)
     add("--gaps", type=float, nargs=2, default=(0.2, 1.0), help="the shortest and the longest")
     add("--missing", type=int, default=8, help="the text lacks one prompt in so many; 0 is none")
