@@ -124,7 +124,7 @@ def keep(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
     bench.errors("Russian without --keep", tuned, test)
     bench.errors("English without --keep", tuned, english)
     tuned = bench.tune(bench.manifest(training), keep=[x.path for x in spare[:150]], **HARD)
-    yield bench.fall("Russian with --keep", tuned, test)
+    bench.errors("Russian with --keep", tuned, test)
     yield bench.rise("English with --keep", tuned, english, 2)
 
 
