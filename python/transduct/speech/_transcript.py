@@ -16,7 +16,7 @@ from transduct.speech._subtitles import make_cues
 from transduct.speech._timed import Cue, Span, Word
 from transduct.speech._written import WrittenText
 
-_MOST_SPANS_NAMED = 10  # In one warning.
+_MOST_SPANS_NAMED = 10  # In the warnings about one recording.
 
 
 @dataclass
@@ -115,7 +115,10 @@ def make_transcript(
         _written=written,
         _powers=recording.powers,
     )
-    for message in (*recording.notes, *result.damage):
+    messages = [*recording.notes, *result.damage]
+    if (others := len(result.damage) - _MOST_SPANS_NAMED) > 1:
+        messages[-others:] = [f"it is damaged in {others} more places"]
+    for message in messages:
         warn(result.audio, message)
     if result.missed:
         warn(result.audio, f"there is speech that got no words, from {_listed(result.missed)}")

@@ -10,12 +10,12 @@ from typing import Any
 import av
 
 # FFmpeg's readers of files that hold their own audio. Playlists, scripts and descriptions of
-# network sessions are not among them, so FFmpeg refuses those before it parses them.
+# network sessions are not among them, so FFmpeg refuses those before it parses them. Nor are
+# bare samples such as .ul files, whose rate FFmpeg would guess.
 _FORMATS = """
-    aa aac ac3 ac4 act aiff alaw amr ape asf au avi avr caf dhav dsf dss dts dtshd dv eac3 epaf flac
-    flv g722 g723_1 g729 gsm iff ilbc ircam live_flv loas matroska mlp mov mp3 mpc mpc8 mpeg mpegts
-    mulaw mxf nistsphere nut ogg oma pvf qcp rm shn sln sox tak truehd tta voc w64 wav wtv wv
-    wve xwma
+    aa aac ac3 ac4 act aiff amr ape asf au avi avr caf dhav dsf dss dts dtshd dv eac3 epaf flac flv
+    g722 g723_1 g729 gsm iff ilbc ircam live_flv loas matroska mlp mov mp3 mpc mpc8 mpeg mpegts mxf
+    nistsphere nut ogg oma pvf qcp rm shn sln sox tak truehd tta voc w64 wav wtv wv wve xwma
 """
 # A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.
 _NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}

@@ -50,7 +50,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                 content = bytes(packet) if name in RAW_FORMATS else b"\xff"
                 if find_join(content) is not None or content[0] not in b"\xff\x0b":
                     return float(latest * stream.time_base) - 1
-        except READ_ERRORS:
+        except (*READ_ERRORS, IndexError):  # The latter means that a track began midway.
             return 0
         return 0 if name == "aac" and size - packed > 128 else math.inf  # Bytes were skipped.
 

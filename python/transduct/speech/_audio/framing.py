@@ -9,7 +9,7 @@ import os
 import re
 import struct
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,12 +17,14 @@ _SLACK_BYTES = 128  # Some writers count a WAV file's header into the size of it
 # A program that writes a WAV file to a pipe gives a size near the largest that 31 or 32 bits hold.
 _OPEN_SIZES = (range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32))
 _CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APETAGEX|RIFF|(?P<chunk>[\w ]{4})(?P<size>....))", re.S)
+_G721 = b"\x40\0"  # A WAV file's number for that codec.
 _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
 _FIRST_PAGE, _LAST_PAGE = 2, 4
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _SEARCH_BYTES = 2**16
 # The elements that hold audio: a segment, a cluster, a group of blocks and a block.
 _MATROSKA_HOLDERS = (b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xa0", b"\xa3")
+_BOX = struct.Struct(">I4sQ")
 _PROGRAM_PACK = b"\0\0\1\xba"
 _PROGRAM_PACKET = re.compile(rb"\x00\x00\x01[\xbb-\xff](..)", re.S)
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
@@ -37,6 +39,7 @@ class Framing:
     holes: tuple[int, ...] = ()  # Where each run of unreadable bytes begins.
     next_part: int | None = None
     options: dict[str, str] = field(default_factory=dict)  # Those that FFmpeg needs to read it all.
+    is_reversed: bool = False  # Whether samples have the other byte or bit order than FFmpeg takes.
 
 
 def _wave(file: BinaryIO, start: int, size: int) -> Framing:
@@ -121,6 +124,20 @@ def _matroska(file: BinaryIO, start: int, size: int) -> Framing:
     return Framing(is_cut=False)
 
 
+def _boxes(file: BinaryIO, start: int, size: int) -> Framing:
+    """Steps over the boxes of an MP4 file. One that is written in fragments states no length."""
+    position = start
+    while position < size:
+        file.seek(position)
+        length, name, long_length = _BOX.unpack(file.read(_BOX.size).ljust(_BOX.size, b"\0"))
+        if length == 0 or (name == b"ftyp" and position > start):
+            break
+        position += max(long_length if length == 1 else length, 8)
+        if position > size:
+            return Framing(is_cut=name in (b"moof", b"mdat") or None)
+    return Framing()
+
+
 def _ends_inside_packet(tail: bytes) -> bool:
     """Follows the lengths of the packets in the last pack of an MPEG program stream."""
     position = tail.rfind(_PROGRAM_PACK)
@@ -136,7 +153,10 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
         head = file.read(8192)
         file.seek(start)
         if head[8:12] == b"WAVE":
-            return _wave(file, start, size)
+            is_g721 = head[12:16] == b"fmt " and head[20:22] == _G721
+            return replace(_wave(file, start, size), is_reversed=head[:4] == b"RIFX" or is_g721)
+        if head[4:8] == b"ftyp":
+            return _boxes(file, start, size)
         if head.startswith(b"OggS"):
             return _ogg(file, start, size)
         if head.startswith(b"\x1a\x45\xdf\xa3"):
@@ -149,8 +169,8 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
         return Framing(is_cut, options={"fflags": "+sortdts"})
     if head.startswith(_PROGRAM_PACK):
         return Framing(is_cut=_ends_inside_packet(tail) or None)
-    is_open_caf = head.startswith(b"caff") and b"data" + 8 * b"\xff" in head
-    if is_open_caf or (head.startswith(b"riff") and head[23:24] >= b"\x7f"):  # That is Wave64.
+    # These sizes mean that an AIFF or CAF file was written to a pipe.
+    if head.startswith(b"FORM\x7f\0") or (head[:4] == b"caff" and b"data" + 8 * b"\xff" in head):
         return Framing(is_cut=False)
     for packet in _TRANSPORT_PACKET_BYTES:
         if 4 * b"G" in (head[: 4 * packet : packet], head[4 : 4 * packet : packet]):

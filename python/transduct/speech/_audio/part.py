@@ -6,13 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 
 from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of
 from transduct.speech._audio.damage import Damage
+from transduct.speech._audio.framing import inspect_framing
 
 _MOST_RETRIES = 100  # After a failure, most of FFmpeg's readers look for the next packet.
 # These decoders check a frame's checksum only if they are asked to.
 _CODECS_WITH_CHECKSUMS = ("flac", "wavpack", "tta", "ac3", "eac3")
+# The decoder for the other order of bytes or bits. FFmpeg reads a RIFX file as if it were RIFF.
+_REVERSED = {f"pcm_{x}le": f"pcm_{x}be" for x in ("s16", "s24", "s32", "f32", "f64")}
+_REVERSED |= {"g726": "g726le"}
+_AMR_PAUSE_BYTES, _AMR_FRAMES_PER_SECOND = 6, 50
+
+
+def _is_amr_pause(codec: Any, packet: Any) -> bool:
+    """While nobody speaks, a phone writes frames of types 8 and up, which FFmpeg can't decode."""
+    return codec.name in ("amrnb", "amrwb") and bytes(packet)[0] >> 3 & 15 >= 8
+
+
+def _silent_frame(codec: Any, packet: Any) -> Any:
+    zeros = np.zeros((1, codec.sample_rate // _AMR_FRAMES_PER_SECOND), np.float32)
+    frame = av.AudioFrame.from_ndarray(zeros, "fltp", "mono")
+    frame.sample_rate, frame.pts, frame.time_base = codec.sample_rate, packet.pts, packet.time_base
+    return frame
 
 
 class Part(abc.ABC):
@@ -36,9 +54,7 @@ class Part(abc.ABC):
 
     def frames(self) -> Iterator[tuple[float, Any]]:
         """Each decoded frame, with the seconds of silence that come before it."""
-        codec = self.stream.codec_context
-        if codec.name in _CODECS_WITH_CHECKSUMS:
-            codec.options = {"err_detect": "crccheck+explode"}
+        codec = self._decoder()
         for packet in self._own_packets():
             for frame in self._decode(codec, packet):
                 gap = self._gap_before(frame, packet)
@@ -48,7 +64,20 @@ class Part(abc.ABC):
                 self.seconds += frame.samples / frame.sample_rate
         self._check_end()
 
+    def _decoder(self) -> Any:
+        own = self.stream.codec_context
+        if own.name in _CODECS_WITH_CHECKSUMS:
+            own.options = {"err_detect": "crccheck+explode"}
+        if own.name not in _REVERSED or not inspect_framing(self._path, self._start).is_reversed:
+            return own
+        other: Any = av.CodecContext.create(_REVERSED[own.name], "r")
+        other.sample_rate, other.layout = own.sample_rate, own.layout
+        other.options = {"bits_per_coded_sample": "4"} if own.name == "g726" else {}
+        return other
+
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
+        if packet is not None and packet.size <= _AMR_PAUSE_BYTES and _is_amr_pause(codec, packet):
+            return [_silent_frame(codec, packet)]
         try:
             return [x for x in codec.decode(packet) if x.samples and x.sample_rate]
         except av.FFmpegError:
@@ -73,6 +102,8 @@ class Part(abc.ABC):
                     if packet.size:
                         retries = 0
                         yield packet
+                return
+            except IndexError:  # PyAV raises it at the end, if a track began midway.
                 return
             except READ_ERRORS:
                 retries += 1

@@ -160,7 +160,9 @@ class TimedPart(Part):
     def _promised_end(self) -> float | None:
         """The timestamp at which the header says that the track, or the longest one, ends."""
         stream = self.stream
-        is_miscounted = self._format == "aiff" and not stream.codec_context.name.startswith("pcm")
+        is_miscounted = self._format == "aiff" and (
+            self._framing.is_cut is False or not stream.codec_context.name.startswith("pcm")
+        )
         if self._format in _TRACK_PRECISION and stream.duration and not is_miscounted:
             start = 0 if self._format == "flac" else stream.start_time or 0
             return float((start + stream.duration) * stream.time_base)
@@ -188,14 +190,16 @@ class TimedPart(Part):
             self.padding = excess if 0 < excess < _TRACK_PRECISION["mov"] else 0
         if promised is not None and self.seconds - shift > promised + _RESTART_SECONDS:
             promised = None  # The header was not brought up to date.
-        if promised is not None and self._format != "avi":
+        is_fragmented = self._format == "mov" and not self.stream.frames
+        if is_fragmented and framing.is_cut:
+            is_cut = True
+        elif promised is not None and self._format != "avi":
             is_cut = self._is_short(promised, self.seconds - shift)
         elif framing.is_cut is None:
             is_cut = bool(self._failures) or self._packets < self._corrupt_until
         else:  # One failure is a last block that is not full, or the start of the next part.
             is_cut = framing.is_cut or bool(self._holes) or self._failures > 1
         if is_cut:
-            is_fragmented = self._format == "mov" and not self.stream.frames
             end = None if promised is None or is_fragmented else promised + shift
             if framing.present_share:
                 end = (
