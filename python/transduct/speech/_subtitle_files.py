@@ -8,7 +8,14 @@ from transduct.speech._notices import require
 from transduct.speech._written import WrittenCue
 
 _TIME = r"-?\d+:\d[\d:.,]*"
-_TIMING_LINE = re.compile(rf"^[ \t]*{_TIME}[ \t]*[-\u2013\u2014]+ ?>[ \t]*{_TIME}(.*)$", re.M)
+# A word processor may change the arrow and the spaces, and add marks of direction.
+_SPACE = r"[ \t\xa0\u200e\u200f\u202a-\u202e]*"
+_ARROW = r"(?:[-\u2013\u2014]+ ?>|\u2192)"
+# A line of plain text such as "10:30 -> 11:00 lunch" has neither seconds nor the usual arrow.
+_NOT_PLAIN = r"(?=-?\d+:\d+[:.,]\d|\S+ ?-->)"
+_TIMING_LINE = re.compile(
+    rf"^{_SPACE}{_NOT_PLAIN}{_TIME}{_SPACE}{_ARROW}{_SPACE}{_TIME}(.*)$", re.M
+)
 _ANY_TIMING = "00:00:00.000 --> 00:00:00.000"
 _MOST_TITLE_LINES = 8  # Before the first times of an SRT file.
 # pysubs2 takes any line with two times for a cue's start, and \N for a line break.
@@ -20,6 +27,7 @@ _SRT_TAG = re.compile(r"(< */? *(?:[ibus]|font\b[^<>]*) *>|\{\\[^{}]*\})", re.I)
 _VTT_TAG = re.compile(r"(<rt\b[^<>]*>[^<]*(?:</rt>)?|</?[a-zA-Z][^<>\n]*>)")
 _SHARED_TAG = re.compile(r"< *(/?) *([ibu])(?:\.[^<>]*)? *>", re.I)
 _VTT_TIME_TAG = re.compile(rf"<{_TIME}>")
+_STYLE_OR_REGION = re.compile(r"(STYLE|REGION)[ \t]*\n")
 _LINE_BREAK_TAG = re.compile(r"<br */?>", re.I)
 
 
@@ -54,6 +62,11 @@ def is_srt(text: str) -> bool:
     return timing is not None and _tidy(text[: timing.start()]).count("\n") < _MOST_TITLE_LINES
 
 
+def has_cues(text: str) -> bool:
+    """Whether several lines have a cue's times, wherever they stand."""
+    return len(_TIMING_LINE.findall(text)) > 1
+
+
 def read_srt(text: str) -> list[WrittenCue]:
     """SRT has no escapes, so only the tags that players know are markup."""
     cues = []
@@ -82,9 +95,9 @@ def read_vtt(text: str) -> tuple[list[WrittenCue], list[str]]:
     for block in re.split(r"\n(?:[ \t]*\n)*\n|\n[ \t]+\n(?=NOTE\b|(?:.+\n)?.*-->)", text):
         block = _VTT_TIME_TAG.sub("", block).strip()
         timings = list(_TIMING_LINE.finditer(block))
-        if block.startswith(("STYLE", "REGION")) and not cues and not timings:
+        if not timings and _STYLE_OR_REGION.match(block):
             header.append(block)
-        elif cues and not timings and block and not re.match(r"NOTE\b", block):
+        elif cues and not timings and block and not re.match(r"(NOTE|WEBVTT)\b", block):
             # An empty line inside a cue is against the rules, but what follows it was said too.
             last = cues.pop()
             cues.append(_vtt_cue(f"{last.vtt}\n{block}", last.identifier, last.settings))

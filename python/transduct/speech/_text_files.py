@@ -1,12 +1,24 @@
 """Transcripts and lists of hotwords."""
 
 import os
+import re
 from pathlib import Path
 
-from transduct.speech._subtitle_files import is_srt, is_vtt, read_srt, read_vtt
+from transduct.speech._subtitle_files import has_cues, is_srt, is_vtt, read_srt, read_vtt
 from transduct.speech._written import WrittenCue, WrittenText
 
 _MOST_BYTES = 64 * 2**20  # A thousand hours of speech.
+TRANSCRIPT_SUFFIXES = (".txt", ".srt", ".vtt")
+# How other formats begin. Their markup and times would be aligned as if they were words.
+_OTHER_FORMATS = {
+    "SubStation Alpha": r"\[Script Info\]",
+    "XML or HTML": r"<(\?xml|tt\b|sami>|html\b|!doctype )",
+    "RTF": r"\{\\rtf",
+    "JSON": r'(\[\s*)?\{\s*"[^"\n]*"\s*:',
+    "SubViewer": r"\d+:\d\d:\d\d\.\d+,\d+:\d\d:",
+    "MicroDVD": r"\{\d+\}\{\d+\}",
+    "TextGrid": r'File type = "ooTextFile',
+}
 
 
 def read_text(path: Path) -> str:
@@ -24,6 +36,14 @@ def read_text(path: Path) -> str:
     return text
 
 
+def _check_plain(text: str, name: str) -> None:
+    for kind, start in _OTHER_FORMATS.items():
+        if re.match(start, text.lstrip(), re.I):
+            raise ValueError(f"{name} is {kind}: save it as plain text, SRT or WebVTT")
+    if has_cues(text):
+        raise ValueError(f"{name} has plain text and then subtitles: it must be one or the other")
+
+
 def read_transcript(
     source: str | os.PathLike[str] | WrittenText, cue_per_line: bool = False
 ) -> WrittenText:
@@ -33,20 +53,25 @@ def read_transcript(
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a transcript must be a str or a path, not {type(source).__name__}")
     path = None if isinstance(source, str) else Path(source)
+    name = f"the transcript {path}" if path else "the transcript"
+    if not path and str(source).lower().endswith(TRANSCRIPT_SUFFIXES) and os.path.isfile(source):
+        raise ValueError(f"a str is the transcript itself: for the file, give Path({source!r})")
     content = source if isinstance(source, str) else read_text(Path(source))
     # Files that were concatenated have a byte-order mark at the start of each.
-    text = "\n".join(line.removeprefix("\ufeff") for line in content.splitlines())
+    # Some old programs end a file with Ctrl-Z.
+    text = "\n".join(line.removeprefix("\ufeff") for line in content.rstrip("\x1a").splitlines())
     keeps_cues, header = True, list[str]()
     if is_vtt(text):
         cues, header = read_vtt(text)
     elif is_srt(text):
         cues = read_srt(text)
     else:
+        _check_plain(text, name)
         cues = [WrittenCue(" ".join(line.split())) for line in text.splitlines()]
         keeps_cues = cue_per_line
     cues = [cue for cue in cues if cue.text]
     if not cues:
-        raise ValueError(f"the transcript {path} is empty" if path else "the transcript is empty")
+        raise ValueError(f"{name} is empty")
     words = [word for cue in cues for word in cue.text.split()]
     return WrittenText(words, cues, keeps_cues, header, path)
 

@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import pysubs2
 import pytest
 import srt
 import webvtt
@@ -98,6 +99,46 @@ def test_subtitles_with_no_words_are_an_empty_transcript():
     for text in ("WEBVTT\n\nNOTE nothing\n", "1\n00:00:01,000 --> 00:00:02,000\n<i></i>\n"):
         with pytest.raises(ValueError, match="the transcript is empty"):
             read_transcript(text)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.replace(" --> ", "\xa0-->\xa0"),
+        lambda x: x.replace("-->", "\u2192"),
+        lambda x: x.replace("\n00:", "\n\u200f00:"),
+        lambda x: x + "\x1a",
+    ],
+)
+@pytest.mark.parametrize("text", [SRT, VTT], ids=["srt", "vtt"])
+def test_subtitles_that_went_through_a_word_processor(text, change):
+    assert read_transcript(change(text)).words == read_transcript(text).words
+
+
+@pytest.mark.parametrize("text", [SRT, VTT], ids=["srt", "vtt"])
+def test_joined_subtitles(text):
+    assert read_transcript(f"{text}\n{text}").words == 2 * read_transcript(text).words
+
+
+def test_plain_text_is_not_taken_for_subtitles():
+    text = "Our plan\n10:30 -> 11:00 coffee\n11:00 -> 12:00 talks"
+    assert read_transcript(text).words == text.split()
+    with pytest.raises(ValueError, match="plain text and then subtitles"):
+        read_transcript(20 * "A line.\n" + SRT)
+
+
+@pytest.mark.parametrize("kind", ["ass", "ssa", "ttml", "microdvd", "json"])
+def test_other_subtitles_are_not_aligned_with_their_markup(kind):
+    text = pysubs2.SSAFile.from_string(SRT).to_string(kind, fps=25)
+    with pytest.raises(ValueError, match="save it as plain text, SRT or WebVTT"):
+        read_transcript(text)
+
+
+def test_a_files_name_is_not_taken_for_the_text(tmp_path):
+    (tmp_path / "talk.txt").write_text("ab")
+    with pytest.raises(ValueError, match="for the file, give Path"):
+        read_transcript(str(tmp_path / "talk.txt"))
+    assert read_transcript("open notes.txt").words == ["open", "notes.txt"]
 
 
 def test_a_cue_for_each_line(align):

@@ -20,8 +20,7 @@ from transduct.speech._formats import (
     plot_format,
     recording_id,
 )
-
-_TRANSCRIPT_SUFFIXES = (".txt", ".srt", ".vtt")  # In a folder, the first of these is taken.
+from transduct.speech._text_files import TRANSCRIPT_SUFFIXES
 
 
 class Source(NamedTuple):
@@ -59,7 +58,7 @@ def find_recordings(paths: Iterable[Path]) -> list[Source]:
 
 
 def _with_transcript_from(folder: Path, source: Source) -> Source:
-    suffixes = [x for suffix in _TRANSCRIPT_SUFFIXES for x in (suffix, suffix.upper())]
+    suffixes = [x for suffix in TRANSCRIPT_SUFFIXES for x in (suffix, suffix.upper())]
     names = [Path(source.name_in(folder, suffix)) for suffix in suffixes]
     return source._replace(transcript=next(filter(os.path.exists, names), names[0]))
 
@@ -74,7 +73,7 @@ def find_pairs(paths: Sequence[Path]) -> list[Source]:
     sources = []
     for audio, transcript in zip(paths[::2], paths[1::2], strict=True):
         # `*.wav *.txt` would otherwise pair one recording with another's text.
-        if audio.suffix.lower() in _TRANSCRIPT_SUFFIXES:
+        if audio.suffix.lower() in TRANSCRIPT_SUFFIXES:
             raise ValueError(f"{order}, but {audio} stands where a recording should")
         if not os.path.isdir(audio):
             sources.append(Source(audio, transcript))

@@ -12,7 +12,7 @@ from transduct.speech._manifest_line import audio_name
 from transduct.speech._manifest_output import Report, writing_manifest
 from transduct.speech._notices import EXPECTED_ERRORS, FailureWarning, describe, require, warn
 from transduct.speech._recognizer import DEFAULT_MODEL, Recognizer
-from transduct.speech._text_files import read_transcript
+from transduct.speech._text_files import TRANSCRIPT_SUFFIXES, read_transcript
 from transduct.speech._written import WrittenText
 
 if TYPE_CHECKING:
@@ -20,13 +20,12 @@ if TYPE_CHECKING:
     from transduct.speech._segmenting.lines import Segment
 
 _Name = str | os.PathLike[str]
-_TEXT_SUFFIXES = (".txt", ".srt", ".vtt")
 LEAST_MAX_SECONDS = 0.1
 
 
 def _as_file(text: _Name) -> _Name:
     """A str is the text itself, unless it can only be meant as a file's name."""
-    is_name = os.path.isfile(text) or os.fspath(text).lower().endswith(_TEXT_SUFFIXES)
+    is_name = os.path.isfile(text) or os.fspath(text).lower().endswith(TRANSCRIPT_SUFFIXES)
     return Path(text) if is_name else text
 
 
@@ -39,7 +38,7 @@ def _pairs(audio: Any, text: Any) -> list[tuple[Path, _Name]]:
     if len(recordings) != len(texts) or not texts:
         raise ValueError(f"there are {len(recordings)} recordings, but {len(texts)} texts")
     for path in map(Path, recordings):
-        if path.suffix.lower() in _TEXT_SUFFIXES:
+        if path.suffix.lower() in TRANSCRIPT_SUFFIXES:
             raise ValueError(f"{path} stands where a recording should")
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
