@@ -2,6 +2,7 @@
 """`add_tokens`: the model keeps what it knew, and the result needs only transformers."""
 
 import copy
+import pickle
 
 import peft
 import pytest
@@ -11,6 +12,7 @@ import transformers
 from tiny_transducers import BLANK, KINDS, PIECES, model_class, noises, save_transducer
 from transduct import Decoder
 from transduct.speech import Processor, add_tokens
+from transduct.speech._model import load_network
 from transduct.torch import fuse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using the model-agnostic default")
@@ -76,6 +78,24 @@ def test_new_tokens_are_learnt(tmp_path):
     generated, decoded = heard(model, processor)
     assert processor.decode(generated[0]) == processor.decode(decoded[0]) == text
     assert [word.text for word in processor.speller.read(decoded[0])] == text.split()
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("trained", [None, ["embedding", "head"]])
+def test_an_adapter_is_saved_with_the_new_rows(tmp_path, kind, trained):
+    model, processor = loaded(tmp_path / "base", kind)
+    add_tokens(model, processor, ["ё", "<hash>"])
+    model = pickle.loads(pickle.dumps(copy.deepcopy(model)))
+    settings = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=trained)
+    adapted = peft.get_peft_model(fuse(model), settings)
+    optimizer = torch.optim.SGD(adapted.parameters(), 0.1)
+    adapted(**processor(noises(1), "ёж <hash>", 16000)).loss.backward()
+    optimizer.step()
+    adapted.save_pretrained(tmp_path / "adapter")
+    processor.save_pretrained(tmp_path / "adapter")
+    found = load_network(tmp_path / "adapter").state_dict()
+    torch.testing.assert_close(found, adapted.merge_and_unload().state_dict())
 
 
 def test_a_whole_alphabet_takes_little_probability(tmp_path):

@@ -164,7 +164,7 @@ def test_an_adapter(parakeet, tmp_path, tokens, settings):
     for parameter in adapted.parameters():
         if parameter.requires_grad:
             parameter.data += 0.1 * torch.randn_like(parameter)
-    adapted.save_pretrained(tmp_path, save_embedding_layers=False)
+    adapted.save_pretrained(tmp_path)
     if tokens:
         processor.save_pretrained(tmp_path)
 
@@ -184,7 +184,7 @@ def test_an_adapter_beside_its_base(parakeet, tmp_path):
     Processor(parakeet).save_pretrained(tmp_path)
     settings = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
     adapted = peft.get_peft_model(network, settings)
-    adapted.save_pretrained(tmp_path, save_embedding_layers=False)
+    adapted.save_pretrained(tmp_path)
     (samples,) = noise(RATE)
     (frames,) = SpeechModel(tmp_path, "cpu").encode([samples])
     assert error(frames, own_frames(adapted, parakeet, samples)) < 1e-4
@@ -194,7 +194,7 @@ def test_an_adapter_that_does_not_fit_is_refused(parakeet, tmp_path):
     network = load_network(parakeet)
     add_tokens(network, Processor(parakeet), ["é"])
     settings = peft.LoraConfig(target_modules=["v_proj"], modules_to_save=["head"])
-    peft.get_peft_model(network, settings).save_pretrained(tmp_path, save_embedding_layers=False)
+    peft.get_peft_model(network, settings).save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="save the processor in the adapter's folder"):
         load_network(tmp_path)
     file = tmp_path / "adapter_config.json"

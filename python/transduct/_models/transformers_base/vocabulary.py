@@ -1,5 +1,6 @@
 """Adds rows for new tokens to a transducer of transformers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +35,12 @@ def _inserted(old: nn.Parameter, position: int, rows: Tensor) -> nn.Parameter:
     return nn.Parameter(grown, old.requires_grad)
 
 
+def _base_layer(parent: nn.Module, name: str) -> Any:
+    """The layer or, if peft trains a copy of it and so saves that anyway, the original."""
+    layer = getattr(parent, name)
+    return getattr(layer, "original_module", layer)
+
+
 @torch.no_grad()
 def add_rows(
     model: Any, embedded_as: Sequence[int], scored_as: Sequence[int], handicaps: Sequence[float]
@@ -53,6 +60,9 @@ def add_rows(
     )
     embedding.num_embeddings = model.config.vocab_size = model.joint.vocab_size = old + added
     head.out_features = len(head.weight)
+    # peft saves the layers that have grown with an adapter, and asks for them by these methods.
+    model.get_input_embeddings = functools.partial(_base_layer, model.decoder, "embedding")
+    model.get_output_embeddings = functools.partial(_base_layer, model.joint, "head")
     settings = model.generation_config
     if settings.suppress_tokens:
         settings.suppress_tokens = [x + added * (x >= old) for x in settings.suppress_tokens]
