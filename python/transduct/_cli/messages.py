@@ -10,15 +10,29 @@ from typing import Any
 from transduct.speech._formats import printable
 from transduct.speech._notices import EXPECTED_ERRORS, FailureWarning, SpeechWarning, describe
 
-__all__ = ["EXPECTED_ERRORS", "FAILURE", "describe", "say", "saying_warnings"]
+__all__ = [
+    "EXPECTED_ERRORS",
+    "FAILURE",
+    "describe",
+    "say",
+    "saying_warnings",
+    "without_progress_bars",
+]
 
 FAILURE = 2  # The exit status, as argparse has it.
+
+
+def without_progress_bars() -> contextlib.AbstractContextManager[None]:
+    """Takes the bars off the terminal while something else is printed."""
+    tqdm = sys.modules.get("tqdm")
+    return tqdm.tqdm.external_write_mode(sys.stderr) if tqdm else contextlib.nullcontext()
 
 
 def say(message: str) -> None:
     """Print a message that is not a result."""
     if sys.stderr is not None:  # If it is closed, print would take standard output.
-        print("transduct:", *printable(message).splitlines(), file=sys.stderr)
+        with without_progress_bars():
+            print("transduct:", *printable(message).splitlines(), file=sys.stderr)
 
 
 @contextlib.contextmanager

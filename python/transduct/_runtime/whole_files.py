@@ -29,10 +29,23 @@ def naming_write_errors(name: object) -> Iterator[None]:
         raise named from error
 
 
+def _replace(target: Path, content: BinaryIO) -> None:
+    with tempfile.TemporaryDirectory(prefix=".transduct-", dir=target.parent) as folder:
+        copy = Path(folder) / target.name
+        with copy.open("wb") as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, copy)
+        copy.replace(target)
+
+
 @contextlib.contextmanager
 def whole_file(path: str | os.PathLike[str], makes_folder: bool = False) -> Iterator[BinaryIO]:
     """Opens a draft beside `path`, which takes its place if the block ends without an exception.
 
+    The draft has no name until then, so even a process that is killed in the block leaves nothing.
     A symbolic link stays and leads to the new file, which keeps the old file's permissions.
     A stream is appended to directly. An OSError in the block is taken for a failed write.
     """
@@ -44,15 +57,10 @@ def whole_file(path: str | os.PathLike[str], makes_folder: bool = False) -> Iter
         target = Path(os.path.realpath(path))
         if makes_folder:
             target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".transduct-", dir=target.parent) as folder:
-            draft = Path(folder) / target.name
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        with tempfile.TemporaryFile(dir=target.parent) as draft:
+            yield draft
+            draft.seek(0)
+            _replace(target, draft)
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes, makes_folder: bool = False) -> None:

@@ -19,10 +19,14 @@ _LONGEST_ENDING = 40  # The characters at a phrase's end in which a weight is lo
 _LONGEST_INITIALS = 2  # "US" and "IT" must not favour "us" and "it".
 
 
+class HotwordError(ValueError):
+    """The hotwords can't be used as they are."""
+
+
 def _check_weights(phrases: list[str]) -> None:
     for phrase in phrases:
         if _WEIGHT.search(phrase[-_LONGEST_ENDING:]):
-            raise ValueError(
+            raise HotwordError(
                 f"the hotword {phrase!r} ends in a weight, but all hotwords are favoured alike: "
                 "give the phrase alone"
             )
@@ -72,7 +76,7 @@ def spell_hotwords(hotwords: Any, spelling: Spelling) -> list[list[int]]:
     _check_weights(texts)
     nearest = {text: _nearest(text, spelling) for text in texts}
     if texts and not any(nearest.values()):
-        raise ValueError(f"the tokenizer can't spell any of the hotwords, such as {texts[0]!r}")
+        raise HotwordError(f"the tokenizer can't spell any of the hotwords, such as {texts[0]!r}")
     changed = {x: y for x, y in nearest.items() if _gist(y) != _gist(spelling.written(x))}
     if changed:
         _warn_of_changes(changed)

@@ -1,14 +1,18 @@
 """Which of a model's tokens lie outside a script, such as Latin."""
 
+import re
 from collections.abc import Iterable, Mapping
 
-import regex
+from transduct.speech._notices import require
 
-_TAG = regex.compile(r"<.+>")  # A token such as <hash> is not a word of any script.
+_TAG = re.compile(r"<.+>")  # A token such as <hash> is not a word of any script.
 
 
 def _letters_of(script: str) -> str:
     """A character class, which the library refuses unless Unicode has such a script."""
+    require("regex")
+    import regex
+
     if isinstance(script, str) and regex.fullmatch(r"[A-Za-z][A-Za-z_ -]*", script):
         letters = rf"\p{{Script_Extensions={script}}}"
         try:
@@ -37,6 +41,8 @@ def tokens_outside(scripts: str | Iterable[str] | None, pieces: Mapping[int, str
     names = script_names(scripts)
     if not names:
         return []
+    import regex
+
     words = {token: piece for token, piece in pieces.items() if not _TAG.fullmatch(piece)}
     letters = "".join(x for x in set("".join(words.values())) if x.isalpha())
     for name in names:

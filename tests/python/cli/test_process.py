@@ -1,10 +1,15 @@
 """The command as a process: what it imports, Ctrl-C and a closed pipe."""
 
 import contextlib
+import fcntl
+import itertools
 import os
+import re
 import signal
+import struct
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -13,6 +18,7 @@ import soundfile
 
 import transduct
 from tone_parakeet import RATE, speak
+from transduct._runtime.whole_files import whole_file
 
 TIMEOUT = 300
 ENVIRONMENT = os.environ | {
@@ -29,8 +35,8 @@ def start(*arguments, **streams):
 @pytest.mark.parametrize(
     ("line", "status", "also_unused"),
     [
-        ("info", 0, {"av", "pysubs2", "tqdm"}),
-        ("align --help", 0, {"av", "pysubs2", "tqdm"}),
+        ("info", 0, {"av", "pysubs2", "regex", "scipy", "tqdm"}),
+        ("align --help", 0, {"av", "pysubs2", "regex", "scipy", "tqdm"}),
         ("transcribe none.wav --model any --plot a.png", 2, set()),
     ],
 )
@@ -66,6 +72,34 @@ def test_ctrl_c(talk, tone_folder, moment):
     assert "Traceback" not in said
     written = {x.name: x.read_text("utf-8") for x in Path("out").iterdir() if not x.is_fifo()}
     assert written == ({"talk.txt": "ab bé'c a1. cab b\n"} if moment == "writing" else {})
+
+
+def test_a_process_that_ends_while_it_writes_leaves_nothing(tmp_path):
+    """Ctrl-C during an import ends the process at once, as a kill does."""
+    with whole_file(tmp_path / "checked.jsonl") as file:
+        file.write(b"line")
+        assert not list(tmp_path.iterdir())
+    assert [x.read_bytes() for x in tmp_path.iterdir()] == [b"line"]
+
+
+def test_a_terminal_shows_progress_and_then_only_messages(command, monkeypatch):
+    seconds = itertools.count(step=2)  # A bar is drawn again only after a while.
+    monkeypatch.setattr("tqdm.std.time", lambda: next(seconds))
+    soundfile.write("silent.wav", [0.0] * RATE, RATE)
+    soundfile.write("talk.wav", speak([5, "ab", 800])[0], RATE)
+    screen, device = os.openpty()
+    fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    with open(device, "w") as terminal, contextlib.redirect_stderr(terminal):
+        status, out, _ = command("transcribe", "silent.wav", "talk.wav")
+    shown = b""
+    with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+        while part := reader.read(4096):
+            shown += part
+    assert (status, out) == (0, "silent.wav\t\ntalk.wav\tab\n")
+    assert re.search(r"recordings: +50%", shown.decode())
+    assert re.search(r"talk\.wav: +100%", shown.decode())
+    assert b"\rtransduct: silent.wav: warning: no words were heard\r\n" in shown
+    assert re.search(rb"\r +\r$", shown)
 
 
 def test_a_closed_pipe_ends_it_quietly(command, talk):

@@ -99,6 +99,7 @@ def test_before_the_model_is_imported(command, files, monkeypatch, line, message
     ("line", "message"),
     [
         ("align talk.wav foreign.txt", "foreign.txt has no word that the model can spell"),
+        ("transcribe talk.wav --hotwords foreign.txt", "foreign.txt: the tokenizer can't spell"),
         ("transcribe talk.wav --dtype abacus", "abacus"),
         ("transcribe talk.wav --device abacus", "--device abacus can't be used"),
         ("transcribe talk.wav", "the model weightless can't be loaded"),

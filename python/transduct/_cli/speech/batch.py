@@ -1,14 +1,25 @@
 """Takes each recording through the model, so that one that fails costs only its own result."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from transduct._cli.messages import EXPECTED_ERRORS, FAILURE, describe, say, saying_warnings
+from transduct._cli.messages import (
+    EXPECTED_ERRORS,
+    FAILURE,
+    describe,
+    say,
+    saying_warnings,
+    without_progress_bars,
+)
 from transduct._cli.speech.plan import Job
 from transduct.speech import Recognizer, Transcript
 from transduct.speech._audio import check_recording
 from transduct.speech._text_files import read_transcript
 from transduct.speech._written import WrittenText
+
+_Item = TypeVar("_Item")
 
 
 @contextlib.contextmanager
@@ -25,18 +36,27 @@ def _reporting(job: Job) -> Iterator[None]:
 
 def _write(job: Job, result: Transcript) -> bool:
     """Returns whether the result is that of the whole recording."""
-    job.output.write(result.render(job.format, job.is_named).encode())
+    with without_progress_bars():
+        job.output.write(result.render(job.format, job.is_named).encode())
     if job.plot is not None and job.plot.path is not None:
         job.plot.path.parent.mkdir(parents=True, exist_ok=True)
         result.plot(job.plot.path)
     return not result.damage
 
 
+def _counted(items: Sequence[_Item]) -> Iterable[_Item]:
+    """On a terminal, a bar counts the recordings if there are several."""
+    from tqdm import tqdm
+
+    is_shown = len(items) > 1 and sys.stderr is not None and sys.stderr.isatty()
+    return tqdm(items, "recordings", leave=False, unit="file") if is_shown else items
+
+
 def _transcribe(recognizer: Recognizer, jobs: Sequence[Job]) -> int:
     whole = 0
     with saying_warnings(jobs[0].source.audio if len(jobs) == 1 else None):
         results = recognizer.transcribe_all(job.source.audio for job in jobs)
-        for job, result in zip(jobs, results, strict=True):
+        for job, result in zip(_counted(jobs), results, strict=True):
             if result.error is None:  # Otherwise its warning has said why.
                 with _reporting(job):
                     whole += _write(job, result)
@@ -45,7 +65,7 @@ def _transcribe(recognizer: Recognizer, jobs: Sequence[Job]) -> int:
 
 def _align(recognizer: Recognizer, texts: Sequence[tuple[Job, WrittenText]]) -> int:
     whole = 0
-    for job, text in texts:
+    for job, text in _counted(texts):
         with _reporting(job):
             whole += _write(job, recognizer.align(job.source.audio, text))
     return whole

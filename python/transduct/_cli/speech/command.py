@@ -11,6 +11,7 @@ from transduct._cli.speech.plan import Source, find_pairs, find_recordings, plan
 from transduct._core import max_beam
 from transduct.speech import Recognizer
 from transduct.speech._formats import FORMATS
+from transduct.speech._hotwords import HotwordError
 from transduct.speech._notices import require
 from transduct.speech._scripts import script_names
 from transduct.speech._text_files import read_hotwords
@@ -94,8 +95,11 @@ def _run(arguments: argparse.Namespace, sources: list[Source]) -> int:
         hotwords=hotwords,
         script=arguments.script,
     )
-    with saying_warnings():
-        return run_jobs(jobs, load, arguments.cue_per_line)
+    try:
+        with saying_warnings():
+            return run_jobs(jobs, load, arguments.cue_per_line)
+    except HotwordError as error:
+        raise ValueError(f"{arguments.hotwords}: {error}") from error
 
 
 def _transcribe(arguments: argparse.Namespace) -> int:

@@ -32,6 +32,7 @@ from transduct.speech._written import WrittenText
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
+_LEAST_BAR_SECONDS = 60  # A shorter recording gets no bar.
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 # Where there is no voice, a word stays if all its tokens are likely, or their mean is high.
 _CONFIDENT, _CONFIDENT_MEAN = 0.6, 0.85
@@ -55,7 +56,8 @@ class Passage:
         """Reads the pieces. A bar on standard error, if that is a terminal, shows how many."""
         path, model = self.recording.path, self._model
         pieces = read_pieces(self.recording.blocks(model.rate), self._pieces, model.frame_samples)
-        options = {"bar_format": _BAR, "leave": False, "disable": None, "delay": 1}
+        is_long = self.recording.duration >= _LEAST_BAR_SECONDS
+        options = {"bar_format": _BAR, "leave": False, "disable": None if is_long else True}
         for piece, samples in tqdm(pieces, path and path.name, len(self._pieces), **options):
             yield Excerpt(self.survey, piece, samples)
 
