@@ -124,4 +124,4 @@ def test_a_word_does_not_linger_in_noise():
     """The noise is 30 dB below the sound, which ends at 800 ms."""
     samples = 0.02 * np.random.default_rng(0).standard_normal(2 * RATE, np.float32)
     samples[3200:12800] += np.sin(np.arange(9600))
-    assert fitted(samples, [(200, 1200)]) == [(200, 840)]
+    assert fitted(samples, [(200, 1200)]) == [(200, 920)]

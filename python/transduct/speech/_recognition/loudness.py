@@ -15,7 +15,7 @@ _TAIL_RANGE = 1e-2  # After its last token, a word ends where the sound has fall
 _MOST_EXTENSION_MS = 320  # or else this much later.
 # Sound that is steady for so long on both sides of a word's end is noise. Speech is 6 dB above it.
 _BACKGROUND_REACH_MS, _ABOVE_BACKGROUND = 140, 4
-_FADE_MS = 40  # A word's sound goes on for so long below the background.
+_FADE_MS = 120  # A word's sound goes on for so long below the background.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,10 @@ class Loudness:
         sounding = np.flatnonzero(powers > _WORD_RANGE * powers.max(initial=0))
         if len(sounding) == 0:
             return
-        clear = sounding[powers[sounding] > _ABOVE_BACKGROUND * self._background(word.end)]
+        noise = self._background(word.end)
+        if noise > _TAIL_RANGE * powers.max():  # Steady sound as loud as that is speech.
+            noise = 0.0
+        clear = sounding[powers[sounding] > _ABOVE_BACKGROUND * noise]
         last = sounding[-1]
         if len(clear) > 0:
             last = min(last, clear[-1] + round(_FADE_MS / self.hop_ms))
