@@ -1,5 +1,6 @@
 """The result for one recording."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +69,11 @@ class Transcript:
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Writes text, json, ctm, srt, vtt or textgrid, by default as the suffix says."""
-        write_whole(path, self.render(choose_format(path, format)).encode())
+        content = self.render(choose_format(path, format)).encode()
+        with contextlib.suppress(OSError):
+            if self.audio is not None and self.audio.samefile(path):
+                raise ValueError(f"{path} is the recording, which the transcript would overwrite")
+        write_whole(path, content)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the words over the signal, to a .png, .svg or .pdf file."""

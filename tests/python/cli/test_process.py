@@ -49,18 +49,19 @@ def test_a_quick_start(line, status, also_unused):
     assert imported.isdisjoint({"torch", "transformers", "matplotlib", *also_unused})
 
 
-@pytest.mark.parametrize("moment", ["importing", "writing"])
+@pytest.mark.parametrize("moment", ["starting", "importing", "writing"])
 def test_ctrl_c(talk, tone_folder, moment):
     """The second result goes to a pipe that nobody opens, so the command can't end by itself."""
     soundfile.write("second.wav", speak(["ab", 20])[0], RATE)
     Path("out").mkdir()
     os.mkfifo("out/second.txt")
     line = "-m", "transduct", "transcribe", "talk.wav", "second.wav", "--model", tone_folder
-    flags = ["-X", "importtime"] if moment == "importing" else []
+    flags = ["-X", "importtime"] if moment != "writing" else []
     with start(*flags, *line, "-o", "out", stderr=subprocess.PIPE, text=True) as process:
         try:
-            if moment == "importing":
-                assert any(" torch." in imported for imported in process.stderr)
+            if moment != "writing":
+                module = " torch." if moment == "importing" else " transduct.speech."
+                assert any(module in imported for imported in process.stderr)
             while moment == "writing" and not Path("out/talk.txt").exists():
                 assert process.poll() is None
                 time.sleep(0.05)

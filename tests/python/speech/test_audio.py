@@ -1,6 +1,7 @@
 """Reading audio: containers, damage, joined files, stretches, levels and samples in memory."""
 
 import functools
+import io
 import os
 import pickle
 import re
@@ -394,6 +395,7 @@ def test_samples_in_memory(convert):
         (np.append(np.zeros(RATE), np.nan), RATE, "NaN or infinite, at 1.000 s"),
         (["a.wav", "b.wav"], RATE, "must be a path, or samples"),
         (None, RATE, "must be a path, or samples"),
+        (io.BytesIO(b"RIFF"), RATE, "must be a path, or samples"),
     ],
 )
 def test_what_is_not_audio(samples, rate, message):

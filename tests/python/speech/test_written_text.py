@@ -174,6 +174,13 @@ def test_punctuation_that_stands_alone_makes_no_cue():
     assert Transcript(words, 7).cues == [(1, 1.2, "\u00ab Oui ? \u00bb"), (5, 5.2, "- Non !")]
 
 
+def test_saving_never_overwrites_the_recording(tmp_path):
+    (tmp_path / "a.wav").write_bytes(b"sound")
+    with pytest.raises(ValueError, match="is the recording"):
+        Transcript([], 1.0, tmp_path / "a.wav").save(tmp_path / "a.wav", "srt")
+    assert (tmp_path / "a.wav").read_bytes() == b"sound"
+
+
 def test_saving_and_drawing(align, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = align("ab bé'c a1. cab b")

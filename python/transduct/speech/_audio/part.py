@@ -43,8 +43,8 @@ class Part(abc.ABC):
         self, path: Path, start: int, container: Any, seconds: float, damage: Damage
     ) -> None:
         self.seconds = seconds  # Where the next frame goes.
-        self.next_part: int | None = None  # Its byte in the file, which is known at the end.
-        self.padding = 0.0  # Seconds that the encoder added at the end, which are known there too.
+        self.next_part: int | None = None  # The byte where an appended file begins, once found.
+        self.padding = 0.0  # Seconds that the encoder added at the end, once they are known.
         self.stream = choose_stream(path, container)
         self._path, self._start, self._container = path, start, container
         self._format = format_of(container)

@@ -49,7 +49,7 @@ def checked_rate(rate: Any) -> int:
 
 def channels_of(samples: Any) -> NDArray[Any]:
     """`[C, N]` from an array, a tensor or a list. Of two axes, the shorter one is the channels'."""
-    if hasattr(samples, "detach"):  # NumPy takes no tensor on a device, or of bfloat16.
+    if hasattr(samples, "cpu"):  # NumPy takes no tensor on a device, or of bfloat16.
         samples = samples.detach().cpu()
         is_narrow = samples.is_floating_point() and samples.element_size() < 4
         samples = samples.float() if is_narrow else samples

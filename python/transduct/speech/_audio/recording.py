@@ -36,11 +36,11 @@ class Recording:
     """A file, a stretch of one, or samples in memory. Its times count from its own start."""
 
     path: Path | None
-    rate: int  # Where that changes within a file, the first one.
+    rate: int  # The first sampling rate, if the file has several.
     duration: float  # In seconds, as counted in reading: a header may be wrong.
     damage: tuple[str, ...]  # A message for each stretch that could not be read.
     notes: tuple[str, ...]  # Warnings that are not about damage.
-    powers: Samples = field(repr=False)  # For a plot.
+    powers: Samples = field(repr=False)  # Of every 10 ms, for a plot.
     _pieces: _Pieces = field(repr=False)
     _mix: Mix = field(repr=False)
 

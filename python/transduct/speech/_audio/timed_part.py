@@ -27,13 +27,14 @@ _OVERHEAD_BYTES = {"flac": -1, "avi": -1, "matroska": 256, "flv": 256, "mpeg": 8
 _TRACK_PRECISION = dict.fromkeys(("flac", "aiff", "au", "wv", "nistsphere", "ape", "tta"), 0.01)
 _TRACK_PRECISION |= {"mov": 0.1, "avi": 0.2}
 _FILE_PRECISION = {"matroska": 0.15, "flv": 0.3, "asf": 0.5}
-# FFmpeg stops at the end of these, so a file that was appended is found by its first bytes.
+# FFmpeg stops at the end of a file in these formats. A file that was appended to it is found by
+# these bytes of its header, which both files share.
 _SIGNATURES = {"mov": slice(4, 12), "w64": slice(0, 16), "voc": slice(0, 16), "flv": slice(0, 9)}
 _SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16)) | {"wv": slice(0, 4)}
 _CORRUPT_REACH = 32  # FFmpeg marks only the first of the packets that it cuts from a damaged block.
 _SEARCH_BYTES = 2**24
 _PREROLL_SECONDS = 2  # A decoder has its full state this long after a seek.
-_VORBIS_STEP = 64  # Its frames differ in length, but are multiples of this many samples.
+_VORBIS_STEP = 64  # Vorbis frames differ in length, but are multiples of this many samples.
 
 
 class TimedPart(Part):
@@ -52,13 +53,14 @@ class TimedPart(Part):
         self._framing = inspect_framing(path, start)
         self._holes = sorted(self._framing.holes, reverse=True)  # Those that are still to come.
         self._seek_to = seek_to
-        self._grid_origin: float | None = None  # From a seek to the next frame, a frame's border.
-        self._shift: float | None = None  # From timestamps to the recording's seconds.
+        # Between a seek and the next frame, this is the time at which an earlier frame ended.
+        self._grid_origin: float | None = None
+        self._shift: float | None = None  # What to add to a timestamp for the recording's time.
         self._read_to = 0  # The byte after the last packet.
         self._skipped = 0  # The most bytes between two packets, since the last good frame.
         self._reached = 0.0  # The latest timestamp of any track.
         self._packets = 0
-        self._corrupt_until = 0  # A count of packets.
+        self._corrupt_until = 0  # The packets up to this number may be from a damaged block.
         self._page_after_hole: int | None = None
         self._held: list[Any] = []  # The frames of that page.
 
@@ -175,6 +177,8 @@ class TimedPart(Part):
         if self._format in _TRACK_PRECISION:
             has_every_packet = 0 < self.stream.frames <= self._packets and not self._failures
             return promised - reached > _TRACK_PRECISION[self._format] and not has_every_packet
+        # The header gives the longest track's length. If the file's framing is whole, that length
+        # is believed only if the unread bytes could hold at least half of what seems missing.
         missing = promised - self._reached
         if self._failures or self._framing.is_cut is False:
             unread = self._path.stat().st_size - self._start - self._read_to
