@@ -87,7 +87,7 @@ class TRANSDUCT_API Allocator {
   std::vector<StreamStats> stream_stats() const;
 
   /// Starts anew, with records for the present memory so that they balance. The last
-  /// `max_records` are kept. While it records, every call takes the shared lock.
+  /// `max_records` are kept. While it records, every call takes the global lock.
   void start_recording(std::size_t max_records = std::size_t{1} << 20);
   void stop_recording();
   std::vector<AllocatorRecord> records() const;

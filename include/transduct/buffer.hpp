@@ -8,7 +8,7 @@
 namespace transduct {
 
 namespace detail {
-class AddressBook;
+class BlocksByAddress;
 }
 
 /// One stream's reference to a block, released in that stream's order on destruction.
@@ -50,7 +50,7 @@ class TRANSDUCT_API MemoryResource final : public std::pmr::memory_resource {
 
   Allocator& allocator_;
   Stream stream_;
-  std::unique_ptr<detail::AddressBook> blocks_;
+  std::unique_ptr<detail::BlocksByAddress> blocks_;
 };
 
 }  // namespace transduct

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "memory/address_book.hpp"
+#include "memory/blocks_by_address.hpp"
 #include "memory/host_heap.hpp"
 #include "memory/registry.hpp"
 #include "module.hpp"
@@ -52,7 +52,7 @@ nb::object set_numpy_handler(const nb::capsule& table, nb::object handler) {
 
 /// Never destroyed: tensors may be freed after the static destructors have run.
 struct TorchState {
-  detail::AddressBook blocks;
+  detail::BlocksByAddress blocks;
   std::mutex mutex;
   std::map<std::pair<int, void*>, Stream> streams;
 

@@ -34,6 +34,7 @@ std::unique_ptr<Allocator> Policy::make_allocator(std::unique_ptr<Policy> policy
 
 Allocator::~Allocator() {
   detail::stop_guarding(*policy_);
+  // ~Policy waits for the streams, and a stream's own worker must not wait for itself.
   if (detail::host::on_worker_thread()) {
     std::thread([policy = std::move(policy_)]() mutable { policy.reset(); }).detach();
   }
@@ -52,7 +53,7 @@ void Allocator::release(const Block& block, const Stream& stream) {
 }
 
 Block Allocator::allocate_direct(std::size_t nbytes) {
-  return policy_->allocate_shared(nbytes, {}, detail::Tracked::Origin::device_pool);
+  return policy_->allocate_slow(nbytes, {}, detail::TrackedBlock::Origin::device_pool);
 }
 
 void Allocator::detach(const Block& block, const Stream& stream) { policy_->detach(block, stream); }

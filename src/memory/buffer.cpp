@@ -3,13 +3,13 @@
 #include <new>
 #include <utility>
 
-#include "memory/address_book.hpp"
+#include "memory/blocks_by_address.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct {
 namespace {
 
-/// What the standard containers expect, with the allocator's message.
+/// The std::bad_alloc that the standard containers expect, with the allocator's message.
 class Exhausted final : public std::bad_alloc {
  public:
   explicit Exhausted(Error cause) : cause_(std::move(cause)) {}
@@ -56,7 +56,7 @@ Buffer Buffer::share(Stream stream) const {
 MemoryResource::MemoryResource(Allocator& allocator, Stream stream)
     : allocator_(allocator),
       stream_(std::move(stream)),
-      blocks_(std::make_unique<detail::AddressBook>()) {}
+      blocks_(std::make_unique<detail::BlocksByAddress>()) {}
 
 MemoryResource::~MemoryResource() = default;
 

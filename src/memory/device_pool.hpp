@@ -14,59 +14,60 @@ namespace transduct::detail {
 /// The size of a transparent huge page on the host, and of a page on CUDA.
 inline constexpr std::size_t huge_page = std::size_t{2} << 20;
 
-/// L1: the memory of one device, under a limit. All uses of its free memory are complete.
-/// It is used under the allocator's shared lock.
+/// The memory that the allocator has reserved on one device, up to a limit. The streams' pools take
+/// ranges from it, and give back only ranges whose uses are complete, so its free memory suits any
+/// stream. The allocator's global lock guards it. PagedPool and UpstreamPool implement it.
 class DevicePool {
  public:
-  /// Whole free pages of a stream's pool, which its queued work may still use. They can move to a
-  /// new range in that stream's order.
-  struct Offer {
+  /// Whole free pages of a stream's pool, which the stream's queued work may still be using. The
+  /// device pool may remap them into a new range for that stream, by a move queued on the stream.
+  struct MovablePages {
     const Stream& stream;
     std::vector<std::byte*> pages = {};
-    /// How many were taken, from the front. They are then no longer the pool's, and the new range
-    /// is in use up to the stream's present position.
+    /// `take` sets this to the number of pages that it used, from the front of `pages`. They leave
+    /// the stream's pool, and the new range counts as in use up to the stream's present position.
     std::size_t taken = 0;
   };
 
   struct Request {
     std::size_t bytes = 0;
-    /// Whether it may reserve more memory.
+    /// Whether the device pool may reserve more memory for the request.
     bool may_grow = false;
-    /// Whether a little more is welcome, to serve the next small requests.
+    /// Whether the range may be a little larger, to serve the stream's next small requests too.
     bool padded = false;
-    /// If not null, the range must continue one that ends here.
+    /// If this is not null, the range must start here, so that it extends a block that ends here.
     std::byte* after = nullptr;
-    /// Used after the idle pages, and before new ones.
-    Offer* offer = nullptr;
+    /// If this is not null, these pages are used after the idle pages and before any new page.
+    MovablePages* movable = nullptr;
   };
 
   explicit DevicePool(std::size_t limit) : limit_(limit) {}
   virtual ~DevicePool() = default;
 
-  /// Set by the allocator: calls its argument with none of the allocator's locks held. Only a pool
-  /// that moves no pages uses it, when it grows or trims, to run the user's code.
+  /// The allocator sets this to a function that calls its argument with none of the allocator's
+  /// locks held. UpstreamPool calls the user's code through it.
   std::function<void(const std::function<void()>&)> run_unlocked;
 
-  /// The memory, or an empty range.
+  /// Returns memory for the request, or an empty range if there is none.
   virtual Range take(const Request& request) = 0;
-  /// Takes back any part of what it gave.
+  /// Takes back any part of a range that `take` returned.
   virtual void give(Range range) = 0;
   /// Frees the old addresses of the moves that are complete.
-  virtual void settle() {}
+  virtual void unmap_moved_pages() {}
   /// Returns the idle memory to the system.
   virtual void trim() = 0;
-  /// The bytes of free pages that it can move to any request.
+  /// The bytes in idle pages, which are mapped but wholly free, and can be remapped to any address.
   virtual std::size_t idle() const { return 0; }
-  /// Whether it takes offers.
+  /// Whether `take` can use `Request::movable`.
   virtual bool moves_pages() const { return false; }
-  /// The unit to which a stream pool's request is padded, so that its next small requests hit.
+  /// The unit to which a stream pool's request is padded, to serve its next small requests.
   std::size_t padding_unit() const {
     constexpr std::size_t units_per_granule = 8;
     return std::max(granule() / units_per_granule, block_alignment);
   }
-  /// The unit in which it reserves.
+  /// The unit in which memory is reserved.
   virtual std::size_t granule() const = 0;
-  /// What it has reserved, by address. No range that it gives spans two of these.
+  /// The reserved ranges, by address. No range that `take` returns spans two of them.
   virtual std::vector<Range> reservations() const = 0;
 
   /// Whether the ranges on either side of `address` may be joined.
@@ -128,11 +129,13 @@ inline std::size_t granule_for(std::size_t limit, std::size_t smallest) {
 /// Whether unused addresses cost the process something, as they do under `ulimit -v`.
 bool address_space_is_limited();
 
-/// Reserves address space and maps pages on demand. Idle pages move to where they are needed
-/// before any new one is mapped, so it never holds more than were once in use together.
+/// A device pool that reserves address space and maps pages on demand. It remaps idle pages to
+/// where they are needed before it maps a new one, so it never holds more pages than were once in
+/// use.
 std::unique_ptr<DevicePool> make_paged_pool(std::unique_ptr<Pages> pages, std::size_t limit);
 
-/// Carves up segments of the user's upstream, and returns the idle ones before it asks for more.
+/// A device pool that splits up segments from the user's upstream allocator. It returns the wholly
+/// free segments before it asks for another.
 std::unique_ptr<DevicePool> make_upstream_pool(Upstream upstream, std::size_t limit);
 
 }  // namespace transduct::detail

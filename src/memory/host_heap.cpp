@@ -11,26 +11,29 @@
 namespace transduct::detail::host_heap {
 namespace {
 
-// The two sizes are glibc's: the least and the most from which it maps fresh memory for a request.
-/// From here an allocation is whole pages of the system, and is not touched until its owner does.
+// The first two sizes are the bounds of the threshold from which glibc's malloc maps fresh memory.
+/// An allocation of this size or more is whole pages, which stay untouched until the caller uses
+/// them.
 constexpr std::size_t smallest_large = std::size_t{128} << 10;
-/// Up to here it is quicker to write zeros to resident pages than to fault in new ones.
+/// Up to this size it is quicker to write zeros to resident pages than to fault in new ones.
 constexpr std::size_t most_zeros_written = std::size_t{32} << 20;
 /// Below this, most of the contents lie outside whole huge pages, and so would be copied anyway.
 constexpr std::size_t least_moved = 2 * huge_page;
 /// Growth leaves room for one part in this many more, so repeated growth takes linear time.
 constexpr std::size_t growth_divisor = 2;
 
-/// What is known of an allocation. The caller passes only the address back, so a small one has this
-/// just before its data. A large one, whose data starts a page, has it in `LargeEntries`.
+/// The record of an allocation, which must be found from its address alone. A small allocation has
+/// the record just before its data. A large one, whose data starts a page, has it in
+/// `LargeEntries`.
 struct alignas(cache_line) Entry {
   Block block;
-  std::size_t size = 0;      ///< What was last asked for.
-  std::size_t capacity = 0;  ///< What it can grow to in place.
+  std::size_t size = 0;      ///< The bytes that the caller last asked for.
+  std::size_t capacity = 0;  ///< The bytes to which the allocation can grow in place.
 };
 static_assert(sizeof(Entry) < block_alignment);
 
-/// Never destroyed: arrays may be freed after the static destructors have run.
+/// The one instance is never destroyed, since arrays may be freed after the static destructors have
+/// run.
 struct LargeEntries {
   std::mutex mutex;
   std::unordered_map<void*, Entry> by_address;
@@ -49,6 +52,7 @@ std::size_t system_page() {
   return size;
 }
 
+/// The record before a small allocation leaves its data unaligned, which tells the two kinds apart.
 bool is_large(const void* data) { return padding(data, block_alignment) == 0; }
 
 Entry& entry_of(void* data) {
@@ -72,7 +76,8 @@ std::byte* place_large(std::size_t bytes, std::size_t capacity, std::size_t unit
   return data;
 }
 
-/// Memory for `bytes`, or null. If `donor` is not null, its huge pages can move there.
+/// Returns memory for `bytes`, or null. If `donor` is not null, the memory lies at the same offset
+/// within a huge page as `donor`, so that whole pages can be remapped from there.
 std::byte* place(std::size_t bytes, std::size_t capacity, const void* donor = nullptr) noexcept {
   if (bytes > largest_request) return nullptr;
   try {

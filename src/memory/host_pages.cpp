@@ -67,8 +67,8 @@ bool move_host_page(Pages::Move move, std::size_t page_size) {
   // Not libc's mremap: UCX 1.13 replaces it by one that loses the last argument, and so moves the
   // page over whatever is at an arbitrary address.
   if (syscall(SYS_mremap, move.from, page_size, page_size, flags, move.to) != -1) return true;
-  // As when the user's madvise or mlock has split the page. Linux may have unmapped `to` before it
-  // found that out.
+  // mremap fails if, for instance, the user's madvise or mlock has split the page. Linux may have
+  // unmapped `to` before it found that out, so map it again.
   const int anew = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS;
   if (mmap(move.to, page_size, PROT_READ | PROT_WRITE, anew, -1, 0) == MAP_FAILED) {
     fail(ErrorCode::out_of_memory, "out of memory on cpu: a page could not be moved");

@@ -5,30 +5,32 @@
 
 namespace transduct::detail {
 
-/// The bookkeeping of one block, apart from its memory, which may be a device's. A node stays with
-/// the stream pool that made it until the allocator dies, so a stale handle can always be checked.
+/// The bookkeeping of one block. It is kept apart from the block's memory, which may be a GPU's.
+/// A node stays with its owner, the stream pool that made it, until the allocator is destroyed. So
+/// the node that a stale handle points to can always be read, and its version exposes the handle.
 struct alignas(cache_line) Node {
   enum class State : std::uint8_t {
-    spare,      ///< Unused, and ready to describe another block.
-    fence,      ///< A sentinel at either end of a run of adjacent blocks.
-    free,       ///< In its pool's bins.
-    queued,     ///< Free, but waiting in its pool to be merged.
-    exclusive,  ///< Live, with one reference, of its pool's stream.
-    tracked,    ///< Live, with its references in a Tracked.
-    away,       ///< Released, but not yet ordered before its pool's stream.
+    spare,      ///< The node describes no block, and is ready for reuse.
+    sentinel,   ///< The node marks one end of a run of adjacent blocks.
+    unissued,   ///< The node was just made, and is about to become free or live.
+    free,       ///< The block is in its pool's bins.
+    queued,     ///< The block is free, but `put_deferred` has not merged it into the bins yet.
+    exclusive,  ///< The block is live, and its one reference is held by its owner's stream.
+    tracked,    ///< The block is live, and a TrackedBlock counts its references.
+    pending,    ///< The block is released, but another stream may still be using it.
   };
 
   std::byte* address = nullptr;
   std::size_t size = 0;
   Node* left = nullptr;  ///< The neighbours in memory.
   Node* right = nullptr;
-  Node* next = nullptr;  ///< In its bin, or among the spare nodes.
+  Node* next = nullptr;  ///< The next node in its bin, or in the list of spare nodes.
   union {
-    Node** link = nullptr;  ///< Free: what points to it in its bin.
-    std::uint64_t version;  ///< Live: which allocation of its pool it is.
+    Node** link = nullptr;  ///< While free: the pointer to this node in its bin.
+    std::uint64_t version;  ///< While live: the serial number of the allocation in its pool.
   };
-  /// A position in the timeline of its pool's stream.
-  /// Free: all uses lie before it. Live: where it was allocated.
+  /// A position in the timeline of the owner's stream. All uses of a free block lie before this
+  /// position, and a live block was allocated at it.
   std::uint64_t position = 0;
   std::uint32_t bin = 0;
   State state = State::spare;

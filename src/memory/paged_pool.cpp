@@ -1,4 +1,11 @@
-// L1 over reserved address space.
+// The device pool over virtual memory. It reserves large segments of addresses, and maps a page
+// only when a range that it gives out touches that page. The page comes from the first of these
+// sources:
+//   1. An idle page, which is mapped elsewhere but wholly free. It is remapped at once.
+//   2. A movable page of the requesting stream's pool. Queued work may still use its old address,
+//   so
+//      that address stays mapped until the stream has passed the move.
+//   3. A new page from the system, within the limit.
 #include <sys/resource.h>
 
 #include <deque>
@@ -14,7 +21,8 @@ constexpr std::size_t smallest_segment = std::size_t{64} << 20;
 constexpr std::size_t largest_whole_limit = std::size_t{1} << 30;
 /// A new segment has this many times the addresses now needed, so that few are ever made.
 constexpr std::size_t segment_headroom = 8;
-/// With limited address space it has what is asked for, or one part in this many of the reserve.
+/// Under `ulimit -v`, a new segment has only the request's size or this part of the reserved
+/// memory.
 constexpr std::size_t limited_growth_divisor = 16;
 /// How many of the best fits are compared for the pages that they lack.
 constexpr std::size_t fits_compared = 8;
@@ -34,7 +42,7 @@ class PagedPool final : public DevicePool {
 
   Range take(const Request& request) override {
     const std::size_t room = (request.may_grow ? (limit() - reserved()) / page_size_ : 0) +
-                             (request.offer != nullptr ? request.offer->pages.size() : 0);
+                             (request.movable != nullptr ? request.movable->pages.size() : 0);
     Range from = cheapest(request, room);
     if (!from && request.after == nullptr &&
         round_up(request.bytes, page_size_) / page_size_ <= idle_.size() + room) {
@@ -43,12 +51,13 @@ class PagedPool final : public DevicePool {
     if (!from) return {};
     Range range = front(from, request);
     const Range span = pages_of(range);
-    // An offered page is safe only for the offering stream, so the range takes all of the last one.
-    if (request.offer != nullptr && !used_.contains(span.end() - page_size_)) {
+    // A moved page is safe only for the requesting stream, so no part of the last page is left
+    // free.
+    if (request.movable != nullptr && !used_.contains(span.end() - page_size_)) {
       range.size = span.end() - range.address;
     }
     const std::size_t moved_before = moved_;
-    if (!back_with_pages(span, request.offer)) return {};
+    if (!back_with_pages(span, request.movable)) return {};
     for (auto page = used_.find(span.address); page != used_.end() && page->first < span.end();
          ++page) {
       if (page->second == 0) idle_.erase(page->first);
@@ -68,7 +77,7 @@ class PagedPool final : public DevicePool {
     free_.add(range);
   }
 
-  void settle() override {
+  void unmap_moved_pages() override {
     for (auto& [timeline, vacated] : vacated_) {
       while (!vacated.empty() && timeline->has_finished(vacated.front().first)) {
         const Range run = vacated.front().second;
@@ -100,7 +109,8 @@ class PagedPool final : public DevicePool {
   }
 
  private:
-  /// The free range that lacks the fewest pages, of those that idle pages and `room` can back.
+  /// The free range that needs the fewest pages mapped. `room` is how many pages can be had besides
+  /// the idle ones. Returns an empty range if no candidate can get enough pages.
   Range cheapest(const Request& request, std::size_t room) const {
     Range best;
     std::size_t fewest = 0;
@@ -110,7 +120,7 @@ class PagedPool final : public DevicePool {
       for (auto page = used_.lower_bound(span.address);
            page != used_.end() && page->first < span.end(); ++page) {
         --lacking;
-        if (page->second == 0) --donors;  // It is idle, but needed where it is.
+        if (page->second == 0) --donors;  // This idle page is needed where it is.
       }
       if (lacking == 0) return from;
       if (lacking <= donors + room && (!best || lacking < fewest)) {
@@ -140,20 +150,20 @@ class PagedPool final : public DevicePool {
   /// Where the pages that a span lacks come from.
   struct Supply {
     std::vector<Pages::Move> idle;
-    std::vector<Pages::Move> offered;
-    std::vector<Range> mapped;  // All of them: the ends of the moves, and new pages.
+    std::vector<Pages::Move> from_stream;
+    std::vector<Range> mapped;  // Every run mapped so far: the targets of the moves, and new pages.
   };
 
-  /// Maps the rest of `span`. False, and nothing changed, if it can't.
-  bool back_with_pages(Range span, Offer* offer) {
+  /// Maps the unmapped pages of `span`. If it can't, it changes nothing and returns false.
+  bool back_with_pages(Range span, MovablePages* movable) {
     Supply supply;
     const auto undo = [&] {
       for (const Range run : supply.mapped) pages_->unmap(run.address, run.size);
       return false;
     };
     try {
-      if (!begin_supply(span, offer, supply)) return undo();
-      if (!supply.offered.empty()) pages_->finish_moves(supply.offered, offer->stream);
+      if (!begin_supply(span, movable, supply)) return undo();
+      if (!supply.from_stream.empty()) pages_->finish_moves(supply.from_stream, movable->stream);
     } catch (...) {
       undo();
       throw;
@@ -163,13 +173,13 @@ class PagedPool final : public DevicePool {
       pages_->unmap(run.address, run.size);
       forget(run);
     }
-    for (const Range run : origins_of(supply.offered)) {
-      Timeline& timeline = timeline_of(offer->stream);
+    for (const Range run : origins_of(supply.from_stream)) {
+      Timeline& timeline = timeline_of(movable->stream);
       vacated_[timeline.shared_from_this()].emplace_back(timeline.now(), run);
       forget(run);
-      offer->taken += run.size / page_size_;
+      movable->taken += run.size / page_size_;
     }
-    moved_ += (supply.idle.size() + supply.offered.size()) * page_size_;
+    moved_ += (supply.idle.size() + supply.from_stream.size()) * page_size_;
     for (const Range run : supply.mapped) {
       for (std::byte* page = run.address; page < run.end(); page += page_size_)
         used_.emplace(page, 0);
@@ -178,8 +188,8 @@ class PagedPool final : public DevicePool {
     return true;
   }
 
-  /// Fills each gap of `span` with idle pages, then offered ones, then new ones.
-  bool begin_supply(Range span, const Offer* offer, Supply& supply) {
+  /// Fills each gap of `span` with idle pages, then movable ones, then new ones.
+  bool begin_supply(Range span, const MovablePages* movable, Supply& supply) {
     auto donor = idle_.rbegin();
     for (const Range gap : gaps_in(span)) {
       std::vector<Pages::Move> moves;
@@ -189,9 +199,9 @@ class PagedPool final : public DevicePool {
           moves.push_back({*donor, page});
           supply.idle.push_back(moves.back());
           ++donor;
-        } else if (offer != nullptr && supply.offered.size() < offer->pages.size()) {
-          moves.push_back({offer->pages[supply.offered.size()], page});
-          supply.offered.push_back(moves.back());
+        } else if (movable != nullptr && supply.from_stream.size() < movable->pages.size()) {
+          moves.push_back({movable->pages[supply.from_stream.size()], page});
+          supply.from_stream.push_back(moves.back());
         } else {
           break;
         }
@@ -259,7 +269,7 @@ class PagedPool final : public DevicePool {
     return gaps;
   }
 
-  /// Joins neighbouring pages. A call to the back end may block, whatever its size.
+  /// Joins neighbouring pages into runs, because each call to CUDA may block, whatever its size.
   std::vector<Range> runs_of(std::vector<std::byte*> pages) const {
     std::ranges::sort(pages);
     std::vector<Range> runs;
@@ -285,8 +295,8 @@ class PagedPool final : public DevicePool {
 
   std::unique_ptr<Pages> pages_;
   const std::size_t page_size_;
-  std::map<std::byte*, std::size_t> used_;  // Of each mapped page: the bytes that are given out.
-  std::set<std::byte*> idle_;               // The mapped pages with none.
+  std::map<std::byte*, std::size_t> used_;  // How many bytes of each mapped page are given out.
+  std::set<std::byte*> idle_;               // The mapped pages with no byte given out.
   // The old addresses of pages that move in stream order, with the position that frees each.
   std::map<std::shared_ptr<Timeline>, std::deque<std::pair<std::uint64_t, Range>>> vacated_;
 };

@@ -20,20 +20,21 @@ class Pages {
 
   virtual ~Pages() = default;
   virtual std::size_t page_size() const = 0;
-  /// Address space with no memory behind it, or null.
+  /// Returns addresses with no memory behind them, or null if there are none.
   virtual std::byte* reserve(std::size_t bytes) = 0;
   virtual void unreserve(std::byte* address, std::size_t bytes) = 0;
   /// Whether `unreserve` takes a part of what `reserve` gave.
   virtual bool unreserves_parts() const = 0;
-  /// Puts memory behind reserved addresses. False, and nothing changed, if there is none.
+  /// Puts memory behind reserved addresses. If there is none, it changes nothing and returns false.
   virtual bool map(std::byte* address, std::size_t bytes) = 0;
   virtual void unmap(std::byte* address, std::size_t bytes) = 0;
 
   // A page moves in three steps, so that work which is queued may still use its old address:
   // `begin_moves`, then `finish_moves` in stream order, and `unmap` of the old address once that
-  // point is complete. Until the second, an `unmap` of the new address undoes the first.
+  // point is complete. Before the second step, an `unmap` of the new address undoes the first.
 
-  /// The new addresses are consecutive. False, and nothing changed, if they can't be mapped.
+  /// The new addresses must be consecutive. If they can't be mapped, it changes nothing and returns
+  /// false.
   virtual bool begin_moves(std::span<const Move> moves) = 0;
   virtual void finish_moves(std::vector<Move> moves, const Stream& stream) = 0;
 };

@@ -1,4 +1,4 @@
-// The locks, and pools as streams come and go.
+// The pools' locks, and making and retiring pools as streams come and go.
 #include "memory/policy.hpp"
 
 namespace transduct::detail {
@@ -18,7 +18,7 @@ Policy::Policy(Device device, std::unique_ptr<DevicePool> device_pool,
   device_pool_->run_unlocked = std::bind_front(&Policy::run_unlocked, this);
 }
 
-Policy::Section::~Section() {
+Policy::GlobalLock::~GlobalLock() {
   std::vector<std::function<void()>> deleters;
   deleters.swap(policy_.due_deleters_);
   policy_.unlock_all();
@@ -27,20 +27,21 @@ Policy::Section::~Section() {
 
 void Policy::lock_all() {
   mutex_.lock();
-  for (const auto& pool : all_pools_) enter(*pool);
+  for (const auto& pool : all_pools_) lock_pool(*pool);
 }
 
 void Policy::unlock_all() {
-  leave_pools();
+  unlock_pools();
   mutex_.unlock();
 }
 
-/// Lets go of the Section's locks while `call` runs. Other calls may change anything meanwhile.
+/// Drops the global lock and the pools' locks while `call` runs, and then takes them again. Other
+/// threads may change anything in the allocator meanwhile.
 void Policy::run_unlocked(const std::function<void()>& call) {
-  const std::vector<StreamPool*> entered = entered_;
+  const std::vector<StreamPool*> were_locked = locked_pools_;
   const auto lock_again = [&] {
     mutex_.lock();
-    for (StreamPool* pool : entered) enter(*pool);
+    for (StreamPool* pool : were_locked) lock_pool(*pool);
   };
   unlock_all();
   try {
@@ -52,54 +53,54 @@ void Policy::run_unlocked(const std::function<void()>& call) {
   lock_again();
 }
 
-StreamPool& Policy::enter(StreamPool& pool) {
-  if (!pool.entered) {
-    entered_.push_back(&pool);
+/// Locks `pool` until the GlobalLock ends, unless it is locked already, and returns it.
+StreamPool& Policy::lock_pool(StreamPool& pool) {
+  if (!pool.locked_globally) {
+    locked_pools_.push_back(&pool);
     pool.lock.lock();
-    pool.entered = true;
+    pool.locked_globally = true;
     pool.merge_queued();
   }
   return pool;
 }
 
-void Policy::leave_pools(const StreamPool* kept) {
-  std::erase_if(entered_, [&](StreamPool* pool) {
-    if (pool == kept) return false;
-    pool->entered = false;
+/// Unlocks the pools that `lock_pool` has locked, so that their fast paths can run again.
+void Policy::unlock_pools(const StreamPool* except) {
+  std::erase_if(locked_pools_, [&](StreamPool* pool) {
+    if (pool == except) return false;
+    pool->locked_globally = false;
     pool->lock.unlock();
     return true;
   });
 }
 
-/// The stream's pool, locked until the Section ends. It is made on first use.
+/// The stream's pool, locked until the GlobalLock ends. It is made on first use.
 StreamPool& Policy::pool_of(Timeline& timeline) {
-  if (StreamPool* const cached = cached_pool(timeline)) return enter(*cached);
+  if (StreamPool* const cached = pool_cache_.find(timeline)) return lock_pool(*cached);
   if (!pools_.contains(timeline.id())) {
     retire_pools();
     if (spare_pools_.empty()) {
       all_pools_.push_back(std::make_unique<StreamPool>());
       spare_pools_.push_back(all_pools_.back().get());
     }
-    StreamPool& fresh = enter(*spare_pools_.back());
+    StreamPool& fresh = lock_pool(*spare_pools_.back());
     pools_.emplace(timeline.id(), &fresh);
     spare_pools_.pop_back();
     fresh.assign(timeline.shared_from_this());
     fresh.recording = recorder_.active();
   }
-  StreamPool& pool = enter(*pools_.at(timeline.id()));
-  std::atomic<StreamPool*>* const places = places_of(timeline);
-  if (auto* place = std::find(places, places + cache_ways, nullptr); place != places + cache_ways) {
-    place->store(&pool, std::memory_order_release);
-  }
+  StreamPool& pool = lock_pool(*pools_.at(timeline.id()));
+  pool_cache_.insert(pool);
   return pool;
 }
 
-/// Empties the pools of streams that are gone, as far as their work is complete.
+/// Empties the pools of destroyed streams, as far as their work is complete, and keeps each pool
+/// that is then empty for a future stream.
 void Policy::retire_pools() {
   std::erase_if(pools_, [&](const auto& entry) {
     StreamPool& pool = *entry.second;
     if (!pool.timeline()->closed()) return false;
-    flush(pool, 0);
+    return_free_blocks(pool, 0);
     if (!pool.empty()) return false;
     totals_.allocations += pool.stats.allocations;
     totals_.birth_recycles += pool.stats.birth_recycles;
@@ -107,22 +108,24 @@ void Policy::retire_pools() {
     totals_.local_recycles += pool.stats.local_recycles;
     spare_quota_ += pool.quota;
     pool.quota = 0;
-    std::atomic<StreamPool*>* const places = places_of(*pool.timeline());
-    std::replace(places, places + cache_ways, &pool, static_cast<StreamPool*>(nullptr));
+    pool_cache_.erase(pool);
     pool.assign(nullptr);
     spare_pools_.push_back(&pool);
     return true;
   });
 }
 
-/// Makes room for `bytes` more in the pool's quota. The quotas never sum to more than the peak, so
-/// the peak is exact although a hit writes nothing that is shared.
+/// Makes room for `bytes` more in the pool's quota. Quotas keep the allocator's peak exact without
+/// a counter that every fast path would have to write. They never sum to more than the peak so far,
+/// so an allocation within its pool's quota can't set a new peak. When the spare quota is too
+/// small, this takes back what the pools are not using, and raises the peak by whatever is still
+/// lacking.
 void Policy::raise_quota(StreamPool& pool, std::size_t bytes) {
   const std::size_t needed = pool.stats.allocated + bytes;
   if (needed <= pool.quota) return;
   if (needed > pool.quota + spare_quota_) {
     for (const auto& [id, other] : pools_) {
-      spare_quota_ += enter(*other).quota - other->stats.allocated;
+      spare_quota_ += lock_pool(*other).quota - other->stats.allocated;
       other->quota = other->stats.allocated;
     }
     if (bytes > spare_quota_) {
@@ -136,15 +139,17 @@ void Policy::raise_quota(StreamPool& pool, std::size_t bytes) {
   pool.quota = needed + left - spare_quota_;
 }
 
-/// Gives the device pool the free blocks of at least `smallest` bytes whose uses are complete,
-/// among the largest `count`. Unless `smallest` is 0, only those that could help to free a page.
-void Policy::flush(StreamPool& pool, std::size_t smallest, std::size_t count) {
+/// Moves free blocks whose uses are complete from `pool` to the device pool. It looks at the
+/// `count` largest blocks of at least `smallest` bytes. If `smallest` is not 0, it skips a block
+/// that can't help to free a page, because the block holds no whole page and has other blocks on
+/// both sides.
+void Policy::return_free_blocks(StreamPool& pool, std::size_t smallest, std::size_t count) {
   std::vector<Node*> nodes;
   std::uint64_t last = 0;
-  enter(pool).bins().descend([&](Node* node) {
+  lock_pool(pool).bins().descend([&](Node* node) {
     if (node->size < smallest) return node->bin >= SizeBins::bin_of(smallest);
-    if (smallest > 0 && node->left->state != Node::State::fence &&
-        node->right->state != Node::State::fence &&
+    if (smallest > 0 && node->left->state != Node::State::sentinel &&
+        node->right->state != Node::State::sentinel &&
         !whole_pages(node->range(), device_pool_->granule())) {
       return true;
     }
@@ -160,11 +165,11 @@ void Policy::flush(StreamPool& pool, std::size_t smallest, std::size_t count) {
 }
 
 void Policy::trim() {
-  const Section section(*this);
-  settle();
-  for (const auto& [id, pool] : pools_) flush(*pool, 0);
+  const GlobalLock lock(*this);
+  reclaim();
+  for (const auto& [id, pool] : pools_) return_free_blocks(*pool, 0);
   retire_pools();
-  leave_pools();
+  unlock_pools();
   device_pool_->trim();
   peak_demand_ = 0;
 }

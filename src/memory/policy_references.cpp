@@ -1,12 +1,14 @@
-// References, and the three kinds of recycling.
+// Each stream's references to a block, and where the block goes when the last one is released:
+//   - back to its owner's pool, if every stream's release is ordered before the owner's stream;
+//   - otherwise to the pending blocks, until that becomes true.
+// The statistics count a release as a birth, a borrow or a local recycle: see docs/allocator.md.
 #include "memory/policy.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 
-using Origin = Tracked::Origin;
-
-void Policy::require_tracked(const char* call, const Stream& stream) {
+/// Throws for a CUDA stream whose progress can't be followed, such as one in graph capture.
+void Policy::require_supported(const char* call, const Stream& stream) {
   const StreamState* const state = StreamState::of(stream);
   if (const char* reason = state != nullptr ? state->queue().untracked() : nullptr) {
     fail(ErrorCode::unsupported, call, ": the allocator can't follow a stream that ", reason);
@@ -15,19 +17,21 @@ void Policy::require_tracked(const char* call, const Stream& stream) {
 
 /// Throws for a foreign or stale handle. Leaves the pool that made the block's node locked.
 void Policy::require_live(const char* call, const Block& block) {
-  require(block.opaque[0] == id_, call, ": block ", block.ptr, " is foreign to this allocator");
-  enter(keeper_of(block));
+  require(block.opaque[allocator_field] == id_, call, ": block ", block.ptr,
+          " is foreign to this allocator");
+  lock_pool(owner_of(block));
   const Node* const node = node_of(block);
-  require(node->live() && node->version == block.opaque[3], call, ": block ", block.ptr, " of ",
-          block.nbytes, " bytes is released already (a double release, or a stale handle)");
+  require(node->live() && node->version == block.opaque[version_field], call, ": block ", block.ptr,
+          " of ", block.nbytes, " bytes is released already (a double release, or a stale handle)");
 }
 
+/// Throws unless the block is live and the stream of `timeline` holds a reference to it.
 void Policy::require_reference(const char* call, const Block& block, const Timeline& timeline) {
   require_live(call, block);
-  bool holds = keeper_of(block).timeline() == &timeline;
+  bool holds = owner_of(block).timeline() == &timeline;
   bool held = false;
   if (node_of(block)->state == Node::State::tracked) {
-    const Tracked::Use* const use = tracked_.at(node_of(block)).use_of(timeline);
+    const TrackedBlock::Use* const use = tracked_.at(node_of(block)).use_of(timeline);
     held = use != nullptr;
     holds = held && use->references > 0;
   }
@@ -37,47 +41,53 @@ void Policy::require_reference(const char* call, const Block& block, const Timel
        " holds no reference to block ", block.ptr, held ? ", which it has released already" : "");
 }
 
-/// The entry of a live block. An exclusive one gets it now, with the reference of `payer`.
-Tracked& Policy::track(StreamPool& keeper, Node* node, StreamPool& payer) {
+/// The TrackedBlock of a live node. If the node has none yet, it gets one that holds the single
+/// reference of the stream of `allocating_pool`.
+TrackedBlock& Policy::track(StreamPool& owner, Node* node, StreamPool& allocating_pool) {
   if (node->state == Node::State::tracked) return tracked_.at(node);
-  Tracked block{.node = node,
-                .keeper = &keeper,
-                .birth = {payer.timeline()->shared_from_this(), node->position},
-                .payer = &payer};
-  block.add_references(*payer.timeline(), 1);
-  Tracked& kept = tracked_.emplace(node, std::move(block)).first->second;
+  TrackedBlock block{.node = node,
+                     .owner = &owner,
+                     .birth = {allocating_pool.timeline()->shared_from_this(), node->position},
+                     .charged_pool = &allocating_pool};
+  block.add_references(*allocating_pool.timeline(), 1);
+  TrackedBlock& kept = tracked_.emplace(node, std::move(block)).first->second;
   node->state = Node::State::tracked;
   return kept;
 }
 
+TrackedBlock& Policy::track(const Block& block) {
+  return track(owner_of(block), node_of(block), owner_of(block));
+}
+
 void Policy::share(const Block& block, const Stream& stream) {
-  require_tracked("share", stream);
+  require_supported("share", stream);
   Stamp birth;
   {
-    const Section section(*this);
+    const GlobalLock lock(*this);
     require_live("share", block);
-    birth = track(keeper_of(block), node_of(block), keeper_of(block)).birth;
+    birth = track(block).birth;
   }
-  order_after(stream, birth);  // It may block, so no lock is held.
+  order_after(stream, birth);  // This call may block, so it runs outside the lock.
   share_unordered(block, stream);
 }
 
 void Policy::share_unordered(const Block& block, const Stream& stream) {
   Timeline& timeline = timeline_of(stream);
-  const Section section(*this);
+  const GlobalLock lock(*this);
   require_live("share", block);
-  Tracked& tracked = track(keeper_of(block), node_of(block), keeper_of(block));
+  TrackedBlock& tracked = track(block);
   tracked.add_references(timeline, 1);
-  note(AllocatorAction::share, tracked, timeline);
+  record(AllocatorAction::share, tracked, timeline);
 }
 
-void Policy::release_shared(const Block& block, Timeline& timeline) {
-  const Section section(*this);
+/// Drops one reference. A stream's last release notes its position, which its uses lie before.
+void Policy::release_slow(const Block& block, Timeline& timeline) {
+  const GlobalLock lock(*this);
   require_reference("release", block, timeline);
   StreamPool& releaser = pool_of(timeline);
-  Tracked& tracked = track(keeper_of(block), node_of(block), keeper_of(block));
-  note(AllocatorAction::release, tracked, timeline);
-  Tracked::Use& use = *tracked.use_of(timeline);
+  TrackedBlock& tracked = track(block);
+  record(AllocatorAction::release, tracked, timeline);
+  TrackedBlock::Use& use = *tracked.use_of(timeline);
   --use.references;
   if (use.references > 0) return;
   use.stamp.position = timeline.now();
@@ -87,20 +97,20 @@ void Policy::release_shared(const Block& block, Timeline& timeline) {
     ++releaser.stats.local_recycles;
     return;
   }
-  note(AllocatorAction::free, tracked, timeline);
+  record(AllocatorAction::free, tracked, timeline);
   recycle(tracked, releaser);
 }
 
-/// After the last release of `block`.
-void Policy::recycle(Tracked& block, StreamPool& releaser) {
+/// Frees a block whose last reference the stream of `releaser` has just released.
+void Policy::recycle(TrackedBlock& block, StreamPool& releaser) {
   Timeline& timeline = *releaser.timeline();
   if (block.origin != Origin::adopted && block.node->size > 0) {
-    enter(*block.payer).stats.allocated -= block.node->size;
+    lock_pool(*block.charged_pool).stats.allocated -= block.node->size;
   }
-  block.node->state = Node::State::away;
-  const bool ordered = block.blocker(timeline) == nullptr;
-  const bool at_home = &timeline == &block.home();
-  if (ordered && at_home) {
+  block.node->state = Node::State::pending;
+  const bool ordered = block.unordered_release(timeline) == nullptr;
+  const bool on_owner_stream = &timeline == &block.owner_stream();
+  if (ordered && on_owner_stream) {
     ++releaser.stats.birth_recycles;
   } else if (ordered && block.origin == Origin::stream_pool) {
     ++releaser.stats.borrow_recycles;
@@ -109,22 +119,23 @@ void Policy::recycle(Tracked& block, StreamPool& releaser) {
     ++releaser.stats.local_recycles;
   }
   const bool pooled = block.origin == Origin::stream_pool;
-  const bool returned = send_home(block);
-  if (returned && pooled && !(ordered && at_home)) ++totals_.homecomings;
+  const bool returned = try_return(block);
+  if (returned && pooled && !(ordered && on_owner_stream)) ++totals_.homecomings;
 }
 
-/// Returns a released block to its pool and destroys `block`, if all its uses are ordered before
-/// that pool's stream. Otherwise adds it to `away_`, which must not have it yet, and returns false.
-bool Policy::send_home(Tracked& block) {
-  if (const Stamp* const blocker = block.blocker(block.home())) {
-    block.awaited = *blocker;
-    away_.insert(block);
+/// If all uses of a released block are ordered before its owner's stream, this returns the memory
+/// to where it came from and destroys `block`. Otherwise it adds the block to `pending_`, which
+/// must not have it yet, and returns false.
+bool Policy::try_return(TrackedBlock& block) {
+  if (const Stamp* const unordered_release = block.unordered_release(block.owner_stream())) {
+    block.awaited = *unordered_release;
+    pending_.insert(block);
     return false;
   }
   Node* const node = block.node;
-  StreamPool& keeper = enter(*block.keeper);
+  StreamPool& owner = lock_pool(*block.owner);
   if (block.origin == Origin::stream_pool) {
-    keeper.put(node, block.position_on(block.home()));
+    owner.put(node, block.position_on(block.owner_stream()));
   } else {
     if (block.origin == Origin::adopted) {
       totals_.adopted -= node->size;
@@ -132,67 +143,66 @@ bool Policy::send_home(Tracked& block) {
     } else if (node->size > 0) {
       device_pool_->give(node->range());
     }
-    keeper.drop_node(node);
+    owner.drop_node(node);
   }
   tracked_.erase(node);
   return true;
 }
 
-/// Returns to their pools the released blocks that no other stream can still be using.
-void Policy::settle() {
-  device_pool_->settle();
-  for (Tracked* block : away_.due()) {
-    away_.erase(*block);
+/// Returns to their pools the pending blocks that no other stream can still be using.
+void Policy::reclaim() {
+  device_pool_->unmap_moved_pages();
+  for (TrackedBlock* block : pending_.returnable()) {
+    pending_.erase(*block);
     const bool pooled = block->origin == Origin::stream_pool;
-    const bool returned = send_home(*block);
+    const bool returned = try_return(*block);
     if (returned && pooled) ++totals_.homecomings;
   }
 }
 
 void Policy::detach(const Block& block, const Stream& stream) {
   Timeline& timeline = timeline_of(stream);
-  const Section section(*this);
+  const GlobalLock lock(*this);
   require_reference("detach", block, timeline);
   StreamPool& host = pool_of(Timeline::null());
-  Tracked& tracked = track(keeper_of(block), node_of(block), keeper_of(block));
-  Tracked::Use& use = *tracked.use_of(timeline);
+  TrackedBlock& tracked = track(block);
+  TrackedBlock::Use& use = *tracked.use_of(timeline);
   use.stamp.position = timeline.now();
   const std::size_t references = std::exchange(use.references, 0);
   tracked.add_references(Timeline::null(), references);
   for (std::size_t i = 0; i < references; ++i) {
-    note(AllocatorAction::share, tracked, Timeline::null());
-    note(AllocatorAction::release, tracked, timeline);
+    record(AllocatorAction::share, tracked, Timeline::null());
+    record(AllocatorAction::release, tracked, timeline);
   }
   if (tracked.origin != Origin::stream_pool) return;
-  tracked.keeper->unlink(tracked.node);
+  tracked.owner->unlink(tracked.node);
   tracked.origin = Origin::device_pool;
   const std::size_t bytes = tracked.node->size;
-  enter(*tracked.payer).stats.allocated -= bytes;
-  tracked.payer = &host;
+  lock_pool(*tracked.charged_pool).stats.allocated -= bytes;
+  tracked.charged_pool = &host;
   raise_quota(host, bytes);
-  host.stats.allocated += bytes;
-  host.stats.peak_allocated = std::max(host.stats.peak_allocated, host.stats.allocated);
+  host.count_bytes(bytes);
 }
 
 Block Policy::adopt(Range range, std::function<void()> deleter, const Stream& stream) {
   require(range.address != nullptr || range.size == 0, "adopt: ptr is null");
   require(range.size <= largest_request, "adopt: nbytes is ", range.size, ", more than 2^46");
-  require_tracked("adopt", stream);
+  require_supported("adopt", stream);
   Timeline& timeline = timeline_of(stream);
-  const Section section(*this);
-  settle();
+  const GlobalLock lock(*this);
+  reclaim();
   StreamPool& pool = pool_of(timeline);
-  Node* const node = pool.make_node(range, Node::State::away);
+  Node* const node = pool.make_node(range, Node::State::unissued);
   pool.issue(node, timeline.now());
-  Tracked& tracked = track(pool, node, pool);
+  TrackedBlock& tracked = track(pool, node, pool);
   tracked.origin = Origin::adopted;
   tracked.deleter = std::move(deleter);
   totals_.adopted += range.size;
-  return handle_of(pool, node, range.size);
+  return make_handle(id_, pool, node, range.size);
 }
 
-/// Only the allocator's own memory is recorded.
-void Policy::note(AllocatorAction action, const Tracked& block, const Timeline& timeline) {
+/// Adds an entry to the recording. Adopted memory and empty blocks are left out of it.
+void Policy::record(AllocatorAction action, const TrackedBlock& block, const Timeline& timeline) {
   if (block.origin == Origin::adopted || block.node->size == 0) return;
   recorder_.note(action, block.node->range(), timeline.id());
 }

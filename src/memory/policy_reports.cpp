@@ -6,8 +6,6 @@
 
 namespace transduct::detail {
 
-using Origin = Tracked::Origin;
-
 Policy::~Policy() {
   const os::InterruptionScope uninterrupted(nullptr);
   wait_for_streams();
@@ -28,7 +26,7 @@ void Policy::wait_for_streams() {
   std::map<Timeline*, std::uint64_t> ends;
   for (const auto& [id, pool] : pools_) ends[pool->timeline()] = 0;
   for (const auto& [node, block] : tracked_) {
-    for (const Tracked::Use& use : block.uses) ends[use.stamp.timeline.get()] = 0;
+    for (const TrackedBlock::Use& use : block.uses) ends[use.stamp.timeline.get()] = 0;
   }
   for (auto& [timeline, end] : ends) end = timeline->now();
   for (const auto& end : ends) {
@@ -38,19 +36,19 @@ void Policy::wait_for_streams() {
 
 std::size_t Policy::allocated() {
   std::size_t bytes = 0;
-  for (const auto& [id, pool] : pools_) bytes += enter(*pool).stats.allocated;
+  for (const auto& [id, pool] : pools_) bytes += lock_pool(*pool).stats.allocated;
   return bytes;
 }
 
 AllocatorStats Policy::stats() {
-  const Section section(*this);
-  settle();
+  const GlobalLock lock(*this);
+  reclaim();
   AllocatorStats stats = totals_;
   stats.allocated = allocated();
   stats.reserved = device_pool_->reserved();
   stats.peak_reserved = device_pool_->peak_reserved();
   stats.moved = device_pool_->moved();
-  stats.pending = away_.bytes();
+  stats.pending = pending_.bytes();
   for (const auto& [id, pool] : pools_) {
     stats.allocations += pool->stats.allocations;
     stats.birth_recycles += pool->stats.birth_recycles;
@@ -61,11 +59,11 @@ AllocatorStats Policy::stats() {
 }
 
 std::vector<StreamStats> Policy::stream_stats() {
-  const Section section(*this);
-  settle();
+  const GlobalLock lock(*this);
+  reclaim();
   std::vector<StreamStats> all;
   for (const auto& [id, pool] : pools_) {
-    StreamStats& stats = all.emplace_back(enter(*pool).stats);
+    StreamStats& stats = all.emplace_back(lock_pool(*pool).stats);
     pool->bins().ascend(0, [&](const Node* node) {
       stats.cached += node->size;
       return true;
@@ -75,12 +73,12 @@ std::vector<StreamStats> Policy::stream_stats() {
 }
 
 void Policy::set_recording(bool recording) {
-  for (const auto& [id, pool] : pools_) enter(*pool).recording = recording;
+  for (const auto& [id, pool] : pools_) lock_pool(*pool).recording = recording;
 }
 
 void Policy::start_recording(std::size_t max_records) {
   require(max_records > 0, "start_recording: max_records is 0");
-  const Section section(*this);
+  const GlobalLock lock(*this);
   set_recording(true);
   recorder_.start(max_records);
   for (const Range range : device_pool_->reservations()) {
@@ -96,13 +94,13 @@ void Policy::start_recording(std::size_t max_records) {
 }
 
 void Policy::stop_recording() {
-  const Section section(*this);
+  const GlobalLock lock(*this);
   set_recording(false);
   recorder_.stop();
 }
 
 std::vector<AllocatorRecord> Policy::records() {
-  const Section section(*this);
+  const GlobalLock lock(*this);
   return {recorder_.records().begin(), recorder_.records().end()};
 }
 
@@ -110,7 +108,7 @@ std::vector<AllocatorRecord> Policy::records() {
 std::vector<Snapshot::Block> Policy::blocks() {
   std::vector<Snapshot::Block> found;
   for (const auto& entry : pools_) {
-    enter(*entry.second).each_node([&](const Node& node) {
+    lock_pool(*entry.second).each_node([&](const Node& node) {
       if (node.state == Node::State::exclusive) found.push_back({node.range(), {entry.first}});
     });
   }
@@ -127,8 +125,8 @@ std::vector<Snapshot::Block> Policy::blocks() {
 }
 
 Snapshot Policy::snapshot() {
-  const Section section(*this);
-  settle();
+  const GlobalLock lock(*this);
+  reclaim();
   return {device_.index,
           device_pool_->reservations(),
           blocks(),

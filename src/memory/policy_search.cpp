@@ -1,24 +1,22 @@
-// Where a request looks for memory. It searches quickly, then thoroughly; at the allocator's limit
-// it awaits pending releases if it may, trims, searches once more, and reports out of memory.
+// Where a request that missed the fast path looks for memory. It makes a quick search, and then a
+// thorough one. If both fail, it waits for the streams to reach their queued releases and searches
+// again. Last, it trims the device pool, searches once more, and reports that it is out of memory.
 #include "memory/policy.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 namespace {
 
-using Origin = Tracked::Origin;
-
-/// How many blocks of one list a request looks at, until it is at the limit.
+/// A quick search looks at no more than this many blocks of any one list.
 constexpr std::size_t blocks_tried = 64;
-/// How many of each pool's largest blocks `gather` tries first.
+/// How many of each pool's largest blocks `defragment` tries first.
 constexpr std::size_t few_blocks = 4;
-/// Other threads may go on releasing for ever, so a request awaits only this many lists of
-/// releases.
-constexpr int most_release_lists = 3;
-/// The reserve may exceed the peak demand by one part in this many before pages are moved instead.
-/// About 8 % leaves room under the target of 15 % in docs/benchmarks/allocator.md.
+/// A request waits for all queued releases, and then for those queued meanwhile, up to this many
+/// times. Without a bound, other threads that go on releasing could keep it waiting for ever.
+constexpr int most_wait_rounds = 3;
+/// The reserved memory may exceed the peak demand by this part of it, before free pages are moved.
 constexpr std::size_t slack_divisor = 12;
-/// A block counts as a large part of a request, or of a page, from one part in this many.
+/// A block is a large part of a request, or of a page, if it is at least a quarter of it.
 constexpr std::size_t large_part_divisor = 4;
 
 /// Waits until some of `stamps` have finished or stalled, and removes those. To block on one of
@@ -32,33 +30,35 @@ void wait_for_any(std::vector<Stamp>& stamps) {
 
 }  // namespace
 
-Block Policy::allocate_shared(std::size_t nbytes, const Stream& stream, Origin origin,
-                              bool may_wait) {
+Block Policy::allocate_slow(std::size_t nbytes, const Stream& stream, Origin origin,
+                            bool may_wait) {
   if (stream && stream.device() != device_) {
     fail(ErrorCode::invalid_argument, "allocate: stream is on ", to_string(stream.device()),
          ", but the allocator is on ", to_string(device_));
   }
   Timeline& timeline = timeline_of(stream);
   std::vector<Stamp> awaited;
-  int lists_left = may_wait ? most_release_lists : 0;
+  int rounds_left = may_wait ? most_wait_rounds : 0;
   for (bool waited = false;; waited = true) {
     if (waited) wait_for_any(awaited);
-    const Section section(*this);
-    if (nbytes > std::min(largest_request, device_pool_->limit())) refuse(nbytes, timeline);
+    const GlobalLock lock(*this);
+    if (nbytes > std::min(largest_request, device_pool_->limit()))
+      fail_out_of_memory(nbytes, timeline);
     StreamPool& pool = pool_of(timeline);
     if (nbytes == 0) {
-      return issue(pool, {&pool, pool.make_node({}, Node::State::away)}, 0, Origin::device_pool);
+      return issue(pool, {&pool, pool.make_node({}, Node::State::unissued)}, 0,
+                   Origin::device_pool);
     }
     const std::size_t bytes = round_up(nbytes, block_alignment);
     Found found = search(stream, pool, bytes, origin, /*thorough=*/false);
     if (found.node == nullptr) {
-      if (allocated() + bytes > device_pool_->limit()) refuse(nbytes, timeline);
+      if (allocated() + bytes > device_pool_->limit()) fail_out_of_memory(nbytes, timeline);
       found = search(stream, pool, bytes, origin, /*thorough=*/true);
     }
     if (found.node == nullptr) {
-      if (awaited.empty() && lists_left > 0) {
-        --lists_left;
-        awaited = pending_releases();
+      if (awaited.empty() && rounds_left > 0) {
+        --rounds_left;
+        awaited = queued_releases();
       }
       if (!awaited.empty()) {
         if (!waited) ++totals_.waits;
@@ -67,69 +67,70 @@ Block Policy::allocate_shared(std::size_t nbytes, const Stream& stream, Origin o
       device_pool_->trim();
       found = search(stream, pool, bytes, origin, /*thorough=*/true);
     }
-    if (found.node == nullptr) refuse(nbytes, timeline);
+    if (found.node == nullptr) fail_out_of_memory(nbytes, timeline);
     return issue(pool, found, nbytes, origin);
   }
 }
 
-/// Looks in order at the stream's own pool, its borrowed blocks, the device pool's free memory,
-/// the memory of other streams that it may use, and new pages. Unless it is `thorough`, it leaves
-/// small pieces where they are: they seldom free a page, and there can be very many.
+/// Looks in order at the stream's own pool, the pending blocks that it may borrow, the device
+/// pool's free memory, the other streams' pools, and new pages. Unless the search is `thorough`,
+/// defragmenting skips small free blocks: they seldom free a page, and there can be very many.
 Policy::Found Policy::search(const Stream& stream, StreamPool& pool, std::size_t bytes,
                              Origin origin, bool thorough) {
   const bool pooled = origin == Origin::stream_pool;
-  settle();
+  reclaim();
   if (pooled) {
     if (Node* own = pool.take(bytes)) return {&pool, own};
-    // It stays in its home pool, which it returns to after this use too.
-    if (Tracked* lent = away_.borrowed(pool, bytes, blocks_tried)) return take_away(*lent, bytes);
+    // A borrowed block still belongs to its owner's pool, and goes back there after this use.
+    if (TrackedBlock* borrowed = pending_.borrowed(pool, bytes, blocks_tried))
+      return take_pending(*borrowed, bytes);
   }
   if (Node* idle = take_from_device(pool, origin, {bytes})) return {&pool, idle};
-  const bool tight = !has_slack(bytes) || thorough;
-  // The pool's free pages are offered for moving only while its stream is busy. A move is queued on
-  // the stream, but if that is idle, the host may use the new block at once.
-  const bool offers = tight && device_pool_->moves_pages() &&
-                      !pool.timeline()->has_finished(pool.timeline()->now());
-  // If its own pages can serve much of the request, it takes only the rest from other streams.
+  const bool must_defragment = !growth_is_within_slack(bytes) || thorough;
+  // The pool's own free pages may move to the new block, but only while the stream is busy. A move
+  // is queued on the stream, and the host may touch the new block of an idle stream at once.
+  const bool may_move = must_defragment && device_pool_->moves_pages() &&
+                        !pool.timeline()->has_finished(pool.timeline()->now());
+  // If the pool's own pages can cover much of the request, do not take a whole block from another.
   if (pooled &&
-      !(offers && pool.bins().best_fit(round_up(bytes / large_part_divisor, block_alignment)))) {
+      !(may_move && pool.bins().best_fit(round_up(bytes / large_part_divisor, block_alignment)))) {
     if (Node* other = take_from_others(pool, bytes)) return {&pool, other};
   }
 
-  // No one piece serves. The pieces are put together, unless a few new pages will do.
-  if (tight) {
-    gather(pool, bytes, thorough);
+  // No single free block is large enough. Merge free blocks, unless growing stays within the slack.
+  if (must_defragment) {
+    defragment(pool, bytes, thorough);
     if (pooled) {
       if (Node* merged = pool.take(bytes)) return {&pool, merged};
     }
   }
-  DevicePool::Offer offer{stream};
+  DevicePool::MovablePages movable{stream};
   const DevicePool::Request request{
-      .bytes = bytes, .may_grow = true, .offer = offers ? &offer : nullptr};
-  leave_pools(&pool);  // Mapping is slow, and other streams need not wait for it.
+      .bytes = bytes, .may_grow = true, .movable = may_move ? &movable : nullptr};
+  unlock_pools(&pool);  // Mapping is slow, and other streams need not wait for it.
   return {&pool, take_from_device(pool, origin, request)};
 }
 
-/// Whether `bytes` more would keep the reserve within the slack above the most that was ever
-/// needed. With no slack, a steady workload would go on moving pages for ever.
-bool Policy::has_slack(std::size_t bytes) {
-  peak_demand_ = std::max(peak_demand_, allocated() + away_.bytes() + bytes);
+/// Whether reserving `bytes` more would stay within the slack above the peak demand, which this
+/// also updates. With no slack, a steady workload would go on moving pages for ever.
+bool Policy::growth_is_within_slack(std::size_t bytes) {
+  peak_demand_ = std::max(peak_demand_, allocated() + pending_.bytes() + bytes);
   return device_pool_->moves_pages() &&
          device_pool_->reserved() + round_up(bytes, device_pool_->granule()) <=
              peak_demand_ + peak_demand_ / slack_divisor;
 }
 
-/// Takes the first `bytes` of a block that is away. The rest stays away.
-Policy::Found Policy::take_away(Tracked& block, std::size_t bytes) {
-  const Found found{&enter(*block.keeper), block.node};
-  away_.erase(block);
+/// Takes the first `bytes` of a pending block. The rest of the block stays pending.
+Policy::Found Policy::take_pending(TrackedBlock& block, std::size_t bytes) {
+  const Found found{&lock_pool(*block.owner), block.node};
+  pending_.erase(block);
   auto entry = tracked_.extract(found.node);
   if (found.node->size > bytes) {
-    Node* const rest = found.keeper->split(found.node, bytes);
+    Node* const rest = found.owner->split(found.node, bytes);
     entry.key() = rest;
     entry.mapped().node = rest;
     const auto inserted = tracked_.insert(std::move(entry));
-    away_.insert(inserted.position->second);
+    pending_.insert(inserted.position->second);
   }
   return found;
 }
@@ -139,7 +140,7 @@ Policy::Found Policy::take_away(Tracked& block, std::size_t bytes) {
 Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Request request) {
   if (origin == Origin::device_pool) {
     const Range range = device_pool_->take(request);
-    return range ? pool.make_node(range, Node::State::away) : nullptr;
+    return range ? pool.make_node(range, Node::State::unissued) : nullptr;
   }
   const std::size_t bytes = request.bytes, page_size = device_pool_->granule();
   request.padded = true;
@@ -152,19 +153,21 @@ Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Requ
     return growing == nullptr && tried < blocks_tried;
   });
   std::vector<Node*> donors;
-  if (request.offer != nullptr) {
-    donors = pool.list_pages(page_size, bytes / page_size + 1, growing, request.offer->pages);
+  if (request.movable != nullptr) {
+    donors = pool.list_pages(page_size, bytes / page_size + 1, growing, request.movable->pages);
   }
   DevicePool::Request rest = request;
   if (growing != nullptr) {
     rest.bytes -= growing->size;
     rest.after = growing->range().end();
   }
-  // A request that is not for a given address may let go of the locks, unless it has an offer.
+  // An UpstreamPool drops our locks while it asks the user for memory, and other threads may then
+  // change `pool`. That is safe here: it never asks for a request with `after`, it gets no movable
+  // pages, and so neither `growing` nor `donors` is read after the locks were dropped.
   Range range = device_pool_->take(rest);
   if (!range && growing != nullptr) range = device_pool_->take(request);
   if (!range) return nullptr;
-  const std::size_t moved = request.offer != nullptr ? request.offer->taken : 0;
+  const std::size_t moved = request.movable != nullptr ? request.movable->taken : 0;
   pool.remove_pages(page_size, moved, donors);
   pool.add(range, moved > 0 ? pool.timeline()->now() : 0, *device_pool_);
   return pool.take(bytes);
@@ -176,16 +179,16 @@ Node* Policy::take_from_others(StreamPool& pool, std::size_t bytes) {
   Timeline& user = *pool.timeline();
   Found best;
   for (const auto& entry : pools_) {
-    StreamPool& other = enter(*entry.second);
+    StreamPool& other = lock_pool(*entry.second);
     if (&other == &pool || other.bins().best_fit(bytes) == nullptr) continue;
-    Timeline& owner = *other.timeline();
-    const std::uint64_t horizon = user.horizon(owner);
+    Timeline& other_stream = *other.timeline();
+    const std::uint64_t horizon = user.horizon(other_stream);
     std::size_t tried = 0;
     other.bins().ascend(bytes, [&](Node* node) {
       if (best.node != nullptr && node->size >= best.node->size) return false;
-      // One poll updates `owner.finished()` for all of that stream's blocks.
-      if (tried == 0 && node->position > horizon) owner.poll(node->position);
-      if (node->position > std::max(horizon, owner.finished())) {
+      // One poll updates `other_stream.finished()` for all of that stream's blocks.
+      if (tried == 0 && node->position > horizon) other_stream.poll(node->position);
+      if (node->position > std::max(horizon, other_stream.finished())) {
         ++tried;
         return tried < blocks_tried;
       }
@@ -194,25 +197,25 @@ Node* Policy::take_from_others(StreamPool& pool, std::size_t bytes) {
     });
   }
   if (best.node == nullptr) return nullptr;
-  const bool complete = best.node->position <= best.keeper->timeline()->finished();
-  // A little extra, so that the next small requests hit.
+  const bool complete = best.node->position <= best.owner->timeline()->finished();
+  // Take a little extra, so that the next small requests find memory on the fast path.
   const std::size_t wanted = std::max(bytes, device_pool_->padding_unit());
-  Node* const part = best.keeper->take_front(best.node, std::min(wanted, best.node->size));
-  pool.add(best.keeper->remove(part), complete ? 0 : user.now(), *device_pool_);
+  Node* const part = best.owner->take_front(best.node, std::min(wanted, best.node->size));
+  pool.add(best.owner->remove(part), complete ? 0 : user.now(), *device_pool_);
   return pool.take(bytes);
 }
 
-/// Brings free blocks together, so that they merge or give their pages, until those hold `bytes`.
-/// Blocks whose uses are complete go to the device pool. Those whose uses are ordered before
-/// this stream go to `pool`, and no more than needed: there other streams must wait longer for
-/// them.
-void Policy::gather(StreamPool& pool, std::size_t bytes, bool thorough) {
+/// Collects free blocks from all streams until they hold `bytes`, so that neighbours merge and
+/// whole pages can move. Blocks whose uses are complete go to the device pool. Blocks whose uses
+/// are only ordered before this stream go to `pool`. It takes no more of those than it needs,
+/// because other streams then have to wait for this stream before they can reuse them.
+void Policy::defragment(StreamPool& pool, std::size_t bytes, bool thorough) {
   Timeline& user = *pool.timeline();
   const std::size_t granule = device_pool_->granule();
   const std::size_t smallest = thorough ? 0 : std::min(bytes, granule / large_part_divisor);
-  // A few large blocks often do, and each block that leaves a pool costs that pool a miss.
+  // A few large blocks are often enough, and each one taken sends its stream to the slow path.
   for (const std::size_t count : {few_blocks, blocks_tried, SIZE_MAX}) {
-    for (const auto& [id, other] : pools_) flush(*other, smallest, count);
+    for (const auto& [id, other] : pools_) return_free_blocks(*other, smallest, count);
     if (!thorough && device_pool_->idle() >= bytes) return;
   }
 
@@ -228,11 +231,11 @@ void Policy::gather(StreamPool& pool, std::size_t bytes, bool thorough) {
     claim(node);
     return lacking > 0;
   });
-  for (Tracked* block : away_.usable(user, smallest, thorough ? SIZE_MAX : blocks_tried)) {
+  for (TrackedBlock* block : pending_.usable(user, smallest, thorough ? SIZE_MAX : blocks_tried)) {
     if (lacking == 0) return;
     const std::uint64_t position = block->position_on(user);
-    const Found found = take_away(*block, claim(block->node));
-    pool.add(found.keeper->remove(found.node), position, *device_pool_);
+    const Found found = take_pending(*block, claim(block->node));
+    pool.add(found.owner->remove(found.node), position, *device_pool_);
   }
   for (const auto& [id, other] : pools_) {
     if (other == &pool || lacking == 0) continue;
@@ -248,21 +251,23 @@ void Policy::gather(StreamPool& pool, std::size_t bytes, bool thorough) {
   }
 }
 
+/// Makes the found node a live block of the stream of `pool`, counts it, and returns its handle.
 Block Policy::issue(StreamPool& pool, Found found, std::size_t nbytes, Origin origin) {
-  const auto [keeper, node] = found;
-  keeper->issue(node, pool.timeline()->now());
-  if (keeper != &pool || origin != Origin::stream_pool) track(*keeper, node, pool).origin = origin;
+  const auto [owner, node] = found;
+  owner->issue(node, pool.timeline()->now());
+  if (owner != &pool || origin != Origin::stream_pool) track(*owner, node, pool).origin = origin;
   raise_quota(pool, node->size);
-  count_allocation(pool, node->size);
+  pool.count_allocation(node->size);
   if (node->size > 0) recorder_.note(AllocatorAction::allocate, node->range(), pool.stats.stream);
-  return handle_of(*keeper, node, nbytes);
+  return make_handle(id_, *owner, node, nbytes);
 }
 
-/// The releases whose streams have not reached them yet, but for those that would never finish.
-std::vector<Stamp> Policy::pending_releases() {
+/// The positions of the releases that their streams have not reached yet. It leaves out the stalled
+/// ones, such as a release queued behind the function that is now calling the allocator.
+std::vector<Stamp> Policy::queued_releases() {
   std::set<std::pair<Timeline*, std::uint64_t>> distinct;
   for (const auto& entry : pools_) {
-    enter(*entry.second).bins().ascend(0, [&](const Node* node) {
+    lock_pool(*entry.second).bins().ascend(0, [&](const Node* node) {
       distinct.emplace(entry.second->timeline(), node->position);
       return true;
     });
@@ -281,7 +286,7 @@ std::vector<Stamp> Policy::pending_releases() {
   return stamps;
 }
 
-void Policy::refuse(std::size_t nbytes, const Timeline& timeline) {
+void Policy::fail_out_of_memory(std::size_t nbytes, const Timeline& timeline) {
   ++totals_.failures;
   recorder_.note(AllocatorAction::out_of_memory, {nullptr, nbytes}, timeline.id());
   const std::size_t limit = device_pool_->limit();

@@ -8,7 +8,7 @@
 
 namespace transduct::detail {
 
-/// The last records of one allocator, under its shared lock.
+/// Keeps an allocator's latest records, up to a capacity. The allocator's global lock guards it.
 class Recorder {
  public:
   void start(std::size_t capacity) {

@@ -7,7 +7,8 @@
 namespace transduct {
 namespace {
 
-/// Never destroyed: arrays may be freed after the static destructors have run.
+/// The one instance is never destroyed, since arrays may be freed after the static destructors have
+/// run.
 struct Registry {
   std::mutex guarded_mutex;
   std::set<detail::Policy*> guarded;

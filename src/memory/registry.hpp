@@ -5,7 +5,7 @@
 
 namespace transduct::detail {
 
-/// From now on a fork waits until `policy` is at rest, so that it works in the child.
+/// Makes each fork hold the locks of `policy`, so that the child gets a consistent allocator.
 void guard_across_fork(Policy& policy);
 void stop_guarding(Policy& policy);
 

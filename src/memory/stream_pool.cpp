@@ -9,35 +9,35 @@ void StreamPool::assign(std::shared_ptr<Timeline> timeline) {
 }
 
 void StreamPool::add(Range range, std::uint64_t position, const DevicePool& source) {
-  Node* const node = make_node(range, Node::State::away);
+  Node* const node = make_node(range, Node::State::unissued);
   if (source.joins_at(range.address) && ends_.contains(range.address)) {
-    Node* const fence = ends_.extract(range.address).mapped();
-    connect(fence->left, node);
-    drop_node(fence);
+    Node* const sentinel = ends_.extract(range.address).mapped();
+    connect(sentinel->left, node);
+    drop_node(sentinel);
   } else {
-    connect(add_fence(starts_, range.address), node);
+    connect(add_sentinel(starts_, range.address), node);
   }
   if (source.joins_at(range.end()) && starts_.contains(range.end())) {
-    Node* const fence = starts_.extract(range.end()).mapped();
-    connect(node, fence->right);
-    drop_node(fence);
+    Node* const sentinel = starts_.extract(range.end()).mapped();
+    connect(node, sentinel->right);
+    drop_node(sentinel);
   } else {
-    connect(node, add_fence(ends_, range.end()));
+    connect(node, add_sentinel(ends_, range.end()));
   }
   put(node, position);
 }
 
 void StreamPool::unlink(Node* node) {
   const Range range = node->range();
-  if (node->left->state == Node::State::fence) {
+  if (node->left->state == Node::State::sentinel) {
     drop_node(starts_.extract(range.address).mapped());
   } else {
-    connect(node->left, add_fence(ends_, range.address));
+    connect(node->left, add_sentinel(ends_, range.address));
   }
-  if (node->right->state == Node::State::fence) {
+  if (node->right->state == Node::State::sentinel) {
     drop_node(ends_.extract(range.end()).mapped());
   } else {
-    connect(add_fence(starts_, range.end()), node->right);
+    connect(add_sentinel(starts_, range.end()), node->right);
   }
 }
 
@@ -78,10 +78,10 @@ void StreamPool::remove_pages(std::size_t page_size, std::size_t count,
   }
 }
 
-Node* StreamPool::add_fence(Fences& fences, std::byte* address) {
-  Node* const fence = make_node({}, Node::State::fence);
-  fences[address] = fence;
-  return fence;
+Node* StreamPool::add_sentinel(Sentinels& sentinels, std::byte* address) {
+  Node* const sentinel = make_node({}, Node::State::sentinel);
+  sentinels[address] = sentinel;
+  return sentinel;
 }
 
 void StreamPool::add_spares() {

@@ -12,26 +12,36 @@
 
 namespace transduct::detail {
 
-/// L2: the memory of one stream, by best fit with split and merge. Its stream may reuse any free
-/// block at once. Everything here is guarded by `lock`. When the stream is gone and the pool is
-/// empty, it passes to a new stream.
+/// The memory that one stream has cached, served by best fit with split and merge. The stream may
+/// reuse any free block at once. `lock` guards every member. When the stream has been destroyed and
+/// the pool is empty, the pool passes to a new stream.
 class alignas(cache_line_pair) StreamPool {
  public:
   SpinLock lock;
-  /// Whether every call must go through the shared lock, for the recorder.
+  /// Whether the allocator is recording, which turns the fast path off.
   bool recording = false;
-  /// Whether the holder of the shared lock holds `lock` too. Guarded by the shared lock.
-  bool entered = false;
+  /// Whether the holder of the global lock holds `lock` too. The global lock guards this flag.
+  bool locked_globally = false;
   /// `stats.allocated` may rise to this without changing the allocator's peak.
   std::size_t quota = 0;
-  /// `cached` is filled in on demand.
+  /// `stats.cached` stays 0 here, since `Policy::stream_stats` adds up the bins when it is asked.
   StreamStats stats;
 
-  /// Null between streams. May be read without the lock.
+  /// The pool's stream, or null if the pool is retired. It may be read without the lock.
   Timeline* timeline() const { return timeline_.load(std::memory_order_relaxed); }
   void assign(std::shared_ptr<Timeline> timeline);
   bool empty() const { return starts_.empty() && stats.allocated == 0 && stats.borrowed == 0; }
   const SizeBins& bins() const { return bins_; }
+
+  void count_bytes(std::size_t bytes) {
+    stats.allocated += bytes;
+    stats.peak_allocated = std::max(stats.peak_allocated, stats.allocated);
+  }
+
+  void count_allocation(std::size_t bytes) {
+    count_bytes(bytes);
+    ++stats.allocations;
+  }
 
   /// Takes the best fit out of the bins, or returns null.
   Node* take(std::size_t bytes) {
@@ -49,7 +59,7 @@ class alignas(cache_line_pair) StreamPool {
     return node;
   }
 
-  /// Cuts `node` after `bytes`, and returns the rest, in the same state. It must be in no bin.
+  /// Cuts `node` after `bytes`, and returns the rest, in the same state. `node` must be in no bin.
   Node* split(Node* node, std::size_t bytes) {
     Node* const rest = make_node({node->address + bytes, node->size - bytes}, node->state);
     rest->position = node->position;
@@ -83,9 +93,10 @@ class alignas(cache_line_pair) StreamPool {
     bins_.insert(node);
   }
 
-  /// As `put`. In a pool whose nodes don't fit the cache, the merge would wait for the neighbours
-  /// to load from memory. So there it is left for a later call, and they load meanwhile.
-  void put_soon(Node* node, std::uint64_t position) {
+  /// Frees `node` as `put` does, but hides cache misses. In a pool with more nodes than fit the
+  /// processor's cache, merging would stall on loading the neighbours. So there the neighbours are
+  /// prefetched, and the node waits in a short queue for a later call to merge it.
+  void put_deferred(Node* node, std::uint64_t position) {
     if (batches_.size() < cached_batches) [[likely]] {
       return put(node, position);
     }
@@ -98,7 +109,7 @@ class alignas(cache_line_pair) StreamPool {
     if (oldest != nullptr) put(oldest, oldest->position);
   }
 
-  /// Finishes what `put_soon` has left. Whoever holds the shared lock sees no queued node.
+  /// Merges the nodes that `put_deferred` has queued. The slow path does this as it locks a pool.
   void merge_queued() {
     for (Node*& node : queued_) {
       if (node != nullptr) put(node, node->position);
@@ -108,19 +119,19 @@ class alignas(cache_line_pair) StreamPool {
 
   /// Adds free memory, whose uses lie before `position`.
   void add(Range range, std::uint64_t position, const DevicePool& source);
-  /// Takes the memory of `node`, which is in no bin, out of this pool. The node stays.
+  /// Takes the memory of `node`, which is in no bin, out of this pool. The node itself survives.
   void unlink(Node* node);
-  /// As `unlink`, and the node goes too.
+  /// Unlinks `node`, drops it, and returns its memory.
   Range remove(Node* node);
 
-  /// Adds to `pages` the whole pages of the free blocks but `kept`, smallest block first, until it
-  /// has `count`. Returns those blocks.
+  /// Adds to `pages` the whole pages of the free blocks other than `kept`, smallest block first,
+  /// until `pages` has `count` entries. Returns the blocks that those pages are in.
   std::vector<Node*> list_pages(std::size_t page_size, std::size_t count, const Node* kept,
                                 std::vector<std::byte*>& pages) const;
-  /// Cuts the first `count` of the listed pages out of this pool.
+  /// Cuts out of this pool the first `count` pages of the `blocks` that `list_pages` returned.
   void remove_pages(std::size_t page_size, std::size_t count, const std::vector<Node*>& blocks);
 
-  /// A node with no neighbours.
+  /// Takes a spare node for `range`. The caller links it to its neighbours, if it has any.
   Node* make_node(Range range, Node::State state) {
     if (spare_ == nullptr) [[unlikely]] {
       add_spares();
@@ -145,11 +156,11 @@ class alignas(cache_line_pair) StreamPool {
   }
 
  private:
-  using Fences = std::unordered_map<std::byte*, Node*>;
+  using Sentinels = std::unordered_map<std::byte*, Node*>;
   static constexpr std::size_t page_bytes = 4096;
   using NodeBatch = std::array<Node, page_bytes / sizeof(Node)>;
 
-  /// Up to this many batches, 1 MiB, stay in a core's own cache.
+  /// Up to this many batches of nodes, 1 MiB in all, stay in a core's own cache.
   static constexpr std::size_t cached_batches = 256;
   static constexpr std::size_t most_queued = 4;
 
@@ -165,7 +176,7 @@ class alignas(cache_line_pair) StreamPool {
     drop_node(neighbour);
   }
 
-  Node* add_fence(Fences& fences, std::byte* address);
+  Node* add_sentinel(Sentinels& sentinels, std::byte* address);
   void add_spares();
 
   std::atomic<Timeline*> timeline_{nullptr};
@@ -175,9 +186,9 @@ class alignas(cache_line_pair) StreamPool {
   std::size_t next_queued_ = 0;
   SizeBins bins_;
   std::shared_ptr<Timeline> owned_timeline_;
-  // The fences before and after each run of neighbours, by the address that they stand at.
-  Fences starts_;
-  Fences ends_;
+  // The sentinels before and after each run of neighbours, by the address that they stand at.
+  Sentinels starts_;
+  Sentinels ends_;
   std::vector<std::unique_ptr<NodeBatch>> batches_;
 };
 

@@ -1,5 +1,6 @@
-// L1 over the user's upstream, which is called with none of the allocator's locks held: it may
-// release blocks, as a garbage collector does, or wait for a thread that uses the allocator.
+// The device pool over the user's upstream allocator. The upstream is called with none of our
+// allocator's locks held, because it may release blocks, as a garbage collector does, or wait for a
+// thread that is using our allocator.
 #include <atomic>
 #include <mutex>
 
@@ -9,9 +10,10 @@
 namespace transduct::detail {
 namespace {
 
-/// Threads take turns at the upstream, which need not be thread-safe. If it is, one that has waited
-/// this long for a single turn to end goes ahead, since that turn may be waiting for it.
-constexpr std::chrono::seconds longest_turn{2};
+/// A mutex lets one thread at a time call the upstream, which need not be thread-safe. But the
+/// thread in the upstream may be waiting for a thread that wants the mutex. So if the upstream is
+/// thread-safe, a thread goes ahead without the mutex once one holder has kept it for this long.
+constexpr std::chrono::seconds longest_hold{2};
 
 class UpstreamPool final : public DevicePool {
  public:
@@ -27,8 +29,8 @@ class UpstreamPool final : public DevicePool {
   Range take(const Request& request) override {
     std::vector<Range> fits = candidates(request, 1);
     if (fits.empty() && request.may_grow && request.after == nullptr) {
-      const Turn turn = await_turn();
-      if (candidates(request, 1).empty()) {  // The turn before may have brought enough.
+      const UpstreamLock lock = lock_upstream();
+      if (candidates(request, 1).empty()) {  // Another thread may have grown the pool.
         trim();
         grow(request.bytes);
       }
@@ -44,7 +46,7 @@ class UpstreamPool final : public DevicePool {
 
   void trim() override {
     if (free_.free_segments().empty()) return;
-    const Turn turn = await_turn();
+    const UpstreamLock lock = lock_upstream();
     std::vector<Range> idle;
     for (const Range segment : free_.free_segments()) {
       const Range held = segments_.extract(segment.address).mapped();
@@ -67,26 +69,26 @@ class UpstreamPool final : public DevicePool {
   }
 
  private:
-  using Turn = std::unique_lock<std::recursive_mutex>;
+  using UpstreamLock = std::unique_lock<std::recursive_mutex>;
 
-  Turn await_turn() {
-    Turn turn(turn_, std::defer_lock);
+  UpstreamLock lock_upstream() {
+    UpstreamLock lock(upstream_mutex_, std::defer_lock);
     run_unlocked([&] {
-      std::uint64_t awaited = turns_;
-      os::Deadline deadline(longest_turn);
+      std::uint64_t awaited = times_locked_;
+      os::Deadline deadline(longest_hold);
       os::poll_until([&] {
-        if (const std::uint64_t present = turns_; present != awaited) {
+        if (const std::uint64_t present = times_locked_; present != awaited) {
           awaited = present;
-          deadline = os::Deadline(longest_turn);
+          deadline = os::Deadline(longest_hold);
         }
-        return turn.try_lock() || (upstream_.is_thread_safe && deadline.passed());
+        return lock.try_lock() || (upstream_.is_thread_safe && deadline.passed());
       });
-      if (turn.owns_lock()) ++turns_;
+      if (lock.owns_lock()) ++times_locked_;
     });
-    return turn;
+    return lock;
   }
 
-  /// What the upstream gives for `size` bytes, which count against the limit while it is asked.
+  /// Asks the upstream for `size` bytes. They count against the limit while the locks are dropped.
   Range ask(std::size_t size) {
     if (size > limit() - reserved() - being_asked_) return {};
     void* address = nullptr;
@@ -102,7 +104,7 @@ class UpstreamPool final : public DevicePool {
   }
 
   void grow(std::size_t bytes) {
-    // A whole granule for small requests to share, or else just enough.
+    // A small request first asks for a whole granule, which later small requests can share.
     if (bytes < granule_ && add_segment(granule_, bytes)) return;
     const std::size_t slack = slack_;
     if (add_segment(bytes + slack, bytes)) return;
@@ -129,8 +131,8 @@ class UpstreamPool final : public DevicePool {
 
   const Upstream upstream_;
   const std::size_t granule_;
-  std::recursive_mutex turn_;
-  std::atomic<std::uint64_t> turns_{0};  // How many have begun.
+  std::recursive_mutex upstream_mutex_;
+  std::atomic<std::uint64_t> times_locked_{0};  // A change shows that the mutex has a new holder.
   std::size_t being_asked_ = 0;
   std::size_t slack_ = 0;  // Extra bytes to ask of an upstream that has aligned less than we do.
   std::map<std::byte*, Range> segments_;  // What the upstream gave, by its first aligned address.

@@ -1,6 +1,6 @@
 // Each rule of the policy, on simulated host streams and on simulated CUDA streams.
 #include "expect_error.hpp"
-#include "memory/address_book.hpp"
+#include "memory/blocks_by_address.hpp"
 #include "memory/checker.hpp"
 
 using namespace simulation;
@@ -160,7 +160,7 @@ TEST_P(Policy, DetachedBlockOutlivesItsStreamAndReturnsToTheDevicePool) {
 }
 
 TEST_P(Policy, HookKeepsARecordedBlockWithoutAddingAWait) {
-  detail::AddressBook book;
+  detail::BlocksByAddress book;
   void* const address = book.allocate(on.allocator(), page, on.stream(a));
   on.machine.enqueue(a);
   book.use_on(address, on.stream(b));

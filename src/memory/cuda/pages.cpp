@@ -31,7 +31,7 @@ struct Entry {
     function = reinterpret_cast<Function>(address);
   }
 
-  /// False if the device is out of memory. Any other failure throws.
+  /// Returns false if the device is out of memory. Any other failure throws.
   template <class... Arguments>
   bool operator()(Arguments... arguments) const {
     const CUresult status = function(arguments...);
@@ -92,14 +92,14 @@ class CudaPages final : public Pages {
   }
 
   void unmap(std::byte* address, std::size_t bytes) override {
-    // It may block, so one call takes the whole run.
+    // cuMemUnmap may block, so one call takes the whole run.
     if (bytes > 0) giving_back([&] { unmap_(on_device(address), bytes); });
     for (std::byte* page = address; page < address + bytes; page += page_size_) placed_.erase(page);
   }
 
   // The page has both addresses for a while. That is defined if streams or events order the
   // operations on one before those on the other ("Virtual Aliasing Support" in CUDA's programming
-  // guide), as the invariant does. So nothing is left to do in stream order.
+  // guide), as the allocator's invariant ensures. So nothing is left to do in stream order.
   bool begin_moves(std::span<const Move> moves) override {
     return place(moves.front().to, moves.size() * page_size_,
                  [&](std::size_t page) { return placed_.at(moves[page].from); });
@@ -140,7 +140,8 @@ class CudaPages final : public Pages {
     return false;
   }
 
-  /// It may block, so one call takes the whole run. A device that can't have peers still works.
+  /// cuMemSetAccess may block, so one call takes the whole run. If it refuses the peers, access is
+  /// granted to this device alone, with a message.
   bool grant_access(std::byte* address, std::size_t bytes) {
     try {
       return set_access_(on_device(address), bytes, access_.data(), access_.size());

@@ -1,4 +1,4 @@
-#include "memory/away_blocks.hpp"
+#include "memory/pending_blocks.hpp"
 
 namespace transduct::detail {
 namespace {
@@ -10,37 +10,37 @@ void erase_from(Groups& groups, const Group& group, const Key& key) {
   if (found->second.empty()) groups.erase(found);
 }
 
-std::pair<Timeline*, Timeline*> streams_of(const Tracked& block) {
-  return {&block.home(), block.awaited.timeline.get()};
+std::pair<Timeline*, Timeline*> streams_of(const TrackedBlock& block) {
+  return {&block.owner_stream(), block.awaited.timeline.get()};
 }
 
-std::pair<std::size_t, std::byte*> size_key(const Tracked& block) {
+std::pair<std::size_t, std::byte*> size_key(const TrackedBlock& block) {
   return {block.node->size, block.node->address};
 }
 
 }  // namespace
 
-void AwayBlocks::insert(Tracked& block) {
+void PendingBlocks::insert(TrackedBlock& block) {
   waiting_[streams_of(block)].emplace(block.awaited.position, &block);
-  if (block.origin != Tracked::Origin::adopted) bytes_ += block.node->size;
-  if (block.origin != Tracked::Origin::stream_pool) return;
+  if (block.origin != TrackedBlock::Origin::adopted) bytes_ += block.node->size;
+  if (block.origin != TrackedBlock::Origin::stream_pool) return;
   reusable_[block.borrower].emplace(size_key(block), &block);
   if (block.borrower != nullptr) block.borrower->stats.borrowed += block.node->size;
 }
 
-void AwayBlocks::erase(Tracked& block) {
+void PendingBlocks::erase(TrackedBlock& block) {
   erase_from(waiting_, streams_of(block), std::pair(block.awaited.position, &block));
-  if (block.origin != Tracked::Origin::adopted) bytes_ -= block.node->size;
-  if (block.origin != Tracked::Origin::stream_pool) return;
+  if (block.origin != TrackedBlock::Origin::adopted) bytes_ -= block.node->size;
+  if (block.origin != TrackedBlock::Origin::stream_pool) return;
   erase_from(reusable_, block.borrower, size_key(block));
   if (block.borrower != nullptr) block.borrower->stats.borrowed -= block.node->size;
 }
 
-std::vector<Tracked*> AwayBlocks::due() const {
-  std::vector<Tracked*> found;
+std::vector<TrackedBlock*> PendingBlocks::returnable() const {
+  std::vector<TrackedBlock*> found;
   for (const auto& [streams, blocks] : waiting_) {
-    const auto [home, awaited] = streams;
-    const std::uint64_t horizon = home->horizon(*awaited);
+    const auto [owner, awaited] = streams;
+    const std::uint64_t horizon = owner->horizon(*awaited);
     for (const auto& [position, block] : blocks) {
       if (position > horizon && !awaited->has_finished(position)) break;
       found.push_back(block);
@@ -49,11 +49,11 @@ std::vector<Tracked*> AwayBlocks::due() const {
   return found;
 }
 
-Tracked* AwayBlocks::borrowed(const StreamPool& borrower, std::size_t bytes,
-                              std::size_t count) const {
+TrackedBlock* PendingBlocks::borrowed(const StreamPool& borrower, std::size_t bytes,
+                                      std::size_t count) const {
   const auto blocks = reusable_.find(&borrower);
   if (blocks == reusable_.end()) return nullptr;
-  Tracked* best = nullptr;
+  TrackedBlock* best = nullptr;
   for (auto fit = blocks->second.lower_bound({bytes, nullptr});
        fit != blocks->second.end() && count > 0; ++fit, --count) {
     if (best == nullptr || fit->second->awaited.position > best->awaited.position)
@@ -62,14 +62,14 @@ Tracked* AwayBlocks::borrowed(const StreamPool& borrower, std::size_t bytes,
   return best;
 }
 
-std::vector<Tracked*> AwayBlocks::usable(const Timeline& user, std::size_t bytes,
-                                         std::size_t count) const {
-  std::vector<Tracked*> found;
+std::vector<TrackedBlock*> PendingBlocks::usable(const Timeline& user, std::size_t bytes,
+                                                 std::size_t count) const {
+  std::vector<TrackedBlock*> found;
   for (const auto& [borrower, blocks] : reusable_) {
     std::size_t seen = 0;
     for (auto block = blocks.rbegin();
          block != blocks.rend() && block->first.first >= bytes && seen < count; ++block, ++seen) {
-      if (block->second->blocker(user) == nullptr) found.push_back(block->second);
+      if (block->second->unordered_release(user) == nullptr) found.push_back(block->second);
     }
   }
   return found;

@@ -9,22 +9,23 @@
 
 namespace transduct::detail {
 
-/// Blocks by address, for interfaces that hand back only a pointer. Thread-safe.
-class AddressBook {
+/// Finds a block from its address, for interfaces that hand back only a pointer, such as the hooks
+/// of PyTorch and CuPy. Any thread may call it.
+class BlocksByAddress {
  public:
-  AddressBook() = default;
-  /// Releases what is left.
-  ~AddressBook();
-  AddressBook(const AddressBook&) = delete;
-  AddressBook& operator=(const AddressBook&) = delete;
+  BlocksByAddress() = default;
+  /// Releases the blocks that are still live.
+  ~BlocksByAddress();
+  BlocksByAddress(const BlocksByAddress&) = delete;
+  BlocksByAddress& operator=(const BlocksByAddress&) = delete;
 
-  /// Never null. `alignment` is a power of two.
+  /// Returns an address that is never null, even for 0 bytes. `alignment` is a power of two.
   void* allocate(Allocator& allocator, std::size_t nbytes, const Stream& stream,
                  std::size_t alignment = 1);
-  /// The device of the block at `address`, unless there is none.
+  /// The device of the block at `address`, if there is such a block.
   std::optional<Device> device_of(void* address);
-  /// Keeps the block from reuse until the work that `stream` has at its release is ordered or
-  /// complete. The caller orders the streams, so no wait is added.
+  /// Notes that `stream` uses the block. The block is then not reused before the work that is
+  /// queued on `stream` at the time of `release`. This adds no wait: the caller orders the streams.
   void use_on(void* address, const Stream& stream);
   /// Releases the block on every stream that has used it.
   void release(void* address);

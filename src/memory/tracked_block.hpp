@@ -6,35 +6,38 @@
 
 namespace transduct::detail {
 
-/// What a block needs beyond its node once more than its pool's stream is involved.
-/// Guarded by the allocator's shared lock.
-struct Tracked {
+/// The record of a block that the fast path can't handle: one that was shared with another stream,
+/// borrowed from another stream's pool, taken straight from the device pool, or adopted. The record
+/// lasts until the memory is back where it came from. The allocator's global lock guards it.
+struct TrackedBlock {
+  /// Where the memory came from, and so where it goes back to.
   enum class Origin { stream_pool, device_pool, adopted };
 
-  /// A stream's references, and the stamp of its last release.
+  /// One stream's count of references, and that stream's position at its last release.
   struct Use {
     Stamp stamp;
     std::size_t references = 0;
   };
 
   Node* node = nullptr;
-  /// The pool that made the node. From a stream pool, the memory is that pool's too.
-  StreamPool* keeper = nullptr;
+  /// The pool that made the node. With `Origin::stream_pool`, the memory belongs to that pool too.
+  StreamPool* owner = nullptr;
   Origin origin = Origin::stream_pool;
   std::vector<Use> uses = {};
   std::function<void()> deleter = {};
 
-  // While it is live:
-  Stamp birth = {};             ///< Where it was allocated.
-  StreamPool* payer = nullptr;  ///< The pool whose statistics count it.
+  // These two are used while the block is live.
+  Stamp birth = {};                    ///< The stream and the position of the allocation.
+  StreamPool* charged_pool = nullptr;  ///< The pool whose statistics count the block.
 
-  // While it is away (see AwayBlocks):
-  StreamPool* borrower = nullptr;  ///< The pool whose stream may reuse it, if any.
-  Stamp awaited = {};              ///< A stamp that keeps it from going home.
+  // These two are used while the block is in PendingBlocks.
+  StreamPool* borrower = nullptr;  ///< The pool whose stream may reuse the block, if any.
+  Stamp awaited = {};              ///< A release that the block is waiting for.
 
-  /// The stream that all uses must be ordered before, for the block to go home.
-  Timeline& home() const {
-    return origin == Origin::stream_pool ? *keeper->timeline() : Timeline::null();
+  /// The stream that all uses must be ordered before, for the memory to go back. For memory of no
+  /// stream's pool this is the null stream, which means that all uses must be complete.
+  Timeline& owner_stream() const {
+    return origin == Origin::stream_pool ? *owner->timeline() : Timeline::null();
   }
 
   Use* use_of(const Timeline& timeline) {
@@ -55,7 +58,7 @@ struct Tracked {
   }
 
   /// A release that is neither complete nor ordered before the next work of `user`, or null.
-  const Stamp* blocker(const Timeline& user) const {
+  const Stamp* unordered_release(const Timeline& user) const {
     for (const auto& [stamp, references] : uses) {
       if (stamp.position > user.horizon(*stamp.timeline) &&
           !stamp.timeline->has_finished(stamp.position)) {
@@ -65,7 +68,8 @@ struct Tracked {
     return nullptr;
   }
 
-  /// A position of `user`, which has no blocker, that all the uses lie before.
+  /// A position of `user` that all uses of the block lie before. The block must have no
+  /// `unordered_release` for `user`.
   std::uint64_t position_on(const Timeline& user) const {
     std::uint64_t position = 0;
     for (const auto& [stamp, references] : uses) {

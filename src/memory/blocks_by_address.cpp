@@ -1,21 +1,22 @@
-#include "memory/address_book.hpp"
+#include "memory/blocks_by_address.hpp"
 
 #include "memory/policy.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail {
 
-void AddressBook::Entry::release() const {
+void BlocksByAddress::Entry::release() const {
   for (const Stream& stream : others) allocator->release(block, stream);
   allocator->release(block, birth);
 }
 
-AddressBook::~AddressBook() {  // NOLINT(bugprone-exception-escape): the references are our own.
+BlocksByAddress::~BlocksByAddress() {  // NOLINT(bugprone-exception-escape): the references are our
+                                       // own.
   for (const auto& [address, entry] : entries_) entry.release();
 }
 
-void* AddressBook::allocate(Allocator& allocator, std::size_t nbytes, const Stream& stream,
-                            std::size_t alignment) {
+void* BlocksByAddress::allocate(Allocator& allocator, std::size_t nbytes, const Stream& stream,
+                                std::size_t alignment) {
   const std::size_t slack = alignment > block_alignment ? alignment - block_alignment : 0;
   // If the sum wraps around, `nbytes` is the larger, and the allocator refuses it as too big.
   const std::size_t padded = std::max({nbytes, std::max<std::size_t>(nbytes, 1) + slack});
@@ -26,14 +27,14 @@ void* AddressBook::allocate(Allocator& allocator, std::size_t nbytes, const Stre
   return address;
 }
 
-std::optional<Device> AddressBook::device_of(void* address) {
+std::optional<Device> BlocksByAddress::device_of(void* address) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(address);
   if (found == entries_.end()) return std::nullopt;
   return found->second.allocator->device();
 }
 
-void AddressBook::use_on(void* address, const Stream& stream) {
+void BlocksByAddress::use_on(void* address, const Stream& stream) {
   const auto same = [id = stream.id()](const Stream& other) { return other.id() == id; };
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(address);
@@ -46,7 +47,7 @@ void AddressBook::use_on(void* address, const Stream& stream) {
   Policy::of(*entry.allocator).share_unordered(entry.block, stream);
 }
 
-void AddressBook::release(void* address) {
+void BlocksByAddress::release(void* address) {
   std::unique_lock lock(mutex_);
   const auto entry = entries_.extract(address);
   lock.unlock();
