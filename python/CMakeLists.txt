@@ -22,7 +22,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN transduct
   bindings/view.cpp
 )
 if(TRANSDUCT_COMM)
-  target_sources(_core PRIVATE bindings/communicator.cpp bindings/mailbox.cpp bindings/message.cpp)
+  target_sources(_core PRIVATE bindings/communicator.cpp bindings/matcher.cpp bindings/message.cpp)
 else()
   target_sources(_core PRIVATE bindings/communicator_absent.cpp)
 endif()

@@ -11,7 +11,7 @@
 namespace transduct {
 
 namespace detail::comm {
-class Copier;
+class DeviceContext;
 class Engine;
 struct CommunicatorAccess;
 }  // namespace detail::comm
@@ -73,10 +73,10 @@ class TRANSDUCT_API Communicator {
 
  private:
   friend struct detail::comm::CommunicatorAccess;
-  Communicator(std::shared_ptr<detail::comm::Engine> engine, detail::comm::Copier* device);
+  Communicator(std::shared_ptr<detail::comm::Engine> engine, detail::comm::DeviceContext* device);
   detail::comm::Engine& engine() const;
 
-  detail::comm::Copier* device_;
+  detail::comm::DeviceContext* device_;
   std::shared_ptr<detail::comm::Engine> engine_;
 };
 

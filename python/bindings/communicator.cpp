@@ -146,7 +146,7 @@ PythonEngine* meet(int rank, int size, const std::optional<std::string>& rendezv
   comm::Settings settings{rank, size, name, token, comm::Seconds(timeout), cuda};
   const std::string place = rendezvous ? *rendezvous : comm::read_environment(settings);
   const Interruptible interruptible;
-  if (cuda) comm::Copier::of(device);
+  if (cuda) comm::DeviceContext::of(device);
   return new PythonEngine(comm::meet(settings, place), device);
 }
 
@@ -206,7 +206,7 @@ void bind_communicator(nb::module_& module) {
       .def("close", &PythonEngine::close)
       .def("close_after_awaited", &PythonEngine::close_after_awaited);
 
-  bind_mailbox(module);
+  bind_matcher(module);
 }
 
 }  // namespace transduct::python

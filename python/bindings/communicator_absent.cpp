@@ -8,7 +8,7 @@ namespace {
 
 struct AbsentOperation {};
 struct AbsentEngine {};
-struct AbsentMailbox {};
+struct AbsentMatcher {};
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void bind_communicator(nb::module_& module) {
   nb::class_<AbsentEngine>(module, "Engine")
       .def_static("meet", refuse)
       .def_static("meet_through", refuse);
-  nb::class_<AbsentMailbox>(module, "Mailbox").def("__init__", refuse);
+  nb::class_<AbsentMatcher>(module, "Matcher").def("__init__", refuse);
 }
 
 }  // namespace transduct::python

@@ -27,10 +27,10 @@ comm::Element element_of(const char* verb, nb::dlpack::dtype dtype, nb::handle n
                ", which is not supported");
 }
 
-comm::Copier* copier_for(Device device) {
+comm::DeviceContext* device_context_for(Device device) {
   if (!device.is_cuda()) return nullptr;
   const GilReleased released;  // Making one may wait for queued Python functions.
-  return &comm::Copier::of(device);
+  return &comm::DeviceContext::of(device);
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ comm::Message message_of(bool sending, const MessageArray& array, nb::handle dty
                         element_of(verb, array.dtype(), dtype),
                         peer,
                         tag,
-                        copier_for(device),
+                        device_context_for(device),
                         nullptr};
   if (message.count == 0) return message;
   const auto layout =

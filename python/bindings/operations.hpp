@@ -18,7 +18,7 @@ struct Operation {
   nb::object stream;
 };
 
-/// Makes the calls of one engine or mailbox, and keeps the arrays that their transfers still use.
+/// Makes the calls of one engine or matcher, and keeps the arrays that their transfers still use.
 /// The GIL guards it.
 class Operations {
  public:
@@ -42,8 +42,8 @@ class Operations {
   /// After closing: a thread that is on its way out of a call would not survive the interpreter's
   /// end.
   void let_other_threads_leave() const {
-    constexpr int patience_ms = 200;
-    for (int waited = 0; waited < patience_ms && calls_ > 0; ++waited) {
+    constexpr int longest_wait_ms = 200;
+    for (int waited = 0; waited < longest_wait_ms && calls_ > 0; ++waited) {
       const GilReleased released;
       poll(nullptr, 0, 1);
     }
@@ -89,6 +89,6 @@ class Operations {
 detail::comm::Roster meet_by_gathering(const detail::comm::Settings& settings,
                                        const nb::callable& all_gather);
 
-void bind_mailbox(nb::module_& module);
+void bind_matcher(nb::module_& module);
 
 }  // namespace transduct::python

@@ -4,11 +4,11 @@ if(NOT TRANSDUCT_COMM)
 endif()
 
 target_sources(transduct_core PRIVATE
-  rendezvous/doorway.cpp
-  communicator.cpp engine.cpp engine_lifetime.cpp switchboard.cpp validation.cpp
-  channel/lane.cpp message/overlap.cpp message/strided.cpp
-  device/conveyor.cpp device/copier.cpp device/staging.cpp
-  mailbox/courier.cpp mailbox/mailbox.cpp
+  rendezvous/listener.cpp
+  communicator.cpp engine.cpp engine_lifetime.cpp connector.cpp validation.cpp
+  channel/transfer_queue.cpp message/overlap.cpp message/strided.cpp
+  device/copy_stream.cpp device/device_context.cpp device/staging.cpp
+  matching/peer_link.cpp matching/matcher.cpp
   rendezvous/environment.cpp rendezvous/frame.cpp rendezvous/rendezvous.cpp)
 transduct_cuda_sources(SOURCES cuda/accelerator.cu STAND_IN cuda/absent.cpp)
 
@@ -24,7 +24,7 @@ endif()
 if(TRANSDUCT_UCX AND TARGET ucx::ucp)
   get_target_property(ucx_headers ucx::ucp INTERFACE_INCLUDE_DIRECTORIES)
   target_include_directories(transduct_core SYSTEM PRIVATE ${ucx_headers})
-  target_sources(transduct_core PRIVATE ucx/relay.cpp)
+  target_sources(transduct_core PRIVATE ucx/network_proxy.cpp)
   set(TRANSDUCT_HAS_UCX ON CACHE INTERNAL "")
 else()
   target_sources(transduct_core PRIVATE ucx/absent.cpp)

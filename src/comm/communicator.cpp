@@ -17,13 +17,13 @@ Settings settings_of(const CommunicatorOptions& options, int rank = 0, int size 
   return {rank, size, options.name, options.token, options.timeout, options.device.is_cuda()};
 }
 
-Copier* copier_of(Device device) {
+DeviceContext* device_context_of(Device device) {
   detail::check_device(device);
-  return device.is_cuda() ? &Copier::of(device) : nullptr;
+  return device.is_cuda() ? &DeviceContext::of(device) : nullptr;
 }
 
 Message message_of(bool sending, const void* buffer, std::size_t count, DType dtype, int peer,
-                   int tag, Copier* device) {
+                   int tag, DeviceContext* device) {
   size_of(dtype);  // Throws for a value that is no DType.
   auto* data = static_cast<std::byte*>(const_cast<void*>(buffer));
   return {sending, data, count, static_cast<Element>(dtype), peer, tag, device, nullptr};
@@ -42,14 +42,14 @@ void close_and_log(const std::shared_ptr<Engine>& engine, bool finish_queued) {
 
 Communicator::Communicator(int rank, int size, const std::string& rendezvous,
                            const CommunicatorOptions& options)
-    : device_(copier_of(options.device)),
+    : device_(device_context_of(options.device)),
       engine_(Engine::create(meet(settings_of(options, rank, size), rendezvous))) {}
 
-Communicator::Communicator(std::shared_ptr<Engine> engine, Copier* device)
+Communicator::Communicator(std::shared_ptr<Engine> engine, DeviceContext* device)
     : device_(device), engine_(std::move(engine)) {}
 
 Communicator Communicator::from_environment(const CommunicatorOptions& options) {
-  Copier* const device = copier_of(options.device);
+  DeviceContext* const device = device_context_of(options.device);
   Settings settings = settings_of(options);
   const std::string rendezvous = read_environment(settings);
   return {Engine::create(meet(settings, rendezvous)), device};
@@ -100,7 +100,7 @@ void Communicator::close() const { engine().close(/*finish_queued=*/true); }
 
 struct Communicator::Group::State {
   std::shared_ptr<Engine> engine;
-  Copier* device;
+  DeviceContext* device;
   std::vector<Call> calls;
   /// The transfers that end within `submit`. They are used again, which spares their allocation.
   std::vector<std::shared_ptr<Transfer>> spare;

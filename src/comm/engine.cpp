@@ -7,36 +7,37 @@
 namespace transduct::detail::comm {
 namespace {
 
-auto each_of(std::span<Lane* const> lanes) {
-  return [lanes](const auto& visit) {
-    for (Lane* lane : lanes) visit(*lane);
+auto each_of(std::span<TransferQueue* const> queues) {
+  return [queues](const auto& visit) {
+    for (TransferQueue* queue : queues) visit(*queue);
   };
 }
 
-void add_once(std::vector<Lane*>& lanes, Lane* lane) {
-  if (std::ranges::find(lanes, lane) == lanes.end()) lanes.push_back(lane);
+void add_once(std::vector<TransferQueue*>& queues, TransferQueue* queue) {
+  if (std::ranges::find(queues, queue) == queues.end()) queues.push_back(queue);
 }
 
 bool is_blocking_on_host(const Call& call) {
   return !call.stream && call.transfer->message.device == nullptr;
 }
 
-void break_off(std::span<Lane* const> lanes, Farewell farewell, const std::string& reason) {
-  for (Lane* lane : lanes) {
-    lane->health().break_off(farewell, reason);
-    lane->inspect();
+void break_off(std::span<TransferQueue* const> queues, CloseReason why, const std::string& reason) {
+  for (TransferQueue* queue : queues) {
+    queue->health().break_off(why, reason);
+    queue->inspect();
   }
 }
 
-/// Gives a gate to each transfer of device memory. If one can't be had, all are given back.
-void take_gates(std::span<const Call> calls) {
+/// Gives a fence to each transfer of device memory. If one can't be had, all are given back.
+void take_fences(std::span<const Call> calls) {
   try {
     for (const Call& call : calls) {
-      if (Copier* device = call.transfer->message.device) call.transfer->gate = device->take_gate();
+      if (DeviceContext* device = call.transfer->message.device)
+        call.transfer->fence = device->take_fence();
     }
   } catch (...) {
     for (const Call& call : calls) {
-      if (call.transfer->gate) call.transfer->message.device->put_back(call.transfer->gate);
+      if (call.transfer->fence) call.transfer->message.device->put_back(call.transfer->fence);
     }
     throw;
   }
@@ -47,12 +48,12 @@ void take_gates(std::span<const Call> calls) {
 void queue_on_device(const Call& call) {
   const Transfer& transfer = *call.transfer;
   const Message& message = transfer.message;
-  Copier& device = *message.device;
+  DeviceContext& device = *message.device;
   device.arrive(call.stream ? call.stream : device.accelerator().default_stream(),
-                call.transfer->gate);
+                call.transfer->fence);
   if (transfer.kernel != 0) {
-    transfer.lane->conveyor().queue(transfer.kernel, message.data, message.layout.get(),
-                                    message.bytes(), message.sending);
+    transfer.queue->copy_stream().launch(transfer.kernel, message.data, message.layout.get(),
+                                         message.bytes(), message.sending);
   }
 }
 
@@ -70,14 +71,14 @@ void Engine::validate(const Message& message, const Stream& stream) const {
   check_stream(message, stream);
 }
 
-/// Finds the lane, with all the set-up that it may need. Nothing is queued yet.
+/// Finds the queue, with all the set-up that it may need. Nothing is queued yet.
 void Engine::admit(Transfer& transfer) {
   const Message& message = transfer.message;
   try {
-    Channel& channel = switchboard_.channel_to(message.peer);
+    Channel& channel = connector_.channel_to(message.peer);
     if (channel.health.is_broken()) fail(ErrorCode::runtime, channel.health.reason());
     if (message.device != nullptr) {
-      Copier* bound = nullptr;
+      DeviceContext* bound = nullptr;
       if (!device_.compare_exchange_strong(bound, message.device) && bound != message.device) {
         fail(ErrorCode::invalid_argument, "the buffer is on ",
              to_string(message.device->accelerator().device()), ", but this rank already uses ",
@@ -86,24 +87,24 @@ void Engine::admit(Transfer& transfer) {
       attach(channel, *message.device);
       if (!attached_to_host_) attach_to_host(*message.device);
     }
-    transfer.lane = message.sending ? &channel.outgoing : &channel.incoming;
+    transfer.queue = message.sending ? &channel.outgoing : &channel.incoming;
   } catch (const Error& error) {
     fail(error.code(), message.describe(), ": ", error.what());
   }
 }
 
-void Engine::attach(Channel& channel, Copier& device) const {
+void Engine::attach(Channel& channel, DeviceContext& device) const {
   const int peer = channel.ends.peer;
   channel.attach(device, roster().same_host(peer) && roster().members[peer].uses_device != 0);
 }
 
 /// Attaching may wait for every queued transfer, whose peer may in turn wait for this call. So the
 /// channels to all ranks of this host are attached before the first transfer is queued.
-void Engine::attach_to_host(Copier& device) {
-  constexpr Seconds patience(5);  // A rank that is stopped must not hold up the other pairs.
-  switchboard_.open_local_channels(patience);
-  switchboard_.channel_to(settings_.rank);
-  for (const auto& channel : switchboard_.channels()) {
+void Engine::attach_to_host(DeviceContext& device) {
+  constexpr Seconds longest_wait(5);  // A rank that is stopped must not hold up the other pairs.
+  connector_.open_local_channels(longest_wait);
+  connector_.channel_to(settings_.rank);
+  for (const auto& channel : connector_.channels()) {
     try {
       attach(*channel, device);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call to that peer tries again.
@@ -113,16 +114,16 @@ void Engine::attach_to_host(Copier& device) {
 }
 
 /// Runs `wait`. If it throws, as on Ctrl-C, the caller may free its buffers with a message half
-/// sent, so the channels of `lanes` are broken off and their transfers fail.
+/// sent, so the channels of `queues` are broken off and their transfers fail.
 template <class Wait>
-void Engine::wait_or_withdraw(std::span<Lane* const> lanes, const Wait& wait) {
+void Engine::wait_or_break_off(std::span<TransferQueue* const> queues, const Wait& wait) {
   try {
     wait();
   } catch (const Error& error) {
-    break_off(lanes, Farewell::failed, std::string("an earlier call failed: ") + error.what());
+    break_off(queues, CloseReason::failed, std::string("an earlier call failed: ") + error.what());
     throw;
   } catch (...) {
-    break_off(lanes, Farewell::interrupted, "an earlier transfer was interrupted");
+    break_off(queues, CloseReason::interrupted, "an earlier transfer was interrupted");
     throw;
   }
 }
@@ -138,10 +139,10 @@ void Engine::transfer(Message message, const Stream& stream) {
   Transfer transfer(std::move(message));
   admit(transfer);
   transfer.reached.store(true, std::memory_order_relaxed);
-  transfer.lane->push_and_advance(transfer);
-  const std::span<Lane* const> lanes(&transfer.lane, 1);
-  wait_or_withdraw(lanes, [&] {
-    drive(switchboard_.bell(), each_of(lanes), [&] { return transfer.done.load(); });
+  transfer.queue->push_and_advance(transfer);
+  const std::span<TransferQueue* const> queues(&transfer.queue, 1);
+  wait_or_break_off(queues, [&] {
+    progress_until(connector_.doorbell(), each_of(queues), [&] { return transfer.done.load(); });
   });
   if (transfer.failure) transfer.failure->report();
 }
@@ -152,30 +153,30 @@ void Engine::exchange(std::span<const Call> calls) {
   for (const Call& call : calls) {
     const Message& message = call.transfer->message;
     check_message(message, settings_.size);
-    if (const Channel* channel = in_use ? switchboard_.channel_if_open(message.peer) : nullptr) {
+    if (const Channel* channel = in_use ? connector_.channel_if_open(message.peer) : nullptr) {
       (message.sending ? channel->outgoing : channel->incoming).prefetch();
     }
   }
   check_group(settings_.rank, calls);
   check();
-  std::vector<Lane*> lanes;
-  lanes.reserve(calls.size());
+  std::vector<TransferQueue*> queues;
+  queues.reserve(calls.size());
   for (const Call& call : calls) {
     admit(*call.transfer);
-    add_once(lanes, call.transfer->lane);
+    add_once(queues, call.transfer->queue);
   }
-  wait_or_withdraw(lanes, [&] {
+  wait_or_break_off(queues, [&] {
     std::unique_lock held(order_mutex_);
     for (const bool sending : {true, false}) {  // The peers wait for our sends.
       for (const Call& call : calls) {
         if (call.transfer->message.sending != sending) continue;
         call.transfer->reached.store(true, std::memory_order_relaxed);
-        call.transfer->lane->push_and_advance(*call.transfer);
+        call.transfer->queue->push_and_advance(*call.transfer);
       }
     }
     held.unlock();
     auto unfinished = calls.begin();
-    drive(switchboard_.bell(), each_of(lanes), [&] {
+    progress_until(connector_.doorbell(), each_of(queues), [&] {
       while (unfinished != calls.end() && unfinished->transfer->done) ++unfinished;
       return unfinished == calls.end();
     });
@@ -191,25 +192,25 @@ void Engine::submit(std::span<const Call> calls) {
   check_group(settings_.rank, calls);
   const Use in_use = use();
   check();
-  const auto lanes = std::make_shared<std::vector<Lane*>>();
+  const auto queues = std::make_shared<std::vector<TransferQueue*>>();
   for (const Call& call : calls) {
     admit(*call.transfer);
-    add_once(*lanes, call.transfer->lane);
+    add_once(*queues, call.transfer->queue);
   }
-  take_gates(calls);
-  wait_or_withdraw(*lanes, [&] {
+  take_fences(calls);
+  wait_or_break_off(*queues, [&] {
     std::unique_lock held(order_mutex_);
     for (const Call& call : calls) enter(call, /*detached=*/false);
     // A stream reaches all of its transfers before it waits for any.
     for (const Call& call : calls) {
-      if (call.transfer->gate) {
+      if (call.transfer->fence) {
         queue_on_device(call);
       } else if (call.stream && calls.size() > 1) {
         call.stream.launch([transfer = call.transfer] { transfer->reached = true; });
       }
     }
     for (const Call& call : calls) {
-      if (call.stream) hold(call, lanes);
+      if (call.stream) hold(call, queues);
     }
     held.unlock();
 
@@ -217,9 +218,9 @@ void Engine::submit(std::span<const Call> calls) {
       if (call.stream) continue;
       const auto done = [&] { return call.transfer->done.load(); };
       if (call.transfer->in_background) {
-        progress_.stand_in(call.transfer->lane->bell_bit(), done);
+        progress_.take_over_until(call.transfer->queue->doorbell_bit(), done);
       } else {
-        drive(switchboard_.bell(), each_of(*lanes), done);
+        progress_until(connector_.doorbell(), each_of(*queues), done);
       }
     }
   });
@@ -230,33 +231,34 @@ void Engine::submit(std::span<const Call> calls) {
 
 void Engine::enter(const Call& call, bool detached) {
   Transfer& transfer = *call.transfer;
-  transfer.in_background = detached || transfer.gate;
+  transfer.in_background = detached || transfer.fence;
   transfer.log = detached || call.stream ? &failures_ : nullptr;
   transfer.reached.store(!call.stream, std::memory_order_relaxed);
-  // A gated transfer can block the driver, and with it the thread that would come to wait for it.
-  transfer.awaited.store(!detached || transfer.gate, std::memory_order_relaxed);
-  if (transfer.gate && transfer.message.count > 0) {
-    transfer.kernel = transfer.lane->conveyor().number_message();
+  // A device transfer can block the driver, and with it the thread that would come to wait for it.
+  transfer.awaited.store(!detached || transfer.fence, std::memory_order_relaxed);
+  if (transfer.fence && transfer.message.count > 0) {
+    transfer.kernel = transfer.queue->copy_stream().number_message();
   }
   if (transfer.in_background) progress_.start();
   transfer.self = call.transfer;
   transfer.entered = true;
-  transfer.lane->push(transfer);
-  if (transfer.gate) progress_.announce(/*urgent=*/true);
+  transfer.queue->push(transfer);
+  if (transfer.fence) progress_.announce(/*urgent=*/true);
 }
 
 /// Makes the stream wait for the transfer. A host stream's worker moves the whole group meanwhile.
-void Engine::hold(const Call& call, const std::shared_ptr<std::vector<Lane*>>& lanes) {
-  if (call.transfer->gate) {
-    call.transfer->message.device->hold(call.stream, call.transfer->gate);
+void Engine::hold(const Call& call, const std::shared_ptr<std::vector<TransferQueue*>>& queues) {
+  if (call.transfer->fence) {
+    call.transfer->message.device->hold(call.stream, call.transfer->fence);
     // This must not own the engine, whose end calls CUDA.
     call.stream.launch([transfer = call.transfer] { throw_unreported(*transfer); });
     return;
   }
-  call.stream.launch([engine = shared_from_this(), transfer = call.transfer, lanes] {
+  call.stream.launch([engine = shared_from_this(), transfer = call.transfer, queues] {
     transfer->reached = true;
     if (const Use in_use = engine->use()) {
-      drive(in_use->switchboard.bell(), each_of(*lanes), [&] { return transfer->done.load(); });
+      progress_until(in_use->connector.doorbell(), each_of(*queues),
+                     [&] { return transfer->done.load(); });
     }
     throw_unreported(*transfer);
   });
@@ -268,13 +270,13 @@ void Engine::start(const Call& call) {
   const Use in_use = use();
   check();
   admit(transfer);
-  take_gates({&call, 1});
-  wait_or_withdraw({&transfer.lane, 1}, [&] {
+  take_fences({&call, 1});
+  wait_or_break_off({&transfer.queue, 1}, [&] {
     std::unique_lock held(order_mutex_);
     enter(call, /*detached=*/true);
-    if (transfer.gate) return queue_on_device(call);
+    if (transfer.fence) return queue_on_device(call);
     held.unlock();
-    transfer.lane->advance();  // A short send ends here.
+    transfer.queue->advance();  // A short send ends here.
     if (!transfer.done) progress_.announce(/*urgent=*/false);
   });
 }
@@ -282,7 +284,8 @@ void Engine::start(const Call& call) {
 bool Engine::wait(Transfer& transfer, Seconds limit) {
   if (!transfer.done) check_process();
   transfer.awaited = true;
-  if (const Use in_use = use()) return progress_.wait(transfer, transfer.lane->bell_bit(), limit);
+  if (const Use in_use = use())
+    return progress_.wait(transfer, transfer.queue->doorbell_bit(), limit);
   if (transfer.failure) transfer.failure->report();
   return true;
 }
@@ -292,9 +295,10 @@ void Engine::wait_on(const Stream& stream, const std::shared_ptr<Transfer>& tran
     if (transfer->failure) transfer->failure->report();
     return;
   }
-  require(transfer->gate && stream, "only a device stream can wait for a transfer, on that device");
+  require(transfer->fence && stream,
+          "only a device stream can wait for a transfer, on that device");
   validate(transfer->message, stream);
-  transfer->message.device->hold(stream, transfer->gate);
+  transfer->message.device->hold(stream, transfer->fence);
   const std::lock_guard held(order_mutex_);
   if (held_for_.size() == held_for_.capacity()) {
     std::erase_if(held_for_, [](const auto& earlier) { return earlier->done.load(); });

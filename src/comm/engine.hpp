@@ -3,14 +3,14 @@
 #include <memory>
 #include <span>
 
+#include "comm/connector.hpp"
 #include "comm/progress.hpp"
-#include "comm/switchboard.hpp"
 #include "runtime/os/fork.hpp"
 #include "transduct/communicator.hpp"
 
 namespace transduct::detail::comm {
 
-/// What the C++, C and Python interfaces call: it checks messages, queues them in their lanes, and
+/// What the C++, C and Python interfaces call: it checks messages, queues them in their queues, and
 /// ties them to streams. Thread-safe. Each call first reports an earlier failure that nobody has
 /// seen.
 class Engine : public std::enable_shared_from_this<Engine> {
@@ -60,9 +60,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
  private:
   /// Every descriptor, mapping and thread of an engine.
   struct Connections {
-    explicit Connections(Roster roster) : switchboard(std::move(roster)) {}
-    Switchboard switchboard;
-    Progress<Switchboard> progress{switchboard};
+    explicit Connections(Roster roster) : connector(std::move(roster)) {}
+    Connector connector;
+    ProgressThread<Connector> progress{connector};
   };
   /// Keeps the connections from being freed during a call. Null once they have been, and by then
   /// every transfer is done.
@@ -71,25 +71,25 @@ class Engine : public std::enable_shared_from_this<Engine> {
   explicit Engine(Roster roster);
 
   Use use() const { return connections_.lock(); }
-  const Roster& roster() const { return switchboard_.roster(); }
+  const Roster& roster() const { return connector_.roster(); }
   void check_process() const;
   void exchange(std::span<const Call> calls);
   void admit(Transfer& transfer);
-  void attach(Channel& channel, Copier& device) const;
-  void attach_to_host(Copier& device);
+  void attach(Channel& channel, DeviceContext& device) const;
+  void attach_to_host(DeviceContext& device);
   bool has_queued_work() const;
   void enter(const Call& call, bool detached);
-  void hold(const Call& call, const std::shared_ptr<std::vector<Lane*>>& lanes);
+  void hold(const Call& call, const std::shared_ptr<std::vector<TransferQueue*>>& queues);
   template <class Wait>
-  void wait_or_withdraw(std::span<Lane* const> lanes, const Wait& wait);
+  void wait_or_break_off(std::span<TransferQueue* const> queues, const Wait& wait);
   void flush();
-  void shut(Farewell farewell);
+  void shut(CloseReason why);
   void settle(bool finish_queued);
   void disown_connections();
   void free_connections();
 
   const unsigned generation_ = os::fork_generation();
-  std::atomic<Farewell> ended_{Farewell::none};
+  std::atomic<CloseReason> ended_{CloseReason::none};
   FailureLog failures_;
   const Settings settings_;
   std::atomic<bool> is_freed_{false};
@@ -97,17 +97,17 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Use owner_;  // Under the mutex. Null once the engine has ended.
   const std::weak_ptr<Connections> connections_ = owner_;
   // These two are valid only while the caller holds a `Use`.
-  Switchboard& switchboard_ = owner_->switchboard;
-  Progress<Switchboard>& progress_ = owner_->progress;
-  std::mutex order_mutex_;  // Lanes and streams must get concurrent calls in the same order.
+  Connector& connector_ = owner_->connector;
+  ProgressThread<Connector>& progress_ = owner_->progress;
+  std::mutex order_mutex_;  // Queues and streams must get concurrent calls in the same order.
   std::vector<std::shared_ptr<Transfer>> held_for_;  // By `wait_on`, and under the mutex.
-  std::atomic<Copier*> device_{nullptr};
+  std::atomic<DeviceContext*> device_{nullptr};
   std::atomic<bool> attached_to_host_{false};
 };
 
 /// Makes a Communicator of any engine and back end.
 struct CommunicatorAccess {
-  static Communicator make(std::shared_ptr<Engine> engine, Copier* device) {
+  static Communicator make(std::shared_ptr<Engine> engine, DeviceContext* device) {
     return {std::move(engine), device};
   }
 };

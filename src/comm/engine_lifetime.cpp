@@ -9,9 +9,9 @@ namespace {
 /// Nothing wakes a closing rank when its messages are taken, or when other threads' calls return.
 constexpr int closing_poll_ms = 1;
 
-const char* reason_for(Farewell farewell) {
-  return farewell == Farewell::aborted ? "the communicator was aborted"
-                                       : "the communicator is closed";
+const char* reason_for(CloseReason why) {
+  return why == CloseReason::aborted ? "the communicator was aborted"
+                                     : "the communicator is closed";
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ void Engine::check_process() const {
 void Engine::check() {
   check_process();
   failures_.report();
-  if (ended_ != Farewell::none) fail(ErrorCode::runtime, reason_for(ended_));
+  if (ended_ != CloseReason::none) fail(ErrorCode::runtime, reason_for(ended_));
 }
 
 void Engine::finish_awaited() {
@@ -48,18 +48,19 @@ void Engine::finish_awaited() {
   const auto awaited = std::exchange(held_for_, {});
   held.unlock();
   for (const auto& transfer : awaited) {
-    progress_.stand_in(transfer->lane->bell_bit(), [&] { return transfer->done.load(); });
+    progress_.take_over_until(transfer->queue->doorbell_bit(),
+                              [&] { return transfer->done.load(); });
   }
 }
 
 void Engine::abort() {
   if (generation_ != os::fork_generation()) return;
-  shut(Farewell::aborted);
+  shut(CloseReason::aborted);
   if (device_ == nullptr) disown_connections();
 }
 
 bool Engine::has_queued_work() const {
-  return std::ranges::any_of(switchboard_.channels(), [](const auto& channel) {
+  return std::ranges::any_of(connector_.channels(), [](const auto& channel) {
     return channel->outgoing.has_queued_work() || channel->incoming.has_queued_work();
   });
 }
@@ -75,27 +76,28 @@ void Engine::close(bool finish_queued) {
   try {
     settle(finish_queued);
   } catch (...) {
-    shut(Farewell::aborted);
+    shut(CloseReason::aborted);
     free_connections();
     throw;
   }
-  shut(Farewell::closed);
+  shut(CloseReason::closed);
   free_connections();
-  if (finish_queued && ended_ == Farewell::closed) failures_.report();
+  if (finish_queued && ended_ == CloseReason::closed) failures_.report();
 }
 
 void Engine::settle(bool finish_queued) {
   const Use in_use = use();
   if (!in_use) return;
-  const auto each_lane = [&](const auto& visit) {
-    for (const auto& channel : switchboard_.channels()) {
+  const auto each_queue = [&](const auto& visit) {
+    for (const auto& channel : connector_.channels()) {
       visit(channel->outgoing);
       visit(channel->incoming);
     }
   };
   const auto is_idle = [&] { return !has_queued_work(); };
   if (finish_queued) {
-    drive(switchboard_.bell(), each_lane, is_idle, /*other_bits=*/0, /*impatient=*/true);
+    progress_until(connector_.doorbell(), each_queue, is_idle, /*other_bits=*/0,
+                   /*count_unreached=*/true);
   }
   flush();
 }
@@ -104,13 +106,13 @@ void Engine::settle(bool finish_queued) {
 /// this process, but staging on our device, and the rings to another host, do not.
 void Engine::flush() {
   const Deadline deadline(settings_.timeout);
-  for (const auto& channel : switchboard_.channels()) {
+  for (const auto& channel : connector_.channels()) {
     const int peer = channel->ends.peer;
     const auto is_safe = [&] {
       return roster().same_host(peer) ? !channel->holds_unread_messages()
                                       : channel->delivered == channel->outgoing.published();
     };
-    while (!channel->health.is_broken() && channel->health.departure() == Farewell::none &&
+    while (!channel->health.is_broken() && channel->health.departure() == CloseReason::none &&
            !is_safe()) {
       if (deadline.passed()) {
         fail(ErrorCode::runtime, "close: timed out after ", deadline.seconds(),
@@ -121,12 +123,12 @@ void Engine::flush() {
   }
 }
 
-void Engine::shut(Farewell farewell) {
-  Farewell open = Farewell::none;
-  ended_.compare_exchange_strong(open, farewell);
+void Engine::shut(CloseReason why) {
+  CloseReason open = CloseReason::none;
+  ended_.compare_exchange_strong(open, why);
   const Use in_use = use();
   if (!in_use) return;
-  switchboard_.shut(ended_, reason_for(ended_));
+  connector_.shut(ended_, reason_for(ended_));
   progress_.stop();
 }
 
@@ -140,12 +142,12 @@ void Engine::disown_connections() {
 void Engine::free_connections() {
   // Freeing staging memory waits for every transfer on the device. The peer of another
   // communicator's transfer may be waiting for this thread, so the destructor frees it instead.
-  if (Copier* device = device_; device != nullptr && device->has_queued_transfers()) return;
+  if (DeviceContext* device = device_; device != nullptr && device->has_queued_transfers()) return;
   disown_connections();
   // The other threads' calls have failed and are about to return. The wait has a limit because a
   // signal handler may close the engine from within such a call.
-  constexpr Seconds patience(1);
-  for (const Deadline deadline(patience); !is_freed_ && !deadline.passed();) {
+  constexpr Seconds longest_wait(1);
+  for (const Deadline deadline(longest_wait); !is_freed_ && !deadline.passed();) {
     poll(nullptr, 0, closing_poll_ms);
   }
 }

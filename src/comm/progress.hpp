@@ -4,15 +4,15 @@
 #include <mutex>
 #include <thread>
 
-#include "comm/channel/lane.hpp"
+#include "comm/channel/transfer_queue.hpp"
 #include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 
-/// While data moves, timeouts are still checked this often, so that a busy lane can't hide them.
+/// While data moves, timeouts are still checked this often, so that a busy queue can't hide them.
 inline constexpr unsigned moves_between_inspections = 1024;
 
-/// How long to sleep after `idle` without progress. Devices and deadlines ring no bell, so the
+/// How long to sleep after `idle` without progress. Devices and deadlines ring no doorbell, so the
 /// sleep is a fraction of the wait so far, and noticing them late adds at most that fraction.
 inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) {
   constexpr int fraction = 8;
@@ -22,18 +22,19 @@ inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) 
   return std::clamp<Clock::duration>(idle / fraction, shortest_for_peer, longest_sleep);
 }
 
-/// Advances lanes until `done()`: spinning at first, then asleep on the rank's bell. `for_lanes`
-/// calls its argument with each lane. The lanes' bits of the bell wake it, and so do `other_bits`.
-/// `check` is called before each sleep, and ends the wait if it throws.
-template <class ForLanes, class Done, class Check = void (*)()>
-void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
-           std::uint32_t other_bits = 0, bool impatient = false, Check check = check_interruption) {
+/// Advances queues until `done()`: spinning at first, then asleep on the rank's doorbell.
+/// `for_queues` calls its argument with each queue. The queues' bits of the doorbell wake it, and
+/// so do `other_bits`. `check` is called before each sleep, and ends the wait if it throws.
+template <class ForQueues, class Done, class Check = void (*)()>
+void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const Done& done,
+                    std::uint32_t other_bits = 0, bool count_unreached = false,
+                    Check check = check_interruption) {
   Backoff backoff;
   for (unsigned moves = 0; !done();) {
     bool moved = false;
     int looks = 0;
-    for_lanes([&](auto& lane) {
-      moved |= lane.advance();
+    for_queues([&](auto& queue) {
+      moved |= queue.advance();
       ++looks;
     });
     if (moved) {
@@ -45,22 +46,22 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
     }
     check();
 
-    // Arm before inspecting. Whoever queues on another lane after this rings `new_work`.
+    // Arm before inspecting. Whoever queues on another queue after this rings `new_work`.
     std::uint32_t bits = other_bits;
     std::uint32_t epoch = 0;
-    if (!moved) epoch = bell.arm(bits);
+    if (!moved) epoch = doorbell.arm(bits);
     bool needs_polling = false;
-    for_lanes([&](auto& lane) {
-      bits |= lane.bell_bit();
-      if (!moved) bell.arm(lane.bell_bit());
-      const Lane::Outlook outlook = lane.inspect(impatient);
-      moved |= outlook.moved;
-      needs_polling |= outlook.needs_polling;
+    for_queues([&](auto& queue) {
+      bits |= queue.doorbell_bit();
+      if (!moved) doorbell.arm(queue.doorbell_bit());
+      const TransferQueue::Inspection inspection = queue.inspect(count_unreached);
+      moved |= inspection.moved;
+      needs_polling |= inspection.needs_polling;
     });
     if (moved) {
       backoff.reset();
     } else if (!done()) {
-      bell.sleep(epoch, bits, sleep_after(backoff.idle(), needs_polling));
+      doorbell.sleep(epoch, bits, sleep_after(backoff.idle(), needs_polling));
     }
   }
 }
@@ -72,12 +73,13 @@ void drive(const Bell& bell, const ForLanes& for_lanes, const Done& done,
 /// most callers wait at once, the thread leaves new host transfers alone for a moment. It never
 /// calls a device's driver, so it releases a held stream in time whatever other threads do.
 ///
-/// `Lanes` has the rank's `bell()`, and `for_background_lanes`, which visits those with such work.
-template <class Lanes>
-class Progress {
+/// `Queues` has the rank's `doorbell()`, and `for_background_queues`, which visits those with such
+/// work.
+template <class Queues>
+class ProgressThread {
  public:
-  explicit Progress(Lanes& lanes) : lanes_(lanes) {}
-  ~Progress() { stop(); }
+  explicit ProgressThread(Queues& queues) : queues_(queues) {}
+  ~ProgressThread() { stop(); }
 
   /// Starts the thread, once. Call it before pushing a background transfer.
   void start() {
@@ -88,24 +90,24 @@ class Progress {
   void announce(bool urgent) {
     if (urgent) urgent_ = true;
     ++announcements_;
-    lanes_.bell().ring(bell_bits::new_work | (urgent ? bell_bits::urgent_work : 0));
+    queues_.doorbell().ring(doorbell_bits::new_work | (urgent ? doorbell_bits::urgent_work : 0));
   }
 
   /// Does the thread's work until `done()`, which is also checked when `bit` is rung.
   template <class Done>
-  void stand_in(std::uint32_t bit, const Done& done) {
-    struct Relief {
-      Progress& progress;
-      ~Relief() { progress.step_aside(); }
+  void take_over_until(std::uint32_t bit, const Done& done) {
+    struct HandBack {
+      ProgressThread& progress;
+      ~HandBack() { progress.hand_back(); }
     };
     ++waits_;
-    ++stand_ins_;
-    const Relief relief{*this};
+    ++waiting_callers_;
+    const HandBack at_exit{*this};
     std::optional<Deadline> next_check;
     work(bit, done, [&] {
       if (!next_check) next_check.emplace(between_checks);
       if (!next_check->passed()) return;
-      check_interruption_aside();
+      hand_back_and_check_interruption();
       next_check.emplace(between_checks);
     });
   }
@@ -115,7 +117,7 @@ class Progress {
     if (!transfer.done) {
       const Deadline deadline(limit);
       const bool limited = std::isfinite(limit.count());
-      stand_in(bit, [&] { return transfer.done || (limited && deadline.passed()); });
+      take_over_until(bit, [&] { return transfer.done || (limited && deadline.passed()); });
       if (!transfer.done) return false;
     }
     if (transfer.failure) transfer.failure->report();
@@ -126,7 +128,7 @@ class Progress {
     std::call_once(starting_, [] {});
     std::call_once(stopping_, [&] {
       stopped_ = true;
-      lanes_.bell().ring(Bell::everything);
+      queues_.doorbell().ring(Doorbell::everything);
       if (thread_.joinable()) thread_.join();
     });
   }
@@ -134,53 +136,53 @@ class Progress {
  private:
   bool has_work() const {
     bool any = false;
-    lanes_.for_background_lanes([&](auto&) { any = true; });
+    queues_.for_background_queues([&](auto&) { any = true; });
     return any;
   }
 
   /// Gives a caller's place back to the thread.
-  void step_aside() {
-    --stand_ins_;
-    if (has_work()) lanes_.bell().ring(bell_bits::new_work);
+  void hand_back() {
+    --waiting_callers_;
+    if (has_work()) queues_.doorbell().ring(doorbell_bits::new_work);
   }
 
   /// The check may block, as Python's does for the GIL, so the thread works meanwhile.
-  void check_interruption_aside() {
+  void hand_back_and_check_interruption() {
     if (os::interruption_check == nullptr) return;
     struct Return {
-      Progress& progress;
-      ~Return() { ++progress.stand_ins_; }
+      ProgressThread& progress;
+      ~Return() { ++progress.waiting_callers_; }
     };
-    step_aside();
+    hand_back();
     const Return back{*this};
     check_interruption();
   }
 
   template <class Done, class Check = void (*)()>
   void work(std::uint32_t bit, const Done& done, Check check = check_interruption) {
-    drive(
-        lanes_.bell(), [&](const auto& visit) { lanes_.for_background_lanes(visit); }, done,
-        bit | bell_bits::new_work, /*impatient=*/false, check);
+    progress_until(
+        queues_.doorbell(), [&](const auto& visit) { queues_.for_background_queues(visit); }, done,
+        bit | doorbell_bits::new_work, /*count_unreached=*/false, check);
   }
 
   void run() {
-    const Bell& bell = lanes_.bell();
-    const auto is_needed = [&] { return !stopped_ && stand_ins_ == 0 && has_work(); };
+    const Doorbell& doorbell = queues_.doorbell();
+    const auto is_needed = [&] { return !stopped_ && waiting_callers_ == 0 && has_work(); };
     for (std::uint64_t seen = 0; !stopped_;) {
       if (const std::uint64_t announced = announcements_; announced != seen) {
         // While calls keep coming, the thread wakes by a timer and leaves `new_work` unarmed, so
         // that announcing them needs no system call.
         seen = announced;
         const std::uint64_t waits = waits_;
-        const std::uint32_t epoch = bell.arm(bell_bits::urgent_work);
-        if (!urgent_.exchange(false)) bell.sleep(epoch, bell_bits::urgent_work, moment);
+        const std::uint32_t epoch = doorbell.arm(doorbell_bits::urgent_work);
+        if (!urgent_.exchange(false)) doorbell.sleep(epoch, doorbell_bits::urgent_work, moment);
         if (waits_ == waits) work(0, [&] { return !is_needed(); });
       } else if (is_needed()) {
         work(0, [&] { return !is_needed(); });
       } else {
-        const std::uint32_t epoch = bell.arm(bell_bits::new_work);
+        const std::uint32_t epoch = doorbell.arm(doorbell_bits::new_work);
         if (announcements_ == seen && !is_needed() && !stopped_) {
-          bell.sleep(epoch, bell_bits::new_work, idle_sleep);
+          doorbell.sleep(epoch, doorbell_bits::new_work, idle_sleep);
         }
       }
     }
@@ -193,10 +195,10 @@ class Progress {
   /// With no work there is no deadline to see, and the timer only guards against a lost wake-up.
   static constexpr std::chrono::seconds idle_sleep{1};
 
-  Lanes& lanes_;
+  Queues& queues_;
   std::atomic<std::uint64_t> announcements_{0};
   std::atomic<bool> urgent_{false};
-  std::atomic<int> stand_ins_{0};
+  std::atomic<int> waiting_callers_{0};
   std::atomic<std::uint64_t> waits_{0};
   std::atomic<bool> stopped_{false};
   std::once_flag starting_;

@@ -49,8 +49,8 @@ TEST_P(BlockedDriver, DoesNotStopTheTimeout) {
 
 namespace {
 
-std::shared_ptr<comm::Transfer> start(comm::Engine& engine, comm::Copier* device, bool sending,
-                                      Bytes& data, int peer) {
+std::shared_ptr<comm::Transfer> start(comm::Engine& engine, comm::DeviceContext* device,
+                                      bool sending, Bytes& data, int peer) {
   auto transfer = std::make_shared<comm::Transfer>(
       comm::Message{sending, reinterpret_cast<std::byte*>(data.data()), data.size(),
                     static_cast<comm::Element>(DType::uint8), peer, 0, device, nullptr});

@@ -249,11 +249,12 @@ TEST(HostDelivery, MessagePast4GiB) {
 TEST(HostDelivery, TwoThreadsOnOneMapping) {
   Job(1).fork_each(1, [](int) {
     const comm::Segment segment = comm::Segment::create(256);
-    comm::Bell::Words words[2] = {};
+    comm::Doorbell::Words words[2] = {};
     const Bytes source = noise(20000);
     const auto side = [&](int rank) {
-      const comm::Bell bell(&words[rank]);
-      comm::Channel channel({rank, 1 - rank, bell, comm::Bell(&words[1 - rank]), 30s}, segment, {});
+      const comm::Doorbell doorbell(&words[rank]);
+      comm::Channel channel({rank, 1 - rank, doorbell, comm::Doorbell(&words[1 - rank]), 30s},
+                            segment, {});
       std::minstd_rand random(3);
       for (int i = 0; i < 2000; ++i) {
         const bool sending = random() % 2 == static_cast<unsigned>(rank);
@@ -268,10 +269,11 @@ TEST(HostDelivery, TwoThreadsOnOneMapping) {
                                  {},
                                  {}});
         transfer.reached = true;
-        comm::Lane& lane = sending ? channel.outgoing : channel.incoming;
-        lane.push(transfer);
-        comm::drive(
-            bell, [&](const auto& visit) { visit(lane); }, [&] { return transfer.done.load(); });
+        comm::TransferQueue& queue = sending ? channel.outgoing : channel.incoming;
+        queue.push(transfer);
+        comm::progress_until(
+            doorbell, [&](const auto& visit) { visit(queue); },
+            [&] { return transfer.done.load(); });
         ASSERT_FALSE(transfer.failure);
         ASSERT_EQ(std::memcmp(data.data(), source.data(), bytes), 0);
       }

@@ -9,7 +9,7 @@
 #include <string>
 #include <thread>
 
-#include "comm/device/copier.hpp"
+#include "comm/device/device_context.hpp"
 #include "runtime/os/descriptor.hpp"
 
 /// A device made of host streams, so that the tests run the CUDA transport's protocol: kernels run
@@ -18,26 +18,29 @@
 /// queued work and blocks every other thread's calls meanwhile.
 class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   using CopyJob = transduct::detail::comm::CopyJob;
-  using Order = transduct::detail::comm::Order;
+  using CopyCommand = transduct::detail::comm::CopyCommand;
   using Descriptor = transduct::detail::os::Descriptor;
   using SharedMemory = transduct::detail::os::SharedMemory;
   using Stream = transduct::Stream;
 
  public:
-  /// The one copier of this process.
-  static transduct::detail::comm::Copier& copier() {
-    static auto& made = *new transduct::detail::comm::Copier(std::make_unique<EmulatedDevice>());
+  /// The one device_context of this process.
+  static transduct::detail::comm::DeviceContext& device_context() {
+    static auto& made =
+        *new transduct::detail::comm::DeviceContext(std::make_unique<EmulatedDevice>());
     return made;
   }
 
   /// The allocations and imports that this process holds.
   static std::size_t mappings() {
-    return dynamic_cast<EmulatedDevice&>(copier().accelerator()).mappings_.size();
+    return dynamic_cast<EmulatedDevice&>(device_context().accelerator()).mappings_.size();
   }
 
   /// What loading a kernel or `cudaFree` does: it waits for all the work on the device, and no
   /// other call to the driver gets through meanwhile.
-  static void block_the_driver() { dynamic_cast<EmulatedDevice&>(copier().accelerator()).drain(); }
+  static void block_the_driver() {
+    dynamic_cast<EmulatedDevice&>(device_context().accelerator()).drain();
+  }
 
   transduct::Device device() const override { return transduct::Device::cpu(); }
 
@@ -78,7 +81,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   }
 
   void copy(const Stream& stream, const CopyJob& job) override {
-    queue(stream, [job] { follow_orders(job); });
+    queue(stream, [job] { follow_commands(job); });
   }
 
   const Stream& default_stream() const override { return default_; }
@@ -100,30 +103,30 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   }
 
   /// The copy kernel, with one thread for all its workers.
-  static void follow_orders(const CopyJob& job) {
+  static void follow_commands(const CopyJob& job) {
     using namespace transduct::detail::comm;
-    std::uint64_t chunk = read_board(job.board->copied[0]);
-    for (Order order{}; order.offset + order.bytes != job.bytes;) {
-      const Instruction instruction = instruction_for(job, chunk, order);
+    std::uint64_t chunk = load_shared(job.buffer->copied[0]);
+    for (CopyCommand command{}; command.offset + command.bytes != job.bytes;) {
+      const Instruction instruction = instruction_for(job, chunk, command);
       if (instruction == Instruction::stop) return;
       if (instruction == Instruction::wait) {
         pause();
         continue;
       }
-      copy_chunk(job, order);
+      copy_chunk(job, command);
       ++chunk;
-      for (std::uint64_t& copied : job.board->copied) write_board(copied, chunk);
+      for (std::uint64_t& copied : job.buffer->copied) store_shared(copied, chunk);
     }
   }
 
-  static void copy_chunk(const CopyJob& job, const Order& order) {
+  static void copy_chunk(const CopyJob& job, const CopyCommand& command) {
     const bool strided = job.layout.dimensions > 0;
-    const std::size_t piece = strided ? job.layout.word : order.bytes;
-    for (std::size_t at = 0; at < order.bytes; at += piece) {
-      auto offset = static_cast<std::int64_t>(order.offset + at);
+    const std::size_t piece = strided ? job.layout.word : command.bytes;
+    for (std::size_t at = 0; at < command.bytes; at += piece) {
+      auto offset = static_cast<std::int64_t>(command.offset + at);
       if (strided) offset = job.layout.offset_of(offset / job.layout.word);
       std::byte* const in_array = job.array + offset;
-      std::byte* const in_slot = order.slot + at;
+      std::byte* const in_slot = command.slot + at;
       std::memcpy(job.sending ? in_slot : in_array, job.sending ? in_array : in_slot, piece);
     }
   }

@@ -327,11 +327,11 @@ void corrupt(const std::function<void(comm::Ring& out, comm::Ring& in)>& damage,
       EXPECT_TRUE(fails_saying({"rank 1", word}, [&] { call(comm); }));
       return job.advance_stage();
     }
-    comm::Switchboard switchboard(job.meet(1));
-    comm::Channel& channel = switchboard.channel_to(0);
+    comm::Connector connector(job.meet(1));
+    comm::Channel& channel = connector.channel_to(0);
     comm::Ring out = channel.segment.ring(1, 0), in = channel.segment.ring(0, 1);
     damage(out, in);
-    channel.ends.peer_bell.ring(comm::Bell::everything);
+    channel.ends.peer_doorbell.ring(comm::Doorbell::everything);
     job.advance_stage();
     job.await_stage(2);
   });

@@ -60,8 +60,8 @@ class Job {
     return comm::meet(settings(rank), rendezvous);
   }
 
-  comm::Copier* device(int rank) const {
-    return has_device(rank) ? &EmulatedDevice::copier() : nullptr;
+  comm::DeviceContext* device(int rank) const {
+    return has_device(rank) ? &EmulatedDevice::device_context() : nullptr;
   }
 
   Communicator join(int rank) const {

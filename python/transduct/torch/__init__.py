@@ -1,7 +1,7 @@
 """The transducer losses for PyTorch. `rnnt_loss` and `RNNTLoss` replace torchaudio's."""
 
-from transduct.torch import _distributed  # noqa: F401
 from transduct.torch._alignment import rnnt_align, rnnt_occupancy
+from transduct.torch._distributed import registration as _registration  # noqa: F401
 from transduct.torch._durations import multiblank_loss, tdt_loss
 from transduct.torch._fuse import fuse
 from transduct.torch._joint import JointRNNTLoss, joint_rnnt_loss

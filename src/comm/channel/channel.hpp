@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "comm/channel/lane.hpp"
+#include "comm/channel/transfer_queue.hpp"
 #include "comm/device/staging.hpp"
 
 namespace transduct::detail::comm {
@@ -30,7 +30,7 @@ struct Segment {
     return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes, layout};
   }
 
-  /// Which half serves this direction. A rank's two lanes to itself share one.
+  /// Which half serves this direction. A rank's two queues to itself share one.
   static std::size_t half(int from, int to) { return from > to ? 1 : 0; }
 
   std::size_t offset_of_ring(int from, int to) const {
@@ -41,21 +41,21 @@ struct Segment {
   }
 };
 
-/// This rank's side of a pair. The other end of the rings is the peer itself, or the UCX relay.
+/// This rank's side of a pair. The other end of the rings is the peer itself, or the UCX proxy.
 class Channel {
  public:
-  Channel(const Lane::Ends& ends, Segment memory, Descriptor socket,
-          std::unique_ptr<SharedMemory> peer_bell = nullptr)
+  Channel(const TransferQueue::Ends& ends, Segment memory, Descriptor socket,
+          std::unique_ptr<SharedMemory> peer_doorbell = nullptr)
       : ends(ends),
         segment(std::move(memory)),
-        health(ends.peer, std::move(socket), ends.own_bell),
+        health(ends.peer, std::move(socket), ends.own_doorbell),
         outgoing(true, segment.ring(ends.rank, ends.peer), ends, health),
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health),
-        peer_bell_(std::move(peer_bell)) {}
+        peer_doorbell_(std::move(peer_doorbell)) {}
 
-  /// Makes the lanes ready for device memory, once. If `direct`, the peer has a device on this
+  /// Makes the queues ready for device memory, once. If `direct`, the peer has a device on this
   /// host and the data stays on the devices; otherwise the device copies to and from the rings.
-  void attach(Copier& device, bool direct) {
+  void attach(DeviceContext& device, bool direct) {
     constexpr int poll_ms = 1;  // Nothing tells a rank that its peer has finished allocating.
     const Deadline deadline(ends.timeout);
     while (!try_to_attach(device, direct)) {
@@ -74,34 +74,34 @@ class Channel {
   }
 
   /// Fails what is queued, and tells the peer.
-  void shut(Farewell farewell, const std::string& reason) {
-    health.break_off(farewell, reason);
+  void shut(CloseReason why, const std::string& reason) {
+    health.break_off(why, reason);
     outgoing.inspect();
     incoming.inspect();
   }
 
-  const Lane::Ends ends;
+  const TransferQueue::Ends ends;
   const Segment segment;
   Health health;
-  Lane outgoing;
-  Lane incoming;
+  TransferQueue outgoing;
+  TransferQueue incoming;
   /// Across hosts: the outgoing chunks that are known to have arrived.
   std::atomic<std::uint64_t> delivered{0};
 
  private:
-  bool try_to_attach(Copier& device, bool direct) {
+  bool try_to_attach(DeviceContext& device, bool direct) {
     const std::lock_guard held(device_mutex_);
     if (staging_) return true;
     if (health.is_broken()) fail(ErrorCode::runtime, health.reason());
-    for (Copier::LentConveyor& conveyor : conveyors_) {
-      if (!conveyor) conveyor = device.lend_conveyor();
+    for (DeviceContext::BorrowedCopyStream& copy_stream : copy_streams_) {
+      if (!copy_stream) copy_stream = device.borrow_copy_stream();
     }
-    constexpr std::size_t ring_bytes = Ring::slots * Lane::device_chunk_bytes;
+    constexpr std::size_t ring_bytes = Ring::slots * TransferQueue::device_chunk_bytes;
     staging_ = direct ? Staging::share(device, segment.memory, 2 * ring_bytes, health)
                       : Staging::pin(device, segment.memory);
     if (!staging_) return false;
-    const auto route = [&](int from, int to, Conveyor* conveyor) {
-      Lane::DeviceRoute found{.conveyor = conveyor};
+    const auto route = [&](int from, int to, CopyStream* copy_stream) {
+      TransferQueue::DeviceRoute found{.copy_stream = copy_stream};
       if (direct) {
         found.staging = staging_->data() + Segment::half(from, to) * ring_bytes;
       } else {
@@ -109,14 +109,14 @@ class Channel {
       }
       return found;
     };
-    outgoing.set_route(route(ends.rank, ends.peer, conveyors_[0].get()));
-    incoming.set_route(route(ends.peer, ends.rank, conveyors_[1].get()));
+    outgoing.set_route(route(ends.rank, ends.peer, copy_streams_[0].get()));
+    incoming.set_route(route(ends.peer, ends.rank, copy_streams_[1].get()));
     return true;
   }
 
-  std::unique_ptr<SharedMemory> peer_bell_;
+  std::unique_ptr<SharedMemory> peer_doorbell_;
   std::mutex device_mutex_;
-  Copier::LentConveyor conveyors_[2];  // One for each lane.
+  DeviceContext::BorrowedCopyStream copy_streams_[2];  // One for each queue.
   std::unique_ptr<Staging> staging_;
 };
 

@@ -50,7 +50,7 @@ struct Slot {
 static_assert(sizeof(Slot) == cache_line);
 
 /// One end of a ring. Chunks are numbered from 0 for as long as the channel lives. Both signals are
-/// sequentially consistent, as the protocol of Bell requires.
+/// sequentially consistent, as the protocol of Doorbell requires.
 class Ring {
  public:
   static constexpr std::uint64_t slots = 32;

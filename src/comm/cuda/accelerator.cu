@@ -45,15 +45,15 @@ constexpr unsigned threads_per_worker = 512;
 /// Does this thread's share of a chunk. A slot is filled again while the kernel runs, so its loads
 /// must not come from a cache.
 template <class Word>
-__device__ void copy_share(const CopyJob& job, const Order& order, std::uint64_t begin,
+__device__ void copy_share(const CopyJob& job, const CopyCommand& command, std::uint64_t begin,
                            std::uint64_t end) {
   const std::uint64_t step = std::uint64_t{gridDim.x} * blockDim.x * sizeof(Word);
   const std::uint64_t own = (std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x) * sizeof(Word);
   for (std::uint64_t at = begin + own; at < end; at += step) {
-    auto offset = static_cast<std::int64_t>(order.offset + at);
+    auto offset = static_cast<std::int64_t>(command.offset + at);
     if (job.layout.dimensions > 0) offset = job.layout.offset_of(offset / job.layout.word);
     auto* const in_array = reinterpret_cast<Word*>(job.array + offset);
-    auto* const in_slot = reinterpret_cast<Word*>(order.slot + at);
+    auto* const in_slot = reinterpret_cast<Word*>(command.slot + at);
     if (job.sending) {
       *in_slot = *in_array;
     } else {
@@ -63,43 +63,43 @@ __device__ void copy_share(const CopyJob& job, const Order& order, std::uint64_t
 }
 
 /// The widest word in which a chunk can be copied. Slots are aligned for the widest of all.
-__device__ std::uint64_t word_of(const CopyJob& job, const Order& order) {
+__device__ std::uint64_t word_of(const CopyJob& job, const CopyCommand& command) {
   if (job.layout.dimensions > 0) return job.layout.word;
   std::uint64_t word = sizeof(uint4);
-  while (reinterpret_cast<std::uintptr_t>(job.array + order.offset) % word != 0) word /= 2;
+  while (reinterpret_cast<std::uintptr_t>(job.array + command.offset) % word != 0) word /= 2;
   return word;
 }
 
-__device__ void copy_chunk(const CopyJob& job, const Order& order) {
-  const std::uint64_t word = word_of(job, order), whole = order.bytes / word * word;
-  if (word == sizeof(uint4)) copy_share<uint4>(job, order, 0, whole);
-  if (word == sizeof(unsigned long long)) copy_share<unsigned long long>(job, order, 0, whole);
-  if (word == sizeof(unsigned)) copy_share<unsigned>(job, order, 0, whole);
-  if (word == sizeof(unsigned short)) copy_share<unsigned short>(job, order, 0, whole);
-  copy_share<unsigned char>(job, order, word == 1 ? 0 : whole, order.bytes);
+__device__ void copy_chunk(const CopyJob& job, const CopyCommand& command) {
+  const std::uint64_t word = word_of(job, command), whole = command.bytes / word * word;
+  if (word == sizeof(uint4)) copy_share<uint4>(job, command, 0, whole);
+  if (word == sizeof(unsigned long long)) copy_share<unsigned long long>(job, command, 0, whole);
+  if (word == sizeof(unsigned)) copy_share<unsigned>(job, command, 0, whole);
+  if (word == sizeof(unsigned short)) copy_share<unsigned short>(job, command, 0, whole);
+  copy_share<unsigned char>(job, command, word == 1 ? 0 : whole, command.bytes);
 }
 
-/// Each block is one of the board's workers. Blocks never wait for one another.
+/// Each block is one of the buffer's workers. Blocks never wait for one another.
 __global__ void __launch_bounds__(threads_per_worker) copy_message(const CopyJob job) {
-  __shared__ Order order;
+  __shared__ CopyCommand command;
   __shared__ Instruction instruction;
   const bool leads = threadIdx.x == 0;
-  std::uint64_t& copied = job.board->copied[blockIdx.x];
-  std::uint64_t chunk = leads ? read_board(copied) : 0;
+  std::uint64_t& copied = job.buffer->copied[blockIdx.x];
+  std::uint64_t chunk = leads ? load_shared(copied) : 0;
   for (bool last = false; !last;) {
     if (leads) {
       do {
-        instruction = instruction_for(job, chunk, order);
+        instruction = instruction_for(job, chunk, command);
       } while (instruction == Instruction::wait);
     }
     __syncthreads();
     if (instruction == Instruction::stop) return;
-    copy_chunk(job, order);
-    last = order.offset + order.bytes == job.bytes;
+    copy_chunk(job, command);
+    last = command.offset + command.bytes == job.bytes;
     __threadfence_system();
     __syncthreads();
     ++chunk;
-    if (leads) write_board(copied, chunk);
+    if (leads) store_shared(copied, chunk);
   }
 }
 
@@ -174,7 +174,7 @@ class CudaAccelerator final : public Accelerator {
 
   void copy(const Stream& stream, const CopyJob& job) override {
     const Current current(index_);
-    copy_message<<<OrderBoard::workers, threads_per_worker, 0, handle_of(stream)>>>(job);
+    copy_message<<<CommandBuffer::workers, threads_per_worker, 0, handle_of(stream)>>>(job);
     check(cudaGetLastError(), "the copy kernel");
   }
 

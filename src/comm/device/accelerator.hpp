@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "comm/device/orders.hpp"
+#include "comm/device/commands.hpp"
 #include "transduct/stream.hpp"
 
 namespace transduct::detail::comm {

@@ -34,20 +34,23 @@ void free_when_returned(Loan loan) {
 
 }  // namespace
 
-std::unique_ptr<Staging> Staging::pin(Copier& device, std::shared_ptr<SharedMemory> segment) {
+std::unique_ptr<Staging> Staging::pin(DeviceContext& device,
+                                      std::shared_ptr<SharedMemory> segment) {
   std::unique_ptr<Staging> staging(new Staging(device, std::move(segment)));
   staging->data_ = device.accelerator().pin(staging->segment_->data(), staging->segment_->size());
   staging->kind_ = Kind::pinned;
   return staging;
 }
 
-std::unique_ptr<Staging> Staging::share(Copier& device, std::shared_ptr<SharedMemory> segment,
-                                        std::size_t bytes, const Health& health) {
+std::unique_ptr<Staging> Staging::share(DeviceContext& device,
+                                        std::shared_ptr<SharedMemory> segment, std::size_t bytes,
+                                        const Health& health) {
   StagingClaim& claim = claim_in(*segment);
   std::unique_ptr<Staging> staging(new Staging(device, std::move(segment)));
   staging->health_ = &health;
   // Device memory goes with its process, and its owner waits for it to be read before closing.
-  if (health.departure() != Farewell::none) fail(ErrorCode::runtime, health.describe_departure());
+  if (health.departure() != CloseReason::none)
+    fail(ErrorCode::runtime, health.describe_departure());
   std::uint32_t state = StagingClaim::unclaimed;
   if (claim.state.compare_exchange_strong(state, StagingClaim::allocating)) {
     staging->lend(bytes);
@@ -96,7 +99,7 @@ Staging::~Staging() {
     claim.imported = 0;
   } else if (kind_ == Kind::lent) {
     claim.state = StagingClaim::withdrawn;
-    if (health_->departure() == Farewell::died) claim.imported = 0;
+    if (health_->departure() == CloseReason::died) claim.imported = 0;
     free_when_returned({&accelerator_, data_, segment_});
   }
 }

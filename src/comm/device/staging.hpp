@@ -3,14 +3,14 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/device/copier.hpp"
+#include "comm/device/device_context.hpp"
 #include "comm/status/health.hpp"
 
 namespace transduct::detail::comm {
 
 /// In a channel's shared memory: who provides the pair's device staging.
 ///
-/// Allocating or mapping device memory may wait for a stream that a gate holds. So the first side
+/// Allocating or mapping device memory may wait for a stream that a fence holds. So the first side
 /// to call allocates for both directions and the second maps that, each within its own call, before
 /// its stream is held and without waiting for the other to call.
 struct StagingClaim {
@@ -26,10 +26,11 @@ class Staging {
  public:
   /// Device memory that both sides map, or null while the peer is still allocating it. `segment`
   /// starts with a StagingClaim.
-  static std::unique_ptr<Staging> share(Copier& device, std::shared_ptr<SharedMemory> segment,
-                                        std::size_t bytes, const Health& health);
+  static std::unique_ptr<Staging> share(DeviceContext& device,
+                                        std::shared_ptr<SharedMemory> segment, std::size_t bytes,
+                                        const Health& health);
   /// The host segment itself, pinned so that the device can copy to and from it.
-  static std::unique_ptr<Staging> pin(Copier& device, std::shared_ptr<SharedMemory> segment);
+  static std::unique_ptr<Staging> pin(DeviceContext& device, std::shared_ptr<SharedMemory> segment);
 
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
@@ -42,7 +43,7 @@ class Staging {
  private:
   enum class Kind { none, pinned, lent, borrowed };
 
-  Staging(Copier& device, std::shared_ptr<SharedMemory> segment)
+  Staging(DeviceContext& device, std::shared_ptr<SharedMemory> segment)
       : accelerator_(device.accelerator()), segment_(std::move(segment)) {}
 
   void lend(std::size_t bytes);

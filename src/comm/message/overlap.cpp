@@ -40,8 +40,8 @@ class StepSearch {
     for (std::int64_t count = std::min(level.most, distance / level.stride); count >= 0; --count) {
       const std::int64_t rest = distance - count * level.stride;
       if (rest > level.reach_below) return false;
-      --patience_;
-      if (patience_ < 0 || may_reach(rest, depth + 1)) return true;
+      --tries_left_;
+      if (tries_left_ < 0 || may_reach(rest, depth + 1)) return true;
     }
     return false;
   }
@@ -56,7 +56,7 @@ class StepSearch {
   static constexpr int most_tries = 1'000'000;
 
   std::vector<Level> levels_;
-  int patience_ = most_tries;
+  int tries_left_ = most_tries;
 };
 
 }  // namespace

@@ -8,17 +8,17 @@
 namespace transduct::detail::comm {
 namespace {
 
-constexpr std::size_t most_files = 2;         // A rank's bell, and a channel's rings.
+constexpr std::size_t most_files = 2;         // A rank's doorbell, and a channel's rings.
 constexpr std::size_t longest_printed = 600;  // Keeps a peer from flooding an error message.
 constexpr std::size_t longest_answer = std::size_t{1} << 20;
 
 /// One piece of data, and room for the files that go with it.
-struct Parcel {
+struct SocketMessage {
   iovec data;
   alignas(cmsghdr) char control[CMSG_SPACE(most_files * sizeof(int))] = {};
   msghdr header{};
 
-  Parcel(char* bytes, std::size_t count, std::size_t files) : data{bytes, count} {
+  SocketMessage(char* bytes, std::size_t count, std::size_t files) : data{bytes, count} {
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     if (files == 0) return;
@@ -59,14 +59,14 @@ bool send_frame(const Descriptor& socket, FrameKind kind, std::string_view body,
   token.copy(preamble.token, sizeof preamble.token);
   std::string bytes = bytes_of(preamble).append(body);
   for (std::size_t sent = 0; sent < bytes.size();) {
-    Parcel parcel(bytes.data() + sent, bytes.size() - sent, sent == 0 ? files.size() : 0);
-    if (cmsghdr* control = CMSG_FIRSTHDR(&parcel.header)) {
+    SocketMessage message(bytes.data() + sent, bytes.size() - sent, sent == 0 ? files.size() : 0);
+    if (cmsghdr* control = CMSG_FIRSTHDR(&message.header)) {
       control->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
       control->cmsg_level = SOL_SOCKET;
       control->cmsg_type = SCM_RIGHTS;
       std::memcpy(CMSG_DATA(control), files.begin(), files.size() * sizeof(int));
     }
-    const ssize_t count = sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL);
+    const ssize_t count = sendmsg(socket.get(), &message.header, MSG_NOSIGNAL);
     if (count >= 0) {
       sent += count;
     } else if (errno != EAGAIN || !wait_for(socket, POLLOUT, deadline)) {
@@ -85,12 +85,12 @@ Frame::State Frame::read(const Descriptor& socket, std::size_t longest) {
     const bool in_body = received_ >= sizeof preamble;
     char* next = in_body ? body.data() + (received_ - sizeof preamble)
                          : reinterpret_cast<char*>(&preamble) + received_;
-    Parcel parcel(next, sizeof preamble + body.size() - received_, most_files);
-    const ssize_t count = recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC);
+    SocketMessage message(next, sizeof preamble + body.size() - received_, most_files);
+    const ssize_t count = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
     if (count <= 0) return count < 0 && errno == EAGAIN ? State::partial : State::failed;
-    take_files(parcel.header, files);
-    // Linux drops the files that it has no descriptor for, and those that the parcel can't hold.
-    if ((parcel.header.msg_flags & MSG_CTRUNC) != 0 && files.size() < most_files) {
+    take_files(message.header, files);
+    // Linux drops the files that it has no descriptor for, and those that the message can't hold.
+    if ((message.header.msg_flags & MSG_CTRUNC) != 0 && files.size() < most_files) {
       lacked_descriptors = true;
     }
     received_ += count;

@@ -17,9 +17,9 @@ inline constexpr std::uint32_t protocol_version = 2;
 
 enum class FrameKind : std::uint32_t {
   refusal,  ///< The body says why.
-  join,     ///< To rank 0: a `Joining`.
+  join,     ///< To rank 0: a `JoinRequest`.
   roster,   ///< From rank 0: every `Member`.
-  open,     ///< An `Opening` and its files or UCX address.
+  open,     ///< An `Handshake` and its files or UCX address.
   opened,   ///< The same, in answer.
   crossed,  ///< The other side is opening this channel already.
 };

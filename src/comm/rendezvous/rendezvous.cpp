@@ -20,7 +20,7 @@ constexpr std::size_t longest_rank_list = 200;
 /// The pause between attempts to reach rank 0 doubles up to this.
 constexpr int longest_retry_ms = 50;
 /// A rank that has reached rank 0 waits this much longer than it, to hear who is absent.
-constexpr std::chrono::milliseconds verdict_delay{500};
+constexpr std::chrono::milliseconds extra_wait{500};
 
 /// Where ranks meet.
 struct Place {
@@ -31,12 +31,12 @@ struct Place {
   bool is_own_name = false;
 };
 
-struct Endpoint {
+struct HostAndPort {
   std::string host;
   int port = 0;
 };
 
-Endpoint endpoint_of(const std::string& rendezvous) {
+HostAndPort host_and_port_of(const std::string& rendezvous) {
   const std::size_t colon = rendezvous.rfind(':');
   const char* const end = rendezvous.data() + rendezvous.size();
   int port = 0;
@@ -87,16 +87,16 @@ Roster start_roster(Settings settings) {
   require(settings.rank >= 0 && settings.rank < settings.size, "rank must be from 0 to ",
           settings.size - 1, ", not ", settings.rank);
   require(settings.timeout.count() > 0, "timeout must be positive, not ", settings.timeout.count());
-  require(settings.name.size() <= sizeof Joining::name, "name is longer than ",
-          sizeof Joining::name, " bytes");
+  require(settings.name.size() <= sizeof JoinRequest::name, "name is longer than ",
+          sizeof JoinRequest::name, " bytes");
   require(settings.token.size() <= sizeof Preamble::token, "token is longer than ",
           sizeof Preamble::token, " bytes");
-  Roster roster{settings, std::vector<Member>(settings.size), Doorway(settings.token)};
+  Roster roster{settings, std::vector<Member>(settings.size), Listener(settings.token)};
   Member& own = roster.members[settings.rank];
   checked(static_cast<int>(getrandom(&own.id, sizeof own.id, 0)), "getrandom");
   own.host = host_identity();
   own.uses_device = settings.uses_device ? 1 : 0;
-  roster.doorway.listen(Address::local(own.id), "listening for peers");
+  roster.listener.listen(Address::local(own.id), "listening for peers");
   return roster;
 }
 
@@ -114,31 +114,31 @@ Address listening_address(const Address& own, const Place& place) {
 void listen_beside(const Address& address, Roster& roster) {
   if (address.is_local()) return;
   Member& own = roster.members[roster.settings.rank];
-  own.port = roster.doorway.listen(Address::tcp(address.host(), 0), "listening for peers").port();
+  own.port = roster.listener.listen(Address::tcp(address.host(), 0), "listening for peers").port();
   set_ip(own, address.host());
 }
 
 /// Records a rank's request to join, and keeps its socket. Throws if it can't be of this job.
-void enrol(Visitor& visitor, Roster& roster, std::vector<Descriptor>& joined) {
+void enrol(Client& client, Roster& roster, std::vector<Descriptor>& joined) {
   const Settings& settings = roster.settings;
-  visitor.frame.check_version();
-  Joining joining;
-  if (visitor.frame.preamble.kind != FrameKind::join || !visitor.frame.starts_with(joining)) {
+  client.frame.check_version();
+  JoinRequest request;
+  if (client.frame.preamble.kind != FrameKind::join || !client.frame.starts_with(request)) {
     fail(ErrorCode::runtime, "a rank sent a corrupt request to join");
   }
-  if (std::strncmp(joining.name, settings.name.c_str(), sizeof joining.name) != 0) {
-    fail(ErrorCode::runtime, "rank ", joining.rank, " has the name '", printable(joining.name),
+  if (std::strncmp(request.name, settings.name.c_str(), sizeof request.name) != 0) {
+    fail(ErrorCode::runtime, "rank ", request.rank, " has the name '", printable(request.name),
          "' but rank 0 has '", settings.name, "'");
   }
-  if (joining.size != settings.size || joining.rank < 0 || joining.rank >= settings.size) {
-    fail(ErrorCode::runtime, "rank ", joining.rank, " has size ", joining.size,
+  if (request.size != settings.size || request.rank < 0 || request.rank >= settings.size) {
+    fail(ErrorCode::runtime, "rank ", request.rank, " has size ", request.size,
          " but rank 0 has size ", settings.size);
   }
-  if (joining.rank == 0 || joined[joining.rank]) {
-    fail(ErrorCode::runtime, "two processes claim to be rank ", joining.rank);
+  if (request.rank == 0 || joined[request.rank]) {
+    fail(ErrorCode::runtime, "two processes claim to be rank ", request.rank);
   }
-  roster.members[joining.rank] = joining.member;
-  joined[joining.rank] = std::move(visitor.socket);
+  roster.members[request.rank] = request.member;
+  joined[request.rank] = std::move(client.socket);
 }
 
 std::string absentees(const std::vector<Descriptor>& joined) {
@@ -151,54 +151,54 @@ std::string absentees(const std::vector<Descriptor>& joined) {
 
 /// Throws if the meeting can't succeed. Over TCP any stranger may call with another token, so that
 /// only explains a timeout. At a local socket the caller is this user's own process.
-void check_meeting(const Place& place, const Doorway& doorway, const Deadline& deadline,
+void check_meeting(const Place& place, const Listener& listener, const Deadline& deadline,
                    const std::vector<Descriptor>& joined) {
-  if (doorway.has_lacked_descriptors()) fail(ErrorCode::runtime, os::out_of_descriptors());
+  if (listener.has_lacked_descriptors()) fail(ErrorCode::runtime, os::out_of_descriptors());
   const std::string refusal = "a caller was refused because " + std::string(tokens_differ);
-  if (doorway.has_met_other_token() && place.address.is_local()) {
+  if (listener.has_met_other_token() && place.address.is_local()) {
     fail(ErrorCode::runtime, "at ", place.rendezvous, ", ", refusal);
   }
   if (!deadline.passed()) return;
   fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting at ",
        place.rendezvous, " for ", absentees(joined),
-       doorway.has_met_other_token() ? "; " + refusal : other_causes(place));
+       listener.has_met_other_token() ? "; " + refusal : other_causes(place));
 }
 
 void gather(const Place& place, Roster& roster) {
   const Address address = listening_address(place.address, place);
   const Deadline deadline(roster.settings.timeout);
-  Doorway doorway(roster.settings.token);
-  doorway.listen(address, "listening as rank 0 at " + place.rendezvous);
+  Listener listener(roster.settings.token);
+  listener.listen(address, "listening as rank 0 at " + place.rendezvous);
   listen_beside(address, roster);
   std::vector<Descriptor> joined(roster.settings.size);
-  std::list<Visitor> visitors;
+  std::list<Client> clients;
   try {
     for (int missing = roster.settings.size - 1; missing > 0;) {
-      check_meeting(place, doorway, deadline, joined);
+      check_meeting(place, listener, deadline, joined);
       std::vector<pollfd> watched;
       for (const Descriptor& socket : joined) {
         if (socket) watched.push_back({socket.get(), POLLIN, 0});
       }
-      visitors = doorway.admit(watched, deadline.next_sleep());
+      clients = listener.admit(watched, deadline.next_sleep());
       auto event = watched.begin();
       for (std::size_t rank = 1; rank < joined.size(); ++rank) {
         if (!joined[rank]) continue;
         if (event->revents != 0) fail(ErrorCode::runtime, "rank ", rank, " was lost during set-up");
         ++event;
       }
-      while (!visitors.empty()) {
-        enrol(visitors.front(), roster, joined);
-        visitors.pop_front();
+      while (!clients.empty()) {
+        enrol(clients.front(), roster, joined);
+        clients.pop_front();
         --missing;
       }
     }
   } catch (const Error& error) {
-    for (const Visitor& visitor : visitors) send_refusal(visitor.socket, error.what());
+    for (const Client& client : clients) send_refusal(client.socket, error.what());
     for (const Descriptor& socket : joined) send_refusal(socket, error.what());
-    doorway.turn_away(error.what());
+    listener.refuse_all(error.what());
     throw;
   }
-  doorway.close();  // Before anyone goes on, perhaps to meet here again.
+  listener.close();  // Before anyone goes on, perhaps to meet here again.
   std::string body;
   for (const Member& member : roster.members) body += bytes_of(member);
   // A rank that is lost now is reported to whoever first uses it.
@@ -221,10 +221,10 @@ void join(const Place& place, Roster& roster) {
   }
   if (is_foreign(socket)) fail(ErrorCode::runtime, rendezvous, " is held by another user");
   listen_beside(listening_address(Address::of(socket), place), roster);
-  Joining joining{settings.rank, settings.size, {}, roster.members[settings.rank]};
-  settings.name.copy(joining.name, sizeof joining.name);
-  send_frame(socket, FrameKind::join, bytes_of(joining), deadline, settings.token);
-  wait_for(socket, POLLIN, Deadline(verdict_delay));
+  JoinRequest request{settings.rank, settings.size, {}, roster.members[settings.rank]};
+  settings.name.copy(request.name, sizeof request.name);
+  send_frame(socket, FrameKind::join, bytes_of(request), deadline, settings.token);
+  wait_for(socket, POLLIN, Deadline(extra_wait));
   const Frame answer = Frame::answer_of(0, socket, Deadline(settings.timeout));
   if (answer.preamble.kind != FrameKind::roster ||
       answer.body.size() != roster.members.size() * sizeof(Member)) {
@@ -256,7 +256,7 @@ Address meeting_point(const std::string& rendezvous, const Settings& settings) {
     require(!unreadable, "rendezvous '", rendezvous, "': ", unreadable.message());
     return local((resolved / "").string());
   }
-  const auto [host, port] = endpoint_of(rendezvous);
+  const auto [host, port] = host_and_port_of(rendezvous);
   const Address address = Address::tcp(host, port);
   if (!settings.token.empty()) return address;
   // TCP can't tell who is calling. Without a token, ranks meet at a local socket, where the kernel
@@ -272,7 +272,7 @@ Roster meet(Settings settings, const std::string& rendezvous) {
   const Address address = meeting_point(rendezvous, roster.settings);
   if (roster.settings.size == 1) return roster;
   const bool is_own_name = !address.is_local() && address.is_loopback() &&
-                           os::is_machine_name(endpoint_of(rendezvous).host);
+                           os::is_machine_name(host_and_port_of(rendezvous).host);
   const Place place{rendezvous, address, is_own_name};
   if (roster.settings.rank == 0) {
     gather(place, roster);

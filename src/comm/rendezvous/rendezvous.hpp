@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/rendezvous/doorway.hpp"
+#include "comm/rendezvous/listener.hpp"
 
 namespace transduct::detail::comm {
 
@@ -32,7 +32,7 @@ struct Member {
 };
 
 /// The body of a `join` frame.
-struct Joining {
+struct JoinRequest {
   std::int32_t rank = 0;
   std::int32_t size = 0;
   char name[64] = {};
@@ -43,7 +43,7 @@ struct Joining {
 struct Roster {
   Settings settings;
   std::vector<Member> members;
-  Doorway doorway;
+  Listener listener;
 
   bool same_host(int peer) const { return members[peer].host == members[settings.rank].host; }
 };

@@ -9,9 +9,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from transduct.torch._backends import make_gloo
-from transduct.torch._one_way import OneWayBackends
-from transduct.torch._work import StridedWork
+from transduct.torch._distributed.inner_backends import make_gloo
+from transduct.torch._distributed.one_way import OneWayBackends
+from transduct.torch._distributed.work import StridedWork
 
 
 class InOrder:
@@ -60,7 +60,7 @@ def a_strided_receive_is_unpacked_however_its_end_is_seen(rank, pair):
     for method in ("wait", "is_completed", "synchronize", "block_current_stream", "get_future"):
         tensor, packed = torch.zeros(6)[::2], torch.full((3,), rank + 1.0)
         inner = dist.broadcast(packed, 2, gloo, async_op=True)
-        work = StridedWork(inner, dist.group.WORLD._mailbox, tensor, packed)
+        work = StridedWork(inner, dist.group.WORLD._matcher, tensor, packed)
         while getattr(work, method)() is False:
             time.sleep(0.001)
         assert tensor.tolist() == [3] * 3

@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 
 import transduct.torch  # noqa: F401
-from transduct.torch import _backends
-from transduct.torch._process_group import ProcessGroup
-from transduct.torch._work import InnerWork
+from transduct.torch._distributed import inner_backends
+from transduct.torch._distributed.process_group import ProcessGroup
+from transduct.torch._distributed.work import InnerWork
 
 # What the base class may answer: none of these starts a transfer or changes who is in the group.
 LEFT_TO_THE_BASE = """
@@ -102,7 +102,7 @@ def test_the_check_for_nan_sees_the_collectives(monkeypatch, request):
         dist.all_reduce(torch.tensor([torch.nan]))
 
 
-@pytest.mark.skipif(_backends.has_nccl(), reason="Gloo must take the place of NCCL")
+@pytest.mark.skipif(inner_backends.has_nccl(), reason="Gloo must take the place of NCCL")
 def test_a_group_keeps_its_device_and_can_be_split(monkeypatch):
     gpu = torch.device("cuda", 0)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: gpu)
@@ -141,9 +141,9 @@ def test_nccl_is_made_to_connect_on_first_use_and_with_only_the_two_ranks(group,
     record.Options = dist.ProcessGroupNCCL.Options
     monkeypatch.setattr(dist, "ProcessGroupNCCL", record)
     monkeypatch.setattr(dist, "ProcessGroupNCCL2", record)
-    member = _backends.Membership(
+    member = inner_backends.Membership(
         dist.HashStore(), 1, 4, dist.default_pg_timeout, "g", [3, 5, 7, 9]
     )
-    made = _backends.make_one_way_nccl(member, 3, 1)
+    made = inner_backends.make_one_way_nccl(member, 3, 1)
     assert (made.rank, made.size, made.options.global_ranks_in_group) == (1, 2, [9, 5])
-    assert made.options.lazy_init and _backends.make_nccl(member).options.lazy_init
+    assert made.options.lazy_init and inner_backends.make_nccl(member).options.lazy_init

@@ -1,0 +1,125 @@
+#include "comm/matching/matcher.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "operations.hpp"
+
+namespace transduct::python {
+namespace {
+
+namespace comm = detail::comm;
+
+/// `_core.Matcher`.
+class PythonMatcher {
+ public:
+  PythonMatcher(int rank, int size, double timeout, const nb::callable& all_gather)
+      : matcher_(comm::Matcher::create(meet_by_gathering({.rank = rank,
+                                                          .size = size,
+                                                          .name = "",
+                                                          .token = "",
+                                                          .timeout = comm::Seconds(timeout)},
+                                                         all_gather))) {}
+  PythonMatcher(const PythonMatcher&) = delete;
+
+  ~PythonMatcher() {
+    if (!matcher_) return;
+    const GilReleased released;
+    matcher_->shut(comm::CloseReason::closed);
+  }
+
+  std::vector<int> other_hosts() const {
+    const auto matcher = usable();
+    std::vector<int> ranks;
+    for (int rank = 0; rank < matcher->roster().settings.size; ++rank) {
+      if (!matcher->roster().same_host(rank)) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  /// A `peer` of None is any source. Returns None if a transfer with a named peer has succeeded.
+  std::optional<Operation> start(bool sending, const MessageArray& array, nb::handle dtype,
+                                 std::optional<int> peer, int tag) {
+    detail::require(peer.value_or(0) >= 0, "a rank can't be negative, but is ", peer.value_or(0));
+    const auto transfer = std::make_shared<comm::Transfer>(
+        message_of(sending, array, dtype, peer.value_or(comm::any_source), tag));
+    Operation operation{transfer, array, nb::none()};
+    const auto matcher = usable();
+    operations_.run({&operation, 1}, [&] { matcher->start(transfer); });
+    if (peer && transfer->done && !transfer->failure) return {};
+    return operation;
+  }
+
+  /// If the wait is `final`, a transfer that outlasts it is withdrawn, since its caller may not
+  /// even have a handle on it. So it is if the wait is interrupted.
+  bool wait(const Operation& operation, double seconds, bool final) {
+    comm::Transfer& transfer = *operation.transfer;
+    const auto matcher = matcher_;
+    if (!matcher) {  // Shutting it has ended every transfer.
+      if (transfer.failure) transfer.failure->report();
+      return true;
+    }
+    bool done = false;
+    operations_.run({}, [&] {
+      try {
+        done = matcher->wait(transfer, comm::Seconds(seconds));
+      } catch (const Interrupted&) {
+        matcher->withdraw(transfer, comm::CloseReason::interrupted, "a wait was interrupted");
+        throw;
+      }
+      if (done || !final) return;
+      std::ostringstream reason;
+      reason << "timed out after " << seconds << " s";
+      matcher->withdraw(transfer, comm::CloseReason::timed_out, reason.str());
+      done = matcher->wait(transfer, comm::Seconds::zero());
+    });
+    return done;
+  }
+
+  std::vector<std::string> departures() {
+    std::vector<std::string> found;
+    if (const auto matcher = matcher_) operations_.run({}, [&] { found = matcher->departures(); });
+    return found;
+  }
+
+  /// The last call that uses the matcher frees its descriptors and its memory.
+  void shut(comm::CloseReason why) {
+    const auto matcher = matcher_;
+    if (!matcher) return;
+    operations_.sweep_next();
+    operations_.run({}, [&] { matcher->shut(why); });
+    if (matcher_) ending_ = why;
+    matcher_.reset();
+    operations_.let_other_threads_leave();
+  }
+
+ private:
+  std::shared_ptr<comm::Matcher> usable() const {
+    if (!matcher_) detail::fail(ErrorCode::runtime, comm::reason_for_shutting(ending_));
+    return matcher_;
+  }
+
+  // Null once it is shut. The GIL guards it, so a call copies it before it releases the GIL.
+  std::shared_ptr<comm::Matcher> matcher_;
+  comm::CloseReason ending_ = comm::CloseReason::none;
+  Operations operations_;
+};
+
+}  // namespace
+
+void bind_matcher(nb::module_& module) {
+  using namespace nb::literals;
+
+  nb::class_<PythonMatcher>(module, "Matcher")
+      .def(nb::init<int, int, double, const nb::callable&>())
+      .def("other_hosts", &PythonMatcher::other_hosts)
+      .def("start", &PythonMatcher::start, "sending"_a, "array"_a.noconvert(), "dtype"_a.none(),
+           "peer"_a.none(), "tag"_a)
+      .def("wait", &PythonMatcher::wait)
+      .def("departures", &PythonMatcher::departures)
+      .def("abort", [](PythonMatcher& self) { self.shut(comm::CloseReason::aborted); })
+      .def("close", [](PythonMatcher& self) { self.shut(comm::CloseReason::closed); });
+}
+
+}  // namespace transduct::python

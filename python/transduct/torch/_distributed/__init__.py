@@ -1,0 +1,1 @@
+"""The "transduct" backend of torch.distributed. Start with `process_group.py`."""

@@ -1,0 +1,192 @@
+"""Handles of messages through Gloo, which can be polled, dropped, and waited for in steps."""
+
+import _thread
+import contextlib
+import sys
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from transduct import _core
+from transduct._torch_internals import timeout_of
+from transduct.torch._distributed.gloo_message import GlooMessage
+from transduct.torch._distributed.work import MessageWork, name_departures
+
+_FOREVER = timedelta(days=3650)
+_SHORTEST_WAIT = timedelta(milliseconds=1)
+_SECONDS_TO_CLAIM = 0.005
+_SECONDS_TO_WAKE = 0.3
+_MOST_SHORT_RECEIVES_IN_THREADS = 64
+
+
+class GlooTransfer:
+    """A message whose end is seen only by a wait in Gloo, which only one thread may make.
+
+    A timeout of that wait breaks the connections, so a thread waits for callers who may not stay.
+    """
+
+    def __init__(self, message: GlooMessage, matcher: _core.Matcher) -> None:
+        self._message: GlooMessage | None = message  # Let go of at the end, with Gloo's sockets.
+        self._matcher = matcher
+        self._step: dist.Work | None = None
+        self.peer, self.is_long = message.peer, message.is_long
+        self.error: RuntimeError | None = None
+        self.ended = threading.Event()
+        self.claim = threading.Lock()  # Whoever takes it must call `wait`.
+
+    def wait(self, timeout: timedelta) -> None:
+        """Wait in this thread, and keep the outcome."""
+        message = self._message
+        assert message is not None
+        try:
+            for self._step in message.steps():
+                self._step.wait(timeout)
+            self.peer = message.peer
+            if (problem := message.problem()) is not None:
+                self.error = RuntimeError(problem)
+        except RuntimeError as error:
+            name_departures(error, self._matcher)
+            self.error = self.error or error.with_traceback(None)
+        except BaseException:
+            self.error = RuntimeError("a message through Gloo: a wait was interrupted")
+            raise
+        finally:
+            self._message = self._step = None
+            self.ended.set()
+
+    def give_up(self, reason: str) -> None:
+        """End another thread's wait as Gloo's timeout does, which breaks the connections."""
+        broken = None
+        while not self.ended.is_set() and (broken is None or self._step is not broken):
+            if (step := self._step) is None:
+                time.sleep(0)  # The thread has yet to begin.
+                continue
+            self.error = RuntimeError(f"a message through Gloo: {reason}")
+            try:
+                step.wait(_SHORTEST_WAIT)
+            except RuntimeError:
+                broken = step
+
+
+class WaitThreads:
+    """The threads that wait for one group's transfers."""
+
+    def __init__(self) -> None:
+        self._awaited: set[GlooTransfer] = set()
+        self._unclaimed: set[GlooTransfer] = set()  # Receives that nobody waits for yet.
+        self._timer = threading.Lock()  # Held while `_start_unclaimed` runs.
+        self.stopped = False
+
+    def claim(self, transfer: GlooTransfer) -> bool:
+        """True only for the first caller, who must then wait for `transfer`."""
+        self._unclaimed.discard(transfer)
+        return transfer.claim.acquire(blocking=False)
+
+    def start(self, transfer: GlooTransfer) -> bool:
+        """Have a new thread wait for `transfer`. False if one has begun to already."""
+        if self.stopped or not self.claim(transfer):
+            return False
+        self._awaited.add(transfer)
+        try:
+            _thread.start_new_thread(self.wait, (transfer, _FOREVER))  # Safe in a finalizer.
+        except RuntimeError:  # The process can have no more threads.
+            self._awaited.discard(transfer)
+            transfer.claim.release()
+            raise
+        return True
+
+    def start_soon(self, receive: GlooTransfer) -> None:
+        """Have a thread wait for a receive, unless its caller waits at once, as most do.
+
+        A long message moves only once its receive is awaited. A short receive holds its sender up
+        only if a long message was sent by mistake, which is worth no more than a few threads.
+        """
+        pending = len(self._awaited) + len(self._unclaimed)
+        if not receive.is_long and pending >= _MOST_SHORT_RECEIVES_IN_THREADS:
+            return
+        self._unclaimed.add(receive)
+        if self._timer.acquire(blocking=False):
+            _thread.start_new_thread(self._start_unclaimed, ())
+
+    def wait(self, transfer: GlooTransfer, timeout: timedelta) -> None:
+        """Wait in this thread for a transfer that it has claimed."""
+        self._awaited.add(transfer)
+        try:
+            transfer.wait(_SHORTEST_WAIT if self.stopped else timeout)
+        finally:
+            self._awaited.discard(transfer)
+
+    def start_long_receives(self, but: GlooTransfer) -> None:
+        """Call this before a wait, whose peer may first need to finish a send to this rank."""
+        for receive in self._unclaimed.copy():
+            if receive.is_long and receive is not but:
+                self.start(receive)
+
+    def stop(self) -> None:
+        """Fail what is pending. A thread that leaves Gloo as the interpreter exits would crash."""
+        self.stopped = True
+        self._unclaimed.clear()
+        for transfer in self._awaited.copy():
+            transfer.give_up("the process group has ended")
+        deadline = time.monotonic() + _SECONDS_TO_WAKE
+        while (self._awaited or self._timer.locked()) and time.monotonic() < deadline:
+            time.sleep(_SHORTEST_WAIT.total_seconds())
+
+    def _start_unclaimed(self) -> None:
+        while True:
+            time.sleep(_SECONDS_TO_CLAIM)
+            with contextlib.suppress(RuntimeError):  # Without a thread it waits for its caller.
+                for receive in self._unclaimed.copy():
+                    self.start(receive)
+            self._timer.release()
+            if self.stopped or not self._unclaimed or not self._timer.acquire(blocking=False):
+                return
+
+
+class GlooWork(MessageWork):
+    """Of a CPU tensor in a group that spans hosts. `options` hold the group's timeout."""
+
+    def __init__(self, transfer: GlooTransfer, threads: WaitThreads, options: Any) -> None:
+        super().__init__()
+        self._transfer, self._threads, self._options = transfer, threads, options
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self._threads.start(self._transfer)  # Gloo drops a transfer along with its Work.
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Block until done. It stays pending after `timeout`, but not after the group's."""
+        transfer, threads, limit = self._transfer, self._threads, timeout_of(self._options)
+        threads.start_long_receives(but=transfer)
+        if timeout and not threads.stopped:
+            threads.start(transfer)
+            if not transfer.ended.wait(timeout.total_seconds()):
+                raise RuntimeError(f"a message through Gloo: wait timed out after {timeout}")
+        elif threads.claim(transfer):
+            threads.wait(transfer, limit)
+        elif not transfer.ended.wait(limit.total_seconds()):
+            transfer.give_up(f"timed out after {limit}")
+        if transfer.error is not None:
+            raise transfer.error
+        return True
+
+    def is_completed(self) -> bool:
+        """Whether it has ended, in success or failure."""
+        if self._threads.start(self._transfer):  # It may have ended long ago.
+            self._transfer.ended.wait(_SHORTEST_WAIT.total_seconds())
+        return self._transfer.ended.is_set()
+
+    def is_success(self) -> bool:
+        """Whether it has not failed so far."""
+        return self.exception() is None
+
+    def exception(self) -> RuntimeError | None:
+        """Its failure, if it has failed."""
+        return self._transfer.error
+
+    def source_rank(self) -> int:
+        """The sender's rank in the group, once the receive has ended."""
+        return -1 if self._transfer.peer is None else self._transfer.peer

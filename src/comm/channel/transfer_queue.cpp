@@ -1,0 +1,322 @@
+#include "comm/channel/transfer_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace transduct::detail::comm {
+namespace {
+
+std::string describe(const Header& header, bool with_memory) {
+  return std::to_string(header.count) + ' ' + elements[header.element].name + " with tag " +
+         std::to_string(header.tag) +
+         (!with_memory            ? ""
+          : header.on_device != 0 ? " in CUDA memory"
+                                  : " in host memory");
+}
+
+}  // namespace
+
+std::string describe_mismatch(const Header& sent, const Header& expected) {
+  const bool with_memory = sent.on_device != expected.on_device;
+  return "mismatch: " + describe(sent, with_memory) + " sent, but " +
+         describe(expected, with_memory) + " expected; the message is dropped";
+}
+
+TransferQueue::TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health)
+    : sending_(sending),
+      ends_(ends),
+      own_bit_(doorbell_bits::of_queue(ends.peer, sending)),
+      peer_bit_(doorbell_bits::of_queue(ends.rank, !sending)),
+      health_(health),
+      ring_(ring) {}
+
+void TransferQueue::push(Transfer& transfer) {
+  if (transfer.in_background) ++in_background_;
+  if (transfer.log != nullptr) ++queued_;
+  transfer.next = pushed_.load(std::memory_order_relaxed);
+  while (!pushed_.compare_exchange_weak(transfer.next, &transfer)) {
+  }
+  if (health_.is_broken()) inspect();  // Whoever broke it may have emptied the queue already.
+}
+
+void TransferQueue::push_and_advance(Transfer& transfer) {
+  if (std::unique_lock held(mutex_, std::try_to_lock); held) {
+    adopt_pushed();
+    append(transfer, transfer);
+    advance_locked();
+  } else {
+    push(transfer);
+  }
+  if (ends_.proxy != nullptr) ends_.proxy->progress();
+}
+
+void TransferQueue::prefetch() const {
+  const Slot* const slot = next_slot_.load(std::memory_order_relaxed);
+  if (slot == nullptr) return;
+  if (!sending_) return __builtin_prefetch(slot);
+  ends_.peer_doorbell.prefetch();
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*slot));  // The builtin would fetch it only for reading.
+#else
+  __builtin_prefetch(slot, /*for writing*/ 1);
+#endif
+}
+
+bool TransferQueue::may_move() const {
+  if (pushed_.load(std::memory_order_relaxed) != nullptr) return true;
+  const Need need = need_.load(std::memory_order_acquire);
+  if (need != Need::next_slot) return need == Need::other;
+  return next_slot_.load(std::memory_order_relaxed)->sequence.load(std::memory_order_relaxed) !=
+         sequence_before_.load(std::memory_order_relaxed);
+}
+
+bool TransferQueue::advance() {
+  bool moved = false;
+  if (may_move()) {
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    moved = held && advance_locked();
+  }
+  if (ends_.proxy != nullptr) moved |= ends_.proxy->progress();
+  return moved;
+}
+
+TransferQueue::Inspection TransferQueue::inspect(bool count_unreached) {
+  if (ends_.proxy != nullptr) ends_.proxy->resume_thread();
+  const std::lock_guard held(mutex_);
+  if (advance_locked()) return {.moved = true};
+  if (first_ == nullptr) return {};
+  watch(count_unreached);
+  if (health_.is_broken()) return {.moved = advance_locked()};
+  return {.needs_polling = first_->fence && (!cursor_.ready || started_ != ring_.passed())};
+}
+
+std::uint64_t TransferQueue::published() {
+  const std::lock_guard held(mutex_);
+  return ring_.passed();
+}
+
+bool TransferQueue::is_drained() {
+  const std::lock_guard held(mutex_);
+  return ring_.freed() == ring_.passed();
+}
+
+void TransferQueue::adopt_pushed() {
+  if (pushed_.load() == nullptr) return;
+  Transfer* const newest = pushed_.exchange(nullptr);
+  // The pushed list is newest first, so it is reversed before it joins the queue.
+  Transfer* oldest = nullptr;
+  for (Transfer* transfer = newest; transfer != nullptr;) {
+    Transfer* const older = transfer->next;
+    transfer->next = oldest;
+    oldest = transfer;
+    transfer = older;
+  }
+  append(*oldest, *newest);
+}
+
+void TransferQueue::append(Transfer& oldest, Transfer& newest) {
+  if (first_ == nullptr) {
+    first_ = &oldest;
+  } else {
+    last_->next = &oldest;
+  }
+  last_ = &newest;
+}
+
+bool TransferQueue::advance_locked() {
+  adopt_pushed();
+  const bool moved = move_queue();
+  Need need = Need::nothing;
+  if (first_ != nullptr) {
+    const bool awaits_chunk = !sending_ && cursor_.ready && started_ == ring_.passed();
+    need = awaits_chunk ? Need::next_slot : Need::other;
+  }
+  next_slot_.store(&ring_.slot(started_), std::memory_order_relaxed);
+  sequence_before_.store(Ring::sequence_before(started_), std::memory_order_relaxed);
+  need_.store(need, std::memory_order_release);
+  return moved;
+}
+
+bool TransferQueue::move_queue() {
+  if (first_ == nullptr) return false;
+  const Transfer* const first = first_;
+  const std::uint64_t before = started_ + ring_.passed();
+  // The proxy sends each chunk while it is still in cache, and before the next is copied.
+  const std::uint64_t limit = started_ + (sending_ && ends_.proxy != nullptr ? 1 : Ring::slots);
+  try {
+    while (first_ != nullptr && !health_.is_broken() && move(*first_, limit)) {
+      if (cursor_.abandoned) {
+        abandon(health_.describe_departure());
+      } else if (cursor_.mismatched) {
+        finish(describe_mismatch(cursor_.header, header_of(first_->message)));
+      } else {
+        finish();
+      }
+    }
+  } catch (const Error& error) {
+    health_.break_off(CloseReason::failed, error.what());
+  }
+  if (health_.is_broken()) {
+    while (first_ != nullptr) abandon(health_.reason());
+  } else if (started_ + ring_.passed() == before && first_ == first) {
+    return false;
+  }
+  stalled_since_.reset();
+  return true;
+}
+
+/// Starts chunks up to number `limit`. Returns whether the transfer has ended.
+bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
+  const Message& message = transfer.message;
+  cursor_.ready = cursor_.ready || transfer.is_ready();
+  if (!cursor_.ready) return false;
+  pass_copied_chunks();
+  while (!cursor_.begun || cursor_.offset < cursor_.total) {
+    if (started_ == limit) return false;
+    // Read before the ring, so that nothing which the peer wrote before it left is missed.
+    const bool departed = health_.departure() != CloseReason::none;
+    const bool available = sending_ ? ring_.has_room(started_) : ring_.has_arrived(started_);
+    if (departed && (sending_ || !available)) {
+      cursor_.abandoned = true;
+      return true;
+    }
+    if (!available) return false;
+    if (!cursor_.begun) begin(message);
+    start_chunk(transfer);
+    pass_copied_chunks();
+  }
+  return started_ == ring_.passed();
+}
+
+Header TransferQueue::header_of(const Message& message) const {
+  const bool on_device = message.device != nullptr && route_.staging != nullptr;
+  return {.count = message.count,
+          .tag = message.tag,
+          .element = message.element,
+          .on_device = static_cast<std::uint8_t>(on_device)};
+}
+
+void TransferQueue::begin(const Message& message) {
+  cursor_.header = header_of(message);
+  Header& header = cursor_.header;
+  if (!sending_) {
+    const Header seen = ring_.slot(started_).read_header();
+    if (!is_valid_size(seen.count, seen.element) || seen.on_device > 1) {
+      fail(ErrorCode::runtime, "corrupt header: count ", seen.count, ", dtype ", +seen.element);
+    }
+    const Header sent{
+        .count = seen.count, .tag = seen.tag, .element = seen.element, .on_device = seen.on_device};
+    cursor_.mismatched = sent != header;
+    header = sent;
+  }
+  cursor_.total = header.count * elements[header.element].size;
+  cursor_.begun = true;
+}
+
+void TransferQueue::start_chunk(const Transfer& transfer) {
+  const Message& message = transfer.message;
+  // Both sides work out each chunk's header for themselves, and the receiver only compares.
+  Header header = cursor_.header;
+  header.first = cursor_.offset == 0 ? 1 : 0;
+  header.bytes =
+      std::min<std::uint64_t>(cursor_.total - cursor_.offset,
+                              header.on_device != 0 ? device_chunk_bytes : ring_.chunk_bytes());
+  Slot& slot = ring_.slot(started_);
+  if (sending_) {
+    slot.header = header;
+  } else if (slot.read_header() != header) {
+    fail(ErrorCode::runtime, "corrupt header at byte ", cursor_.offset, " of a message");
+  }
+
+  std::uint64_t ticket = 0;
+  if (header.bytes > 0 && !cursor_.mismatched) {
+    const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes);
+    if (message.device == nullptr) {
+      copy_on_host({message.data, message.layout.get(), cursor_.offset, header.bytes,
+                    ring_.memory() + in_ring, sending_});
+    } else {
+      static_assert(Ring::slots <= CommandBuffer::capacity);
+      std::byte* const on_device =
+          header.on_device != 0 ? route_.staging + started_ % Ring::slots * device_chunk_bytes
+                                : route_.ring + in_ring;
+      ticket = copy_stream().submit(transfer.kernel, {on_device, cursor_.offset, header.bytes});
+    }
+  }
+  tickets_[started_ % Ring::slots] = ticket;
+  ++started_;
+  cursor_.offset += header.bytes;
+}
+
+void TransferQueue::pass_copied_chunks() {
+  while (ring_.passed() < started_) {
+    const std::uint64_t ticket = tickets_[ring_.passed() % Ring::slots];
+    if (ticket != 0 && !copy_stream().has_copied(ticket)) return;
+    if (sending_) {
+      ring_.publish();
+    } else {
+      ring_.release();
+    }
+    ends_.peer_doorbell.ring(peer_bit_);
+  }
+}
+
+/// Ends the first transfer, which its owner may destroy at once.
+void TransferQueue::finish(const std::string& problem) {
+  Transfer& transfer = *first_;
+  first_ = transfer.next;
+  cursor_ = {};
+  if (!problem.empty()) {
+    transfer.failure = std::make_shared<Failure>();
+    transfer.failure->message = transfer.message.describe() + ": " + problem;
+    if (transfer.log != nullptr) transfer.log->add(transfer.failure);
+  }
+  const bool in_background = transfer.in_background, queued = transfer.log != nullptr;
+  const std::shared_ptr<Transfer> kept = std::move(transfer.self);
+  DeviceContext* const device = transfer.message.device;
+  const Fence fence = transfer.fence;
+  if (transfer.kernel != 0) copy_stream().end(transfer.kernel);
+  transfer.done.store(true);
+  if (fence) device->release(fence);
+  if (in_background) --in_background_;
+  if (queued) --queued_;
+  ends_.own_doorbell.ring(own_bit_);
+}
+
+/// Fails the first transfer, on a queue where nothing will ever move again.
+void TransferQueue::abandon(const std::string& problem) {
+  if (started_ != ring_.passed()) {
+    copy_stream().settle();  // Its buffer is about to be given back.
+    while (!sending_ && ring_.passed() < started_) ring_.release();
+    started_ = ring_.passed();
+  }
+  finish(problem);
+}
+
+/// Starts the stall timer, or breaks the channel off once it has run for the timeout.
+void TransferQueue::watch(bool count_unreached) {
+  const Clock::time_point now = Clock::now();
+  if (!stalled_since_) {
+    // Transfers behind the first are searched only now and then: the queue may be long, and a queue
+    // that waits for the device is inspected often.
+    const bool look_behind = now - watched_at_ >= longest_sleep;
+    if (look_behind) watched_at_ = now;
+    const Transfer* due = first_;
+    while (due != nullptr && !(due->awaited && due->is_ready())) {
+      due = look_behind ? due->next : nullptr;
+    }
+    if (due != nullptr || count_unreached) stalled_since_ = now;
+  } else if (now - *stalled_since_ >= ends_.timeout) {
+    std::ostringstream reason;
+    reason << "timed out after " << ends_.timeout.count() << " s waiting for ";
+    if (started_ != ring_.passed()) {
+      reason << "a copy on the device";
+    } else if (first_->is_ready()) {
+      reason << "rank " << ends_.peer;
+    } else {
+      reason << "the stream of the earliest call; calls match in their order, across all streams";
+    }
+    health_.break_off(CloseReason::timed_out, reason.str());
+  }
+}
+
+}  // namespace transduct::detail::comm

@@ -1,0 +1,274 @@
+#include "comm/connector.hpp"
+
+#include <sys/random.h>
+
+namespace transduct::detail::comm {
+namespace {
+
+/// The pause after accepting has failed for lack of files or memory.
+constexpr int accept_retry_ms = 10;
+
+/// Checks that a frame is of this kind, and from a rank of this job to this one.
+Handshake handshake_in(const Frame& frame, FrameKind kind, const Roster& roster) {
+  Handshake handshake;
+  if (frame.preamble.kind != kind || !frame.starts_with(handshake) || handshake.from_rank < 0 ||
+      handshake.from_rank >= roster.settings.size || handshake.from_rank == roster.settings.rank ||
+      handshake.from_id != roster.members[handshake.from_rank].id ||
+      handshake.to_id != roster.members[roster.settings.rank].id) {
+    fail(ErrorCode::runtime, "a handshake is corrupt, or belongs to another job");
+  }
+  return handshake;
+}
+
+Address address_of(int peer, const Roster& roster) {
+  const Member& member = roster.members[peer];
+  if (roster.same_host(peer)) return Address::local(member.id);
+  if (member.port == 0) {
+    fail(ErrorCode::unsupported, "rank ", peer,
+         " is on another host, which needs a tcp:// rendezvous and a token");
+  }
+  return Address::tcp(printable(member.ip), static_cast<std::uint16_t>(member.port));
+}
+
+}  // namespace
+
+Connector::Connector(Roster roster)
+    : roster_(std::move(roster)),
+      by_peer_(roster_.members.size()),
+      channels_(roster_.members.size()),
+      connecting_(roster_.members.size()),
+      server_([this] { serve(); }) {}
+
+Connector::~Connector() { shut(CloseReason::closed, "the communicator is closed"); }
+
+void Connector::open_local_channels(Seconds longest_wait) {
+  const Deadline deadline(std::min(longest_wait, roster_.settings.timeout));
+  for (int peer = 0; peer < roster_.settings.size && !deadline.passed(); ++peer) {
+    if (peer == rank_ || !roster_.same_host(peer)) continue;
+    try {
+      open(peer, deadline);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a call to that peer tries again.
+    }
+  }
+}
+
+Channel& Connector::open(int peer, const Deadline& deadline) {
+  std::unique_lock held(mutex_);
+  for (bool requested = false; by_peer_[peer] == nullptr;) {
+    if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
+    if (peer == rank_) {
+      install(std::make_unique<Channel>(ends(peer, doorbell_),
+                                        Segment::create(Segment::local_chunk_bytes), Descriptor()));
+    } else if (!requested && !connecting_[peer]) {
+      requested = true;
+      connecting_[peer] = true;
+      held.unlock();
+      const auto stop_connecting = [&] {
+        held.lock();
+        connecting_[peer] = false;
+        changed_.notify_all();
+      };
+      try {
+        request_channel(peer, deadline);
+        stop_connecting();
+      } catch (const Error&) {
+        stop_connecting();
+        // The peer may have opened the channel, sent, and left.
+        if (by_peer_[peer] == nullptr) throw;
+      } catch (...) {
+        stop_connecting();
+        throw;
+      }
+    } else if (deadline.passed()) {
+      fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting for rank ",
+           peer);
+    } else if (changed_.wait_for(held, longest_sleep) == std::cv_status::timeout) {
+      requested = false;  // The peer was connecting at the same time, and may have failed.
+      held.unlock();
+      check_interruption();
+      held.lock();
+    }
+  }
+  return *by_peer_[peer];
+}
+
+void Connector::request_channel(int peer, const Deadline& deadline) {
+  Descriptor socket = connect_to(address_of(peer, roster_), deadline);
+  if (!socket || is_foreign(socket)) throw PeerAbsent(peer);
+  PendingChannel ours = prepare(peer, socket);
+  const std::string& token = roster_.settings.token;
+  if (ours.proxy != nullptr) {
+    send_frame(socket, FrameKind::open, bytes_of(ours.handshake) + ours.proxy->address(), deadline,
+               token);
+  } else {
+    ours.segment = Segment::create(Segment::local_chunk_bytes);
+    send_frame(socket, FrameKind::open, bytes_of(ours.handshake), deadline, token,
+               {doorbell_memory_.descriptor(), ours.segment.memory->descriptor()});
+  }
+  // Abort must not have to wait for a silent peer's answer.
+  while (!wait_for(socket, POLLIN, Deadline(longest_sleep)) && !deadline.passed()) {
+    if (is_shut_) return;
+  }
+  Frame theirs = Frame::answer_of(peer, socket, deadline);
+  if (theirs.preamble.kind == FrameKind::crossed) return;
+  if (handshake_in(theirs, FrameKind::opened, roster_).from_rank != peer) {
+    fail(ErrorCode::runtime, "another rank answered for rank ", peer);
+  }
+  std::unique_ptr<Channel> channel = complete(peer, ours, theirs, socket);
+  const std::lock_guard held(mutex_);
+  if (is_shut_ || by_peer_[peer] != nullptr) return;
+  attach_endpoint(*channel, ours, theirs);
+  install(std::move(channel));
+}
+
+std::string Connector::describe_absence(int peer) const {
+  if (const Channel* channel = by_peer_[peer]) {
+    const Health& health = channel->health;
+    return health.departure() == CloseReason::none ? "" : health.describe_departure();
+  }
+  const Deadline deadline(longest_sleep);
+  const bool refused = !connect_to(address_of(peer, roster_), deadline) && !deadline.passed();
+  return refused ? PeerAbsent(peer).what() : "";
+}
+
+void Connector::answer(Client& client) {
+  Frame& theirs = client.frame;
+  theirs.check_version();
+  const auto peer = static_cast<int>(handshake_in(theirs, FrameKind::open, roster_).from_rank);
+  if (Address::of(client.socket).is_local() != roster_.same_host(peer)) {
+    fail(ErrorCode::runtime, "rank ", peer, " called by the wrong transport");
+  }
+  PendingChannel ours = prepare(peer, client.socket);
+  if (ours.proxy == nullptr) {
+    if (theirs.files.size() != 2) fail(ErrorCode::runtime, "a handshake came without its memory");
+    ours.segment = {std::make_shared<SharedMemory>(std::move(theirs.files[1]),
+                                                   Segment::size(Segment::local_chunk_bytes)),
+                    Segment::local_chunk_bytes};
+  }
+  // TCP would take our answer even for a caller that has given up, and will call again.
+  if (wait_for(client.socket, POLLRDHUP, Deadline(Seconds::zero()))) return;
+  const Deadline deadline(longest_sleep);  // A new socket takes an answer at once.
+  const std::lock_guard held(mutex_);
+  // When both sides ask at once, the lower rank's request stands.
+  if (by_peer_[peer] != nullptr || (connecting_[peer] && rank_ < peer)) {
+    send_frame(client.socket, FrameKind::crossed, {}, deadline);
+    return;
+  }
+  std::unique_ptr<Channel> channel = complete(peer, ours, theirs, client.socket);
+  const Descriptor& socket = channel->health.socket();
+  bool answered = false;
+  if (ours.proxy != nullptr) {
+    answered = send_frame(socket, FrameKind::opened,
+                          bytes_of(ours.handshake) + ours.proxy->address(), deadline);
+  } else {
+    answered = send_frame(socket, FrameKind::opened, bytes_of(ours.handshake), deadline, {},
+                          {doorbell_memory_.descriptor()});
+  }
+  if (!answered) return;
+  attach_endpoint(*channel, ours, theirs);
+  install(std::move(channel));
+}
+
+Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket) {
+  PendingChannel ours;
+  ours.handshake = {roster_.members[rank_].id, roster_.members[peer].id, 0, rank_};
+  if (roster_.same_host(peer)) return ours;
+  checked(static_cast<int>(getrandom(&ours.handshake.key, sizeof ours.handshake.key, 0)),
+          "getrandom");
+  const std::lock_guard held(proxy_mutex_);
+  if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
+  if (!proxy_) proxy_ = NetworkProxy::start(Address::of(socket));
+  ours.proxy = proxy_.get();
+  ours.segment = Segment::create(Segment::network_chunk_bytes, Ring::Layout::interleaved);
+  return ours;
+}
+
+/// Takes `socket` only if it succeeds.
+std::unique_ptr<Channel> Connector::complete(int peer, const PendingChannel& pending, Frame& theirs,
+                                             Descriptor& socket) {
+  if (pending.proxy != nullptr ? theirs.body.size() == sizeof(Handshake) : theirs.files.empty()) {
+    fail(ErrorCode::runtime, "the handshake of rank ", peer, " is incomplete");
+  }
+  if (pending.proxy != nullptr) {
+    TransferQueue::Ends through_proxy = ends(peer, pending.proxy->doorbell());
+    through_proxy.proxy = pending.proxy;
+    return std::make_unique<Channel>(through_proxy, pending.segment, std::move(socket));
+  }
+  auto doorbell =
+      std::make_unique<SharedMemory>(std::move(theirs.files[0]), sizeof(Doorbell::Words));
+  const TransferQueue::Ends both = ends(peer, Doorbell(doorbell->data()));
+  return std::make_unique<Channel>(both, pending.segment, std::move(socket), std::move(doorbell));
+}
+
+TransferQueue::Ends Connector::ends(int peer, Doorbell peer_doorbell) const {
+  return {rank_, peer, doorbell_, peer_doorbell, roster_.settings.timeout};
+}
+
+void Connector::attach_endpoint(Channel& channel, const PendingChannel& pending,
+                                const Frame& theirs) {
+  if (pending.proxy == nullptr) return;
+  Handshake handshake;
+  theirs.starts_with(handshake);
+  pending.proxy->attach_endpoint(
+      channel, {theirs.body.substr(sizeof handshake), pending.handshake.key, handshake.key});
+}
+
+/// Publishes a finished channel. The caller holds `mutex_`.
+void Connector::install(std::unique_ptr<Channel> channel) {
+  Channel* const installed = channel.get();
+  channels_[channel_count_] = std::move(channel);
+  ++channel_count_;
+  by_peer_[installed->ends.peer] = installed;
+  changed_.notify_all();
+  wakeup_.signal();
+  doorbell_.ring(doorbell_bits::all_queues);  // The peer may have written to it already.
+}
+
+void Connector::serve() {
+  std::vector<pollfd> watched;
+  while (!is_shut_) {
+    const auto open = channels();
+    watched.clear();
+    for (const auto& channel : open) {
+      const bool present = channel->health.departure() == CloseReason::none;
+      watched.push_back({present ? channel->health.socket().get() : -1, POLLIN, 0});
+    }
+    watched.push_back({wakeup_.descriptor(), POLLIN, 0});
+    std::list<Client> clients;
+    try {
+      clients = roster_.listener.admit(watched, /*milliseconds=*/-1);
+    } catch (const std::exception&) {
+      poll(nullptr, 0, accept_retry_ms);  // The connecting peer waits, or times out.
+    }
+    wakeup_.clear();
+    for (std::size_t i = 0; i < open.size(); ++i) {
+      if (watched[i].revents != 0) open[i]->health.read_close_reason();
+    }
+    for (Client& client : clients) {
+      try {
+        answer(client);
+      } catch (const std::exception& error) {
+        send_refusal(client.socket, error.what());
+      }
+    }
+  }
+}
+
+void Connector::shut(CloseReason why, const std::string& reason) {
+  std::call_once(shutting_, [&] {
+    {
+      const std::lock_guard held(mutex_);
+      shut_reason_ = reason;
+      is_shut_ = true;
+    }
+    changed_.notify_all();
+    wakeup_.signal();
+    server_.join();
+    roster_.listener.close();
+    for (const auto& channel : channels()) channel->shut(why, reason);
+    const std::lock_guard held(proxy_mutex_);
+    if (proxy_) proxy_->stop();
+  });
+}
+
+}  // namespace transduct::detail::comm

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <condition_variable>
+#include <span>
+#include <thread>
+
+#include "comm/channel/channel.hpp"
+#include "comm/rendezvous/rendezvous.hpp"
+#include "comm/ucx/network_proxy.hpp"
+
+namespace transduct::detail::comm {
+
+/// The body of `open` and `opened` frames. On one host they come with the sender's doorbell, and
+/// `open` with the rings too. Across hosts a UCX address follows.
+struct Handshake {
+  std::uint64_t from_id = 0;
+  std::uint64_t to_id = 0;
+  std::uint64_t key = 0;
+  std::int64_t from_rank = 0;
+};
+
+/// Nobody listens at a peer's address.
+class PeerAbsent final : public Error {
+ public:
+  explicit PeerAbsent(int peer)
+      : Error(ErrorCode::runtime,
+              "rank " + std::to_string(peer) + " has died, has closed, or can't be reached") {}
+};
+
+/// A rank's channels, each made on first use by whichever side needs it. A thread answers the
+/// peers' requests, so that they need not wait for this rank to call, and sees peers leave.
+class Connector {
+ public:
+  explicit Connector(Roster roster);
+  ~Connector();
+
+  const Roster& roster() const { return roster_; }
+  const Doorbell& doorbell() const { return doorbell_; }
+
+  Channel* channel_if_open(int peer) const {
+    return by_peer_[peer].load(std::memory_order_acquire);
+  }
+
+  /// If set-up fails, nothing is kept and the next call tries again.
+  Channel& channel_to(int peer) {
+    Channel* channel = channel_if_open(peer);
+    return channel != nullptr ? *channel : open(peer, Deadline(roster_.settings.timeout));
+  }
+
+  /// Opens a channel to each rank of this host that answers within `longest_wait`, itself excepted.
+  void open_local_channels(Seconds longest_wait);
+
+  /// The channels that exist so far. They live as long as the connector.
+  std::span<const std::unique_ptr<Channel>> channels() const {
+    return {channels_.data(), channel_count_.load()};
+  }
+
+  template <class Visit>
+  void for_background_queues(const Visit& visit) const {
+    for (const auto& channel : channels()) {
+      if (channel->outgoing.has_background_work()) visit(channel->outgoing);
+      if (channel->incoming.has_background_work()) visit(channel->incoming);
+    }
+  }
+
+  /// Empty, or what is known of a peer on this host that has left. It opens no channel.
+  std::string describe_absence(int peer) const;
+
+  /// Fails all transfers with `reason`, tells the peers, and refuses new channels.
+  void shut(CloseReason why, const std::string& reason);
+
+ private:
+  /// A channel that only this side has agreed to so far.
+  struct PendingChannel {
+    Handshake handshake;
+    Segment segment;
+    NetworkProxy* proxy = nullptr;
+  };
+
+  Channel& open(int peer, const Deadline& deadline);
+  void request_channel(int peer, const Deadline& deadline);
+  void serve();
+  void answer(Client& client);
+  PendingChannel prepare(int peer, const Descriptor& socket);
+  std::unique_ptr<Channel> complete(int peer, const PendingChannel& pending, Frame& theirs,
+                                    Descriptor& socket);
+  TransferQueue::Ends ends(int peer, Doorbell peer_doorbell) const;
+  void install(std::unique_ptr<Channel> channel);
+  void attach_endpoint(Channel& channel, const PendingChannel& pending, const Frame& theirs);
+
+  Roster roster_;
+  const int rank_ = roster_.settings.rank;
+  SharedMemory doorbell_memory_{sizeof(Doorbell::Words)};
+  Doorbell doorbell_{doorbell_memory_.data()};
+  std::vector<std::atomic<Channel*>> by_peer_;
+  std::vector<std::unique_ptr<Channel>> channels_;  // Sized once, and filled in order.
+  std::atomic<std::size_t> channel_count_{0};
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<bool> connecting_;
+  std::string shut_reason_;
+  std::atomic<bool> is_shut_{false};
+
+  std::mutex proxy_mutex_;
+  std::unique_ptr<NetworkProxy> proxy_;
+
+  std::once_flag shutting_;
+  Wakeup wakeup_;
+  std::thread server_;
+};
+
+}  // namespace transduct::detail::comm

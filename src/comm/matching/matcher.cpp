@@ -1,0 +1,221 @@
+#include "comm/matching/matcher.hpp"
+
+#include "comm/validation.hpp"
+
+namespace transduct::detail::comm {
+
+const char* reason_for_shutting(CloseReason why) {
+  return why == CloseReason::aborted ? "the process group was aborted"
+                                     : "the process group was destroyed";
+}
+
+Matcher::Matcher(Roster roster)
+    : connector_(std::move(roster)), by_peer_(connector_.roster().members.size()) {}
+
+std::shared_ptr<Matcher> Matcher::create(Roster roster) {
+  return {new Matcher(std::move(roster)), [](const Matcher* matcher) {
+            if (matcher->generation_ == os::fork_generation()) delete matcher;
+          }};
+}
+
+/// A thread that copies takes the mutex again at once, so it is asked to let this one in.
+std::unique_lock<std::mutex> Matcher::lock() {
+  ++lockers_;
+  std::unique_lock held(mutex_);
+  --lockers_;
+  return held;
+}
+
+void Matcher::check_usable() const {
+  if (generation_ != os::fork_generation()) {
+    fail(ErrorCode::runtime,
+         "this process group was made before a fork, and stays with the parent");
+  }
+  if (ended_ != CloseReason::none) fail(ErrorCode::runtime, reason_for_shutting(ended_));
+}
+
+void Matcher::start(const std::shared_ptr<Transfer>& transfer) {
+  const Message& message = transfer->message;
+  require(message.device == nullptr, message.verb(), ": a matcher takes only host memory");
+  check_usable();
+  if (!message.sending && message.peer == any_source) {
+    check_buffer(message);
+    watch_peers();
+  } else {
+    check_message(message, roster().settings.size);
+    try {
+      connector_.channel_to(message.peer);
+    } catch (const Error& error) {
+      fail(error.code(), message.describe(), ": ", error.what());
+    }
+  }
+  progress_.start();
+  {
+    const auto held = lock();
+    check_usable();
+    adopt_channels();
+    transfer->entered = true;
+    if (message.sending) {
+      by_peer_[message.peer]->send(transfer);
+    } else {
+      post(transfer);
+    }
+    advance_locked();  // A short send ends here.
+  }
+  if (busy_) progress_.announce(/*urgent=*/false);
+}
+
+bool Matcher::wait(Transfer& transfer, Seconds limit) {
+  if (!transfer.done && generation_ != os::fork_generation()) check_usable();
+  return progress_.wait(transfer, doorbell_bit(), limit);
+}
+
+void Matcher::withdraw(Transfer& transfer, CloseReason why, const std::string& reason) {
+  if (generation_ != os::fork_generation()) return;
+  const auto held = lock();
+  if (transfer.done) return;
+  if (unmatched_.posted.remove_if(
+          [&](int, const auto& receive) { return receive.get() == &transfer; }) > 0) {
+    finish_transfer(transfer, reason, doorbell());
+  } else {
+    PeerLink& link = *by_peer_[transfer.message.sending ? transfer.message.peer : transfer.sender];
+    link.break_off(why, reason);
+    forget(link);
+  }
+  advance_locked();
+}
+
+/// Opens a channel to each peer that is still there, by which its end is seen. One that has closed
+/// has left a channel behind, so one that is absent without a channel is lost.
+void Matcher::watch_peers() {
+  if (watching_) return;
+  for (int peer = 0; peer < roster().settings.size; ++peer) {
+    if (peer == roster().settings.rank || !roster().same_host(peer)) continue;
+    try {
+      connector_.channel_to(peer);
+    } catch (const Error&) {
+      const std::string absence = connector_.describe_absence(peer);
+      if (absence.empty()) throw;
+      const auto held = lock();
+      const bool is_lost = connector_.channel_if_open(peer) == nullptr;
+      if (is_lost && unreported_loss_.empty()) unreported_loss_ = absence;
+    }
+  }
+  watching_ = true;
+}
+
+std::vector<std::string> Matcher::departures() const {
+  std::vector<std::string> found;
+  for (int peer = 0; peer < roster().settings.size; ++peer) {
+    if (peer == roster().settings.rank || !roster().same_host(peer)) continue;
+    std::string absence = connector_.describe_absence(peer);
+    if (!absence.empty()) found.push_back(std::move(absence));
+  }
+  return found;
+}
+
+void Matcher::shut(CloseReason why) {
+  if (generation_ != os::fork_generation()) return;
+  CloseReason open = CloseReason::none;
+  const bool is_first = ended_.compare_exchange_strong(open, why);
+  if (is_first && why == CloseReason::closed) {
+    // The why travels on channels, and a peer that gets none takes this rank for dead.
+    constexpr Seconds longest_wait(1);
+    const os::InterruptionScope uninterrupted(nullptr);
+    connector_.open_local_channels(longest_wait);
+  }
+  connector_.shut(ended_, reason_for_shutting(ended_));
+  progress_.stop();
+  const auto held = lock();
+  fail_receives_from(any_source, reason_for_shutting(ended_));
+  advance_locked();
+  unmatched_.unexpected = {};
+}
+
+bool Matcher::advance() {
+  if (lockers_ > 0) return false;
+  const std::unique_lock held(mutex_, std::try_to_lock);
+  return held && advance_locked();
+}
+
+TransferQueue::Inspection Matcher::inspect(bool) {
+  const auto held = lock();
+  return {.moved = advance_locked()};
+}
+
+bool Matcher::advance_locked() {
+  adopt_channels();
+  bool moved = false, busy = false;
+  for (const auto& link : links_) {
+    if (link->advance()) {
+      moved = true;
+      if (!link->ending().empty()) forget(*link);
+    }
+    busy = busy || link->is_busy();
+  }
+  if (awaits_any_source_) check_sources();
+  busy_ = busy || !unmatched_.posted.empty();
+  return moved;
+}
+
+/// Peers open channels too.
+void Matcher::adopt_channels() {
+  for (const auto& channel : connector_.channels().subspan(links_.size())) {
+    links_.push_back(std::make_unique<PeerLink>(*channel, unmatched_));
+    by_peer_[channel->ends.peer] = links_.back().get();
+  }
+}
+
+void Matcher::post(const std::shared_ptr<Transfer>& receive) {
+  const int source = receive->message.peer;
+  if (auto unexpected = unmatched_.unexpected.take(receive->message.tag, source)) {
+    by_peer_[unexpected->peer]->deliver(unexpected->item.packet, unexpected->item.data.data(),
+                                        receive);
+  } else if (source != any_source && !by_peer_[source]->ending().empty()) {
+    finish_transfer(*receive, by_peer_[source]->ending(), doorbell());
+  } else {
+    unmatched_.posted.add(receive->message.tag, source, receive);
+    if (source == any_source) awaits_any_source_ = true;
+  }
+}
+
+/// For a link that has ended. The whole messages that it brought can still be received.
+void Matcher::forget(const PeerLink& link) {
+  unmatched_.unexpected.remove_if([&](int peer, const Unmatched::Unexpected& unexpected) {
+    return peer == link.peer() && unexpected.packet.kind == Packet::Kind::request_to_send;
+  });
+  fail_receives_from(link.peer(), link.ending());
+  if (link.has_lost_peer() && unreported_loss_.empty()) unreported_loss_ = link.ending();
+}
+
+/// Returns whether there were any.
+bool Matcher::fail_receives_from(int source, const std::string& problem) {
+  const auto fail_if_from_source = [&](int peer, const std::shared_ptr<Transfer>& receive) {
+    if (peer == source) finish_transfer(*receive, problem, doorbell());
+    return peer == source;
+  };
+  return unmatched_.posted.remove_if(fail_if_from_source) > 0;
+}
+
+/// A receive from any source may be waiting for the very peer that was lost, so it fails, but only
+/// once for each loss: the program may go on with the others. It also fails if no peer is left.
+void Matcher::check_sources() {
+  const int rank = roster().settings.rank;
+  const auto is_live_peer = [&](const auto& link) {
+    return link->peer() != rank && link->ending().empty();
+  };
+  const bool deserted = roster().settings.size > 1 && std::ranges::none_of(links_, is_live_peer);
+  if (unreported_loss_.empty() && !deserted) return;
+  std::string problem = unreported_loss_;
+  if (problem.empty()) {
+    problem = "no other rank is left";
+    for (int peer = 0; peer < roster().settings.size; ++peer) {
+      if (peer == rank) continue;
+      problem += "; " + (by_peer_[peer] ? by_peer_[peer]->ending() : PeerAbsent(peer).what());
+    }
+  }
+  if (fail_receives_from(any_source, problem)) unreported_loss_.clear();
+  awaits_any_source_ = false;
+}
+
+}  // namespace transduct::detail::comm

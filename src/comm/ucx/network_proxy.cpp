@@ -1,0 +1,218 @@
+#include "comm/ucx/network_proxy.hpp"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <list>
+#include <thread>
+
+#include "comm/rendezvous/rendezvous.hpp"
+#include "comm/system/os.hpp"
+#include "comm/ucx/endpoint.hpp"
+
+namespace transduct::detail::comm {
+namespace {
+
+std::string interface_of(const Address& local) {
+  ifaddrs* first = nullptr;
+  checked(getifaddrs(&first), "getifaddrs");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != local.storage.ss_family)
+      continue;
+    Address address;
+    address.length = local.length;
+    std::memcpy(&address.storage, entry->ifa_addr, local.length);
+    if (address.host() == local.host()) return entry->ifa_name;
+  }
+  return "lo";  // It answers for all of 127.0.0.0/8, but lists one address.
+}
+
+class UcxProxy final : public NetworkProxy {
+ public:
+  explicit UcxProxy(const Address& local) {
+    make_context(local);
+    ucp_worker_params_t params{};
+    params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    ucp_worker_h worker = nullptr;
+    ucx_.check(ucx_.ucp_worker_create(context_.get(), &params, &worker), "ucp_worker_create");
+    worker_.reset(worker);
+    ucx_.check(ucx_.ucp_worker_get_efd(worker, &events_), "ucp_worker_get_efd");
+
+    ucp_address_t* address = nullptr;
+    std::size_t length = 0;
+    ucx_.check(ucx_.ucp_worker_get_address(worker, &address, &length), "ucp_worker_get_address");
+    address_.assign(reinterpret_cast<const char*>(address), length);
+    ucx_.ucp_worker_release_address(worker, address);
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~UcxProxy() override { UcxProxy::stop(); }
+
+  const std::string& address() const override { return address_; }
+  Doorbell doorbell() override { return Doorbell(&doorbell_words_, &wakeup_); }
+
+  void attach_endpoint(Channel& channel, Route route) override {
+    const std::lock_guard held(mutex_);
+    new_endpoints_.emplace_back(worker_.get(), channel, std::move(route));
+    wakeup_.signal();
+  }
+
+  bool progress() override {
+    if (!caller_progressed_.load(std::memory_order_relaxed)) caller_progressed_ = true;
+    const std::unique_lock held(worker_mutex_, std::try_to_lock);
+    return held && !stopping_ && advance(/*flush_acks=*/false);
+  }
+
+  void resume_thread() override {
+    if (caller_progressed_.exchange(false) || paused_) wakeup_.signal();
+  }
+
+  void stop() override {
+    if (!thread_.joinable()) return;
+    stopping_ = true;
+    wakeup_.signal();
+    thread_.join();
+    worker_.reset();
+    context_.reset();
+  }
+
+ private:
+  void make_context(const Address& local) {
+    ucp_config_t* config = nullptr;
+    ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+    const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config,
+                                                                       ucx_.ucp_config_release);
+    const auto set_default = [&](const std::string& name, const std::string& value) {
+      if (!variable(("UCX_" + name).c_str()).empty()) return;
+      ucx_.check(ucx_.ucp_config_modify(config, name.c_str(), value.c_str()), "ucp_config_modify");
+    };
+    if (variable("UCX_NET_DEVICES").empty() && variable("UCX_TLS").empty()) tune_for_tcp(config);
+    // Left to itself, UCX listens on every interface and makes shared segments of its own.
+    set_default("NET_DEVICES", interface_of(local));
+    set_default("TLS", "^sm");
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+    ucp_context_h context = nullptr;
+    ucx_.check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context),
+               "ucp_init");
+    context_.reset(context);
+  }
+
+  /// By default UCX cuts a chunk into segments of 8 KiB, and asks the receiver before it sends a
+  /// long one, although every slot has its receive posted already.
+  void tune_for_tcp(ucp_config_t* config) const {
+    struct Setting {
+      const char* variable;
+      const char* name;
+      const char* value;
+    };
+    constexpr Setting settings[] = {{"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "1M"},
+                                    {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "1M"},
+                                    {"UCX_RNDV_THRESH", "RNDV_THRESH", "inf"},
+                                    {"UCX_ZCOPY_THRESH", "ZCOPY_THRESH", "4K"}};
+    // They depend on one another, so a user who sets one gets none of ours.
+    for (const Setting& setting : settings) {
+      if (!variable(setting.variable).empty()) return;
+    }
+    // An older UCX refuses a transport's settings here, and works without them.
+    for (const Setting& setting : settings)
+      ucx_.ucp_config_modify(config, setting.name, setting.value);
+  }
+
+  /// The caller holds `worker_mutex_`.
+  bool advance(bool flush_acks) {
+    {
+      const std::lock_guard held(mutex_);
+      endpoints_.splice(endpoints_.end(), new_endpoints_);
+    }
+    // Once before UCX polls its sockets, so that a send does not wait for that.
+    bool moved = false;
+    for (Endpoint& endpoint : endpoints_) moved |= endpoint.advance(flush_acks);
+    if (ucx_.ucp_worker_progress(worker_.get()) == 0) return moved;
+    for (Endpoint& endpoint : endpoints_) endpoint.advance(flush_acks);
+    return true;
+  }
+
+  void run() {
+    for (Backoff backoff; !stopping_;) {
+      if (caller_progressed_.exchange(false)) {
+        pause_for_callers();
+        backoff.reset();
+      } else if (std::unique_lock held(worker_mutex_); advance(/*flush_acks=*/true)) {
+        backoff.reset();
+      } else {
+        held.unlock();
+        if (!backoff.spin()) sleep_until_traffic();
+      }
+    }
+    const std::lock_guard held(worker_mutex_);
+    close_endpoints();
+  }
+
+  /// Leaves the work to the callers for a moment, and then sends the acks that they held back.
+  void pause_for_callers() {
+    constexpr int pause_ms = 1;
+    paused_ = true;
+    pollfd watched{wakeup_.descriptor(), POLLIN, 0};
+    if (poll(&watched, 1, pause_ms) > 0) wakeup_.clear();
+    paused_ = false;
+    const std::unique_lock held(worker_mutex_, std::try_to_lock);
+    if (held) advance(/*flush_acks=*/true);
+  }
+
+  void sleep_until_traffic() {
+    doorbell().arm(Doorbell::everything);
+    {
+      const std::lock_guard held(worker_mutex_);
+      if (advance(/*flush_acks=*/true) || ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY)
+        return;
+    }
+    pollfd watched[] = {{events_, POLLIN, 0}, {wakeup_.descriptor(), POLLIN, 0}};
+    poll(watched, std::size(watched), static_cast<int>(longest_sleep.count()));
+    wakeup_.clear();
+  }
+
+  void close_endpoints() {
+    constexpr Seconds longest_wait(1);  // A peer that is gone must not hold up closing.
+    const Deadline deadline(longest_wait);
+    // A message that no receive has taken would draw a warning from UCX.
+    while (advance(/*flush_acks=*/true) && !deadline.passed()) {
+    }
+    for (Endpoint& endpoint : endpoints_) {
+      void* request = endpoint.close();
+      if (request == nullptr) continue;
+      while (ucx_.ucp_request_check_status(request) == UCS_INPROGRESS && !deadline.passed()) {
+        ucx_.ucp_worker_progress(worker_.get());
+      }
+      ucx_.ucp_request_free(request);
+    }
+  }
+
+  const Ucx& ucx_ = Ucx::get();
+  std::mutex worker_mutex_;  // Guards the worker and `endpoints_`.
+  std::mutex mutex_;
+  std::list<Endpoint> new_endpoints_;  // Under the mutex.
+  std::list<Endpoint> endpoints_;      // They outlive the worker, whose callbacks point at them.
+  std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
+  std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucx_.ucp_worker_destroy};
+  int events_ = -1;
+  std::string address_;
+  Doorbell::Words doorbell_words_{};
+  Wakeup wakeup_;
+  std::atomic<bool> caller_progressed_{false};
+  std::atomic<bool> paused_{false};
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<NetworkProxy> NetworkProxy::start(const Address& local) {
+  return std::make_unique<UcxProxy>(local);
+}
+
+}  // namespace transduct::detail::comm

@@ -1,0 +1,162 @@
+// Matching by tag and source. tests/python/torch tests it through torch.distributed.
+#include "comm/matching/matcher.hpp"
+
+#include "job.hpp"
+
+namespace {
+
+std::shared_ptr<comm::Transfer> start(comm::Matcher& matcher, bool sending, Bytes& data, int peer,
+                                      int tag) {
+  auto transfer = std::make_shared<comm::Transfer>(
+      comm::Message{sending, reinterpret_cast<std::byte*>(data.data()), data.size(),
+                    static_cast<comm::Element>(DType::uint8), peer, tag, nullptr, nullptr});
+  matcher.start(transfer);
+  return transfer;
+}
+
+/// Returns the sender, for a receive.
+int move_now(comm::Matcher& matcher, bool sending, Bytes& data, int peer, int tag = 0) {
+  const auto transfer = start(matcher, sending, data, peer, tag);
+  EXPECT_TRUE(matcher.wait(*transfer, 60s));
+  return transfer->sender;
+}
+
+}  // namespace
+
+TEST(Matcher, ThreadsWithATagEachExchangeMessagesOfAllSizes) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    const auto exchange = [&](int tag) {
+      std::minstd_rand random(tag + 1);
+      for (int i = 0; i < 300; ++i) {
+        const std::size_t bytes = random() % (i % 30 == 0 ? 700'000 : 20'000);
+        Bytes own = noise(bytes, i + rank), received(bytes);
+        const auto sent = start(*matcher, true, own, 1 - rank, tag);
+        const int source = i % 2 == 0 ? comm::any_source : 1 - rank;
+        EXPECT_EQ(move_now(*matcher, false, received, source, tag), 1 - rank);
+        EXPECT_TRUE(matcher->wait(*sent, 60s));
+        ASSERT_TRUE(received == noise(bytes, i + 1 - rank));
+      }
+    };
+    std::thread other(exchange, 1);
+    exchange(0);
+    other.join();
+  });
+}
+
+TEST(Matcher, AnySourceHearsOfADeathOnceAndOfTheLastDeparture) {
+  const Job job(3);
+  const auto body = [&](int rank) {
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    Bytes data(8);
+    if (rank == 2) job.await_stage(1);
+    if (rank > 0) move_now(*matcher, true, data, 0);
+    if (rank == 1) raise(SIGKILL);
+    if (rank == 2) return;
+    const auto receive = [&] { return move_now(*matcher, false, data, comm::any_source); };
+    EXPECT_EQ(receive(), 1);
+    EXPECT_TRUE(fails_saying({"any rank", "rank 1 has died"}, receive));
+    job.advance_stage();
+    EXPECT_EQ(receive(), 2);
+    EXPECT_TRUE(fails_saying({"no other rank", "rank 2 has closed"}, receive));
+  };
+  job.fork_each(3, body, 1U << 1);
+}
+
+TEST(Matcher, AnySourceTellsADeathFromACloseBeforeAnyMessage) {
+  for (const bool dies : {true, false}) {
+    const Job job(3);
+    const auto body = [&](int rank) {
+      const auto matcher = comm::Matcher::create(job.meet(rank));
+      Bytes data(8);
+      if (rank == 1 && dies) raise(SIGKILL);
+      if (rank == 1) return matcher->shut(comm::CloseReason::closed);
+      if (rank == 2) {
+        job.await_stage(1);
+        move_now(*matcher, true, data, 0);
+        return;
+      }
+      while (matcher->departures().empty()) std::this_thread::sleep_for(1ms);
+      if (dies) {
+        EXPECT_TRUE(fails_saying({"any rank", "rank 1 has died"},
+                                 [&] { move_now(*matcher, false, data, comm::any_source); }));
+      }
+      const auto receive = start(*matcher, false, data, comm::any_source, 0);
+      job.advance_stage();
+      EXPECT_TRUE(matcher->wait(*receive, 60s));
+      EXPECT_EQ(receive->sender, 2);
+    };
+    job.fork_each(3, body, dies ? 1U << 1 : 0);
+  }
+}
+
+TEST(Matcher, BothRanksMaySendAShortMessageFirst) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    for (const std::size_t bytes : {16'385UL, 32'768UL, 250'001UL, comm::eager_limit}) {
+      for (int i = 0; i < 20; ++i) {
+        Bytes own = noise(bytes, i + rank), received(bytes);
+        move_now(*matcher, true, own, 1 - rank);
+        move_now(*matcher, false, received, 1 - rank);
+        ASSERT_TRUE(received == noise(bytes, i + 1 - rank));
+      }
+    }
+  });
+}
+
+TEST(Matcher, TransfersMoveWhileAWaitersCheckForInterruptionBlocks) {
+  const Job job(2);
+  job.fork_each(2, [&](int rank) {
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    Bytes large(3'000'000), last(8);
+    if (rank == 1) {
+      job.await_stage(1);
+      move_now(*matcher, true, large, 0, 1);
+      job.advance_stage();
+      move_now(*matcher, true, last, 0, 2);
+      return;
+    }
+    const auto unawaited = start(*matcher, false, large, 1, 1);
+    static const Job* const stages = &job;
+    const detail::os::InterruptionScope blocking([] {
+      static std::once_flag first;
+      std::call_once(first, [] { stages->advance_stage(); });
+      stages->await_stage(2);
+    });
+    move_now(*matcher, false, last, 1, 2);
+    EXPECT_TRUE(matcher->wait(*unawaited, 60s));
+  });
+}
+
+TEST(Matcher, ACorruptPacketIsAnError) {
+  using Kind = comm::Packet::Kind;
+  for (const comm::Packet& packet : {comm::Packet{.count = 1 << 20, .bytes = 4 << 20},
+                                     {.count = 1, .bytes = 8},
+                                     {.count = 1 << 20, .bytes = 16 << 10},
+                                     {.bytes = 8, .kind = Kind::eager_rest},
+                                     {.count = 1, .element = 200, .kind = Kind::request_to_send},
+                                     {.number = 5, .kind = Kind::clear_to_send},
+                                     {.bytes = 8, .kind = Kind::data},
+                                     {.count = 1, .kind = Kind::credit},
+                                     {.kind = static_cast<Kind>(9)}}) {
+    const Job job(2);
+    job.fork_each(2, [&](int rank) {
+      if (rank == 0) {
+        const auto matcher = comm::Matcher::create(job.meet(0));
+        Bytes data(8);
+        EXPECT_TRUE(
+            fails_saying({"rank 1", "corrupt"}, [&] { move_now(*matcher, false, data, 1); }));
+        return job.advance_stage();
+      }
+      comm::Connector connector(job.meet(1));
+      comm::Channel& channel = connector.channel_to(0);
+      comm::Ring out = channel.segment.ring(1, 0);
+      out.slot(0).header = std::bit_cast<comm::Header>(packet);
+      out.publish();
+      channel.ends.peer_doorbell.ring(comm::Doorbell::everything);
+      job.await_stage(1);
+    });
+  }
+}
