@@ -38,12 +38,20 @@ template <std::size_t vector_bytes>
 }
 #endif
 
-void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes,
+                [[maybe_unused]] bool to_slot) {
   if (bytes <= prefetch_bytes) {
     std::memcpy(to, from, bytes);
     return;
   }
 #ifdef __x86_64__
+  // An ordinary store first fetches its line from the reader's cache. AMD's string move overwrites
+  // whole lines without that, which is three times as fast between cores that share no cache. Some
+  // versions of memcpy avoid the instruction there, so it is named here.
+  if (to_slot && __builtin_cpu_is("amd")) {
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    return;
+  }
   if (__builtin_cpu_supports("avx2")) return copy_lines_avx2(to, from, bytes);
 #endif
   copy_lines<16>(to, from, bytes);
@@ -111,7 +119,8 @@ bool Strided::repeats() const { return std::count(strides, strides + dimensions,
 void copy_on_host(const Copy& copy) {
   if (copy.layout != nullptr) return copy_strided(copy, *copy.layout);
   std::byte* piece = copy.array + copy.offset;
-  copy_bytes(copy.sending ? copy.slot : piece, copy.sending ? piece : copy.slot, copy.bytes);
+  copy_bytes(copy.sending ? copy.slot : piece, copy.sending ? piece : copy.slot, copy.bytes,
+             copy.sending);
 }
 
 }  // namespace transduct::detail::comm
