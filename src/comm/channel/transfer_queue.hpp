@@ -42,6 +42,8 @@ class alignas(cache_line_pair) TransferQueue {
   };
 
   static constexpr std::size_t device_chunk_bytes = std::size_t{512} << 10;
+  /// A shorter message to another host is copied to the ring, so that its send ends at once.
+  static constexpr std::size_t shortest_zero_copy = std::size_t{64} << 10;
 
   TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health);
 
@@ -54,6 +56,8 @@ class alignas(cache_line_pair) TransferQueue {
   /// Must be called before the first transfer of device memory is pushed.
   void set_route(DeviceRoute route) { route_ = route; }
   CopyStream& copy_stream() const { return *route_.copy_stream; }
+  /// What an outgoing queue shares with the proxy, besides the ring.
+  ZeroCopyChunks& zero_copy() { return zero_copy_; }
 
   /// Appends `transfer` to the queue. It does not wait for a thread that is copying.
   void push(Transfer& transfer);
@@ -86,6 +90,7 @@ class alignas(cache_line_pair) TransferQueue {
     bool begun = false;
     bool mismatched = false;
     bool abandoned = false;  // By the peer.
+    bool zero_copy = false;  // The proxy reads the payloads from the user's array.
   };
 
   bool may_move() const;
@@ -97,6 +102,8 @@ class alignas(cache_line_pair) TransferQueue {
   void begin(const Message& message);
   void start_chunk(const Transfer& transfer);
   void pass_copied_chunks();
+  bool proxy_reads_array() const;
+  std::uint64_t steps() const;
   Header header_of(const Message& message) const;
   void finish(const std::string& problem = {});
   void abandon(const std::string& problem);
@@ -128,6 +135,9 @@ class alignas(cache_line_pair) TransferQueue {
   std::optional<Clock::time_point> stalled_since_;
   Clock::time_point watched_at_;
   std::uint64_t tickets_[Ring::slots] = {};
+  std::uint64_t completed_ = 0;  // `zero_copy_.completed`, as last read.
+
+  ZeroCopyChunks zero_copy_;  // Not under the mutex.
 };
 
 }  // namespace transduct::detail::comm
