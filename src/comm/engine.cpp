@@ -154,7 +154,7 @@ void Engine::exchange(std::span<const Call> calls) {
     const Message& message = call.transfer->message;
     check_message(message, settings_.size);
     if (const Channel* channel = in_use ? connector_.channel_if_open(message.peer) : nullptr) {
-      (message.sending ? channel->outgoing : channel->incoming).prefetch();
+      (message.sending ? channel->outgoing : channel->incoming).prefetch(message.bytes());
     }
   }
   check_group(settings_.rank, calls);

@@ -21,8 +21,9 @@ struct Header {
   std::uint32_t bytes = 0;  ///< Of this chunk.
   Element element = 0;
   std::uint8_t first = 0;
-  std::uint8_t on_device = 0;  ///< The chunk lies in device staging, not in the slot.
-  std::uint8_t unused[5] = {};
+  std::uint8_t on_device = 0;    ///< The chunk lies in device staging, not in the slot.
+  std::uint8_t unused_byte = 0;  // An array here would keep a Header out of registers.
+  std::uint32_t unused_word = 0;
 
   friend bool operator==(const Header&, const Header&) = default;
 };

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "comm/device/device_context.hpp"
 #include "comm/message/element.hpp"
@@ -52,6 +53,7 @@ struct Transfer {
   bool in_background = false;      ///< The progress thread moves it, not its caller or stream.
   FailureLog* log = nullptr;       ///< Null if the caller waits for it.
   std::shared_ptr<Transfer> self;  ///< Keeps one that is not on a caller's stack alive.
+  std::thread::id only_waiter;     ///< Set if no other thread waits for the transfer.
 
   Transfer* next = nullptr;
   std::atomic<bool> reached{false};

@@ -14,6 +14,15 @@ std::string describe(const Header& header, bool with_memory) {
                                   : " in host memory");
 }
 
+void prefetch_for_writing(const void* line) {
+#ifdef __x86_64__
+  // The builtin would fetch the line only for reading.
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
+#else
+  __builtin_prefetch(line, /*for writing*/ 1);
+#endif
+}
+
 }  // namespace
 
 std::string describe_mismatch(const Header& sent, const Header& expected) {
@@ -40,6 +49,7 @@ void TransferQueue::push(Transfer& transfer) {
 }
 
 void TransferQueue::push_and_advance(Transfer& transfer) {
+  transfer.only_waiter = std::this_thread::get_id();
   if (std::unique_lock held(mutex_, std::try_to_lock); held) {
     adopt_pushed();
     append(transfer, transfer);
@@ -50,24 +60,23 @@ void TransferQueue::push_and_advance(Transfer& transfer) {
   if (ends_.proxy != nullptr) ends_.proxy->progress();
 }
 
-void TransferQueue::prefetch() const {
-  const Slot* const slot = next_slot_.load(std::memory_order_relaxed);
-  if (slot == nullptr) return;
-  if (!sending_) return __builtin_prefetch(slot);
+void TransferQueue::prefetch(std::uint64_t message_bytes) const {
+  const std::uint64_t chunk = next_chunk_.load(std::memory_order_relaxed);
+  if (!sending_) return __builtin_prefetch(&ring_.slot(chunk));
   ends_.peer_doorbell.prefetch();
-#ifdef __x86_64__
-  asm("prefetchw %0" : : "m"(*slot));  // The builtin would fetch it only for reading.
-#else
-  __builtin_prefetch(slot, /*for writing*/ 1);
-#endif
+  prefetch_for_writing(&ring_.slot(chunk));
+  constexpr std::size_t most_bytes = 4 * cache_line;  // A longer copy overlaps its own misses.
+  if (message_bytes <= sizeof(Slot::short_payload) || message_bytes > most_bytes) return;
+  const std::byte* const payload = ring_.memory() + ring_.offset_of_payload(chunk, message_bytes);
+  for (std::size_t at = 0; at < message_bytes; at += cache_line) prefetch_for_writing(payload + at);
 }
 
 bool TransferQueue::may_move() const {
   if (pushed_.load(std::memory_order_relaxed) != nullptr) return true;
   const Need need = need_.load(std::memory_order_acquire);
   if (need != Need::next_slot) return need == Need::other;
-  return next_slot_.load(std::memory_order_relaxed)->sequence.load(std::memory_order_relaxed) !=
-         sequence_before_.load(std::memory_order_relaxed);
+  const std::uint64_t chunk = next_chunk_.load(std::memory_order_relaxed);
+  return ring_.slot(chunk).sequence.load(std::memory_order_relaxed) != Ring::sequence_before(chunk);
 }
 
 bool TransferQueue::advance() {
@@ -131,8 +140,7 @@ bool TransferQueue::advance_locked() {
     const bool awaits_chunk = !sending_ && cursor_.ready && started_ == ring_.passed();
     need = awaits_chunk ? Need::next_slot : Need::other;
   }
-  next_slot_.store(&ring_.slot(started_), std::memory_order_relaxed);
-  sequence_before_.store(Ring::sequence_before(started_), std::memory_order_relaxed);
+  next_chunk_.store(started_, std::memory_order_relaxed);
   need_.store(need, std::memory_order_release);
   return moved;
 }
@@ -153,7 +161,7 @@ bool TransferQueue::move_queue() {
       if (cursor_.abandoned) {
         abandon(health_.describe_departure());
       } else if (cursor_.mismatched) {
-        finish(describe_mismatch(cursor_.header, header_of(first_->message)));
+        finish(describe_mismatch(cursor_.header(), header_of(first_->message)));
       } else {
         finish();
       }
@@ -209,8 +217,7 @@ Header TransferQueue::header_of(const Message& message) const {
 }
 
 void TransferQueue::begin(const Message& message) {
-  cursor_.header = header_of(message);
-  Header& header = cursor_.header;
+  Header header = header_of(message);
   if (!sending_) {
     const Header seen = ring_.slot(started_).read_header();
     if (!is_valid_size(seen.count, seen.element) || seen.on_device > 1) {
@@ -221,6 +228,10 @@ void TransferQueue::begin(const Message& message) {
     cursor_.mismatched = sent != header;
     header = sent;
   }
+  cursor_.count = header.count;
+  cursor_.tag = header.tag;
+  cursor_.element = header.element;
+  cursor_.on_device = header.on_device;
   cursor_.total = header.count * elements[header.element].size;
   cursor_.zero_copy = sending_ && ends_.proxy != nullptr && cursor_.total >= shortest_zero_copy &&
                       message.device == nullptr && message.layout == nullptr &&
@@ -231,15 +242,13 @@ void TransferQueue::begin(const Message& message) {
 void TransferQueue::start_chunk(const Transfer& transfer) {
   const Message& message = transfer.message;
   // Both sides work out each chunk's header for themselves, and the receiver only compares.
-  Header header = cursor_.header;
+  Header header = cursor_.header();
   header.first = cursor_.offset == 0 ? 1 : 0;
   header.bytes =
       std::min<std::uint64_t>(cursor_.total - cursor_.offset,
                               header.on_device != 0 ? device_chunk_bytes : ring_.chunk_bytes());
   Slot& slot = ring_.slot(started_);
-  if (sending_) {
-    slot.header = header;
-  } else if (slot.read_header() != header) {
+  if (!sending_ && slot.read_header() != header) {
     fail(ErrorCode::runtime, "corrupt header at byte ", cursor_.offset, " of a message");
   }
 
@@ -259,6 +268,8 @@ void TransferQueue::start_chunk(const Transfer& transfer) {
       ticket = copy_stream().submit(transfer.kernel, {on_device, cursor_.offset, header.bytes});
     }
   }
+  // The reader polls this cache line, so the header is written just before the slot is published.
+  if (sending_) slot.header = header;
   tickets_[started_ % Ring::slots] = ticket;
   ++started_;
   cursor_.offset += header.bytes;
@@ -292,7 +303,11 @@ void TransferQueue::finish(const std::string& problem) {
   DeviceContext* const device = transfer.message.device;
   const Fence fence = transfer.fence;
   if (transfer.kernel != 0) copy_stream().end(transfer.kernel);
-  transfer.done.store(true);
+  if (transfer.only_waiter == std::this_thread::get_id()) {
+    transfer.done.store(true, std::memory_order_release);  // No sleeper can miss it.
+  } else {
+    transfer.done.store(true);
+  }
   if (fence) device->release(fence);
   if (in_background) --in_background_;
   if (queued) --queued_;

@@ -65,7 +65,7 @@ class alignas(cache_line_pair) TransferQueue {
   /// Pushes the transfer of a caller that waits for it, and advances.
   void push_and_advance(Transfer& transfer);
   /// Asks for the next slot's cache line, so that the misses of several queues overlap.
-  void prefetch() const;
+  void prefetch(std::uint64_t message_bytes) const;
 
   /// Moves at most a ring's worth, unless another thread holds the lock. Returns whether anything
   /// moved.
@@ -83,7 +83,12 @@ class alignas(cache_line_pair) TransferQueue {
  private:
   /// How far the first transfer has come.
   struct Cursor {
-    Header header;  // The sender's, even on a mismatch: it says how many chunks to drop.
+    // These four are the sender's, even on a mismatch: they say how many chunks to drop.
+    std::uint64_t count = 0;
+    std::int32_t tag = 0;
+    Element element = 0;
+    std::uint8_t on_device = 0;
+
     std::uint64_t offset = 0;
     std::uint64_t total = 0;
     bool ready = false;
@@ -91,6 +96,10 @@ class alignas(cache_line_pair) TransferQueue {
     bool mismatched = false;
     bool abandoned = false;  // By the peer.
     bool zero_copy = false;  // The proxy reads the payloads from the user's array.
+
+    Header header() const {
+      return {.count = count, .tag = tag, .element = element, .on_device = on_device};
+    }
   };
 
   bool may_move() const;
@@ -123,8 +132,7 @@ class alignas(cache_line_pair) TransferQueue {
   // only delays a transfer until `inspect`.
   enum class Need { nothing, next_slot, other };
   std::atomic<Need> need_{Need::nothing};
-  std::atomic<const Slot*> next_slot_{nullptr};
-  std::atomic<std::uint64_t> sequence_before_{0};
+  std::atomic<std::uint64_t> next_chunk_{0};
 
   std::mutex mutex_;  // Guards the rest.
   Ring ring_;
