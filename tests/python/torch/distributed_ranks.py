@@ -41,12 +41,13 @@ def both_routes():
 @check
 def dtypes_and_strides(rank, pair):
     for group in both_routes():
-        for dtype in (torch.bfloat16, torch.int16, torch.bool, torch.complex64, torch.float8_e5m2):
-            expected = (noise(300, 500).relu() * 9).to(dtype).T
+        dtypes = (torch.bfloat16, torch.int16, torch.bool, torch.complex64, torch.float8_e5m2)
+        for dtype, rows in itertools.product(dtypes, (3, 300)):
+            expected = (noise(rows, 500).relu() * 9).to(dtype).T
             if rank == 0:
                 dist.send(expected, 2, group, tag=4)
             elif rank == 2:
-                received = torch.zeros(500, 600, dtype=dtype)[:, ::2]
+                received = torch.zeros(500, 2 * rows, dtype=dtype)[:, ::2]
                 assert dist.recv(received, 0, group, tag=4) == 0
                 assert torch.equal(received.to(torch.complex64), expected.to(torch.complex64))
 

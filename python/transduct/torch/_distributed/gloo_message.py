@@ -9,8 +9,10 @@ short. So a receive gives Gloo no buffer for the data until it knows what was se
 3. The receiver reads the envelope, and then takes the data or drops it.
 """
 
+import ctypes
 import itertools
 import struct
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +24,36 @@ from transduct._torch_internals import source_rank_of
 
 _HEADER = struct.Struct("<qqi44s")  # The count, the bytes, the tag of the data, and the dtype.
 _MOST_ENCLOSED = 16 << 10  # Bytes.
+_MOST_SPARE_ENVELOPES = 16
 _TAGS = 1 << 31
+
+
+class _Envelope:
+    """A header and room for `room` bytes of data, with the view of them that Gloo takes."""
+
+    def __init__(self, room: int) -> None:
+        self.memory = bytearray(_HEADER.size + room)
+        self.tensors = [torch.frombuffer(self.memory, dtype=torch.uint8)]
+        self._data_address = self.tensors[0].data_ptr() + _HEADER.size
+
+    def enclose(self, tensor: torch.Tensor) -> None:
+        """Copy a tensor that fits the room, and is not empty, into the envelope."""
+        if tensor.is_contiguous() and (address := tensor.data_ptr()):
+            ctypes.memmove(self._data_address, address, tensor.nbytes)  # Quicker than `copy_`.
+        else:
+            self._view_like(tensor).copy_(tensor.detach())
+
+    def extract(self, tensor: torch.Tensor) -> None:
+        """The reverse of `enclose`."""
+        if tensor.is_contiguous() and (address := tensor.data_ptr()):
+            ctypes.memmove(address, self._data_address, tensor.nbytes)
+        else:
+            _fill(tensor, self._view_like(tensor))
+
+    def _view_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        count = tensor.numel()
+        flat = torch.frombuffer(self.memory, dtype=tensor.dtype, count=count, offset=_HEADER.size)
+        return flat.view(tensor.shape)
 
 
 class GlooMessage:
@@ -47,6 +78,8 @@ class GlooRoute:
         self.for_envelopes, self.for_data = for_envelopes, for_data
         # The data's tags start above those of Gloo's `monitored_barrier`, which counts from 0.
         self._numbers = itertools.count(_TAGS // 2)
+        # The envelopes of finished receives, for the next ones: making a tensor is slow.
+        self.spare_envelopes: deque[_Envelope] = deque(maxlen=_MOST_SPARE_ENVELOPES)
 
     def start(self, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int) -> GlooMessage:
         """Start a send or a receive of a dense tensor."""
@@ -54,7 +87,7 @@ class GlooRoute:
             # A write through `detach()` would make autograd refuse every view of the same buffer.
             return _Receive(self, tensor.data, peer, tag)
         data_tag = next(self._numbers) % (_TAGS // 2) + _TAGS // 2
-        return _Send(self, tensor.detach().contiguous(), peer, tag, data_tag)
+        return _Send(self, tensor, peer, tag, data_tag)
 
 
 class _Send(GlooMessage):
@@ -63,15 +96,15 @@ class _Send(GlooMessage):
     ) -> None:
         self.peer, size = peer, tensor.nbytes
         enclosed = size if size <= _MOST_ENCLOSED else 0
-        envelope = bytearray(_HEADER.size + enclosed)
+        envelope = _Envelope(enclosed)
         _HEADER.pack_into(
-            envelope, 0, tensor.numel(), size, data_tag, dtype_name(tensor.dtype).encode()
+            envelope.memory, 0, tensor.numel(), size, data_tag, dtype_name(tensor.dtype).encode()
         )
         if enclosed:
-            _enclosure(envelope, tensor).copy_(tensor)
-        self._works = [route.for_envelopes.send([_bytes_of(envelope)], peer, tag)]
+            envelope.enclose(tensor)
+        self._works = [route.for_envelopes.send(envelope.tensors, peer, tag)]
         if size > enclosed:
-            self._works.append(route.for_data.send([tensor], peer, data_tag))
+            self._works.append(route.for_data.send([tensor.detach().contiguous()], peer, data_tag))
 
     def steps(self) -> Iterator[dist.Work]:
         return iter(self._works)
@@ -80,10 +113,13 @@ class _Send(GlooMessage):
 class _Receive(GlooMessage):
     def __init__(self, route: GlooRoute, tensor: torch.Tensor, peer: int | None, tag: int) -> None:
         self.peer, self.is_long = peer, tensor.nbytes > _MOST_ENCLOSED
-        self._for_data, self._tensor, self._tag = route.for_data, tensor, tag
-        self._envelope = bytearray(_HEADER.size + _MOST_ENCLOSED)
+        self._route, self._tensor, self._tag = route, tensor, tag
+        try:
+            self._envelope = route.spare_envelopes.pop()
+        except IndexError:
+            self._envelope = _Envelope(_MOST_ENCLOSED)
         self._problem: str | None = None
-        room = [_bytes_of(self._envelope)]
+        room = self._envelope.tensors
         if peer is None:
             self._work = route.for_envelopes.recv_anysource(room, tag)
         else:
@@ -94,34 +130,31 @@ class _Receive(GlooMessage):
         if self.peer is None:
             self.peer = source_rank_of(self._work)
         tensor, tag = self._tensor, self._tag
-        count, size, data_tag, dtype = _HEADER.unpack_from(self._envelope)
-        sent = f"{count} {dtype.rstrip(bytes(1)).decode()}"
-        expected = f"{tensor.numel()} {dtype_name(tensor.dtype)}"
-        if sent != expected:
+        count, size, data_tag, padded_name = _HEADER.unpack_from(self._envelope.memory)
+        sent_dtype, dtype = padded_name.rstrip(b"\0").decode(), dtype_name(tensor.dtype)
+        matches = count == tensor.numel() and sent_dtype == dtype
+        if not matches:
             self._problem = (
-                f"recv from rank {self.peer}: mismatch: {sent} with tag {tag} sent, but "
-                f"{expected} with tag {tag} expected; the message is dropped"
+                f"recv from rank {self.peer}: mismatch: {count} {sent_dtype} with tag {tag} sent, "
+                f"but {tensor.numel()} {dtype} with tag {tag} expected; the message is dropped"
             )
+        elif count and not self.is_long:
+            self._envelope.extract(tensor)
+        self._route.spare_envelopes.append(self._envelope)
+        if size <= _MOST_ENCLOSED:
+            return
+        if not matches:
             packed = torch.empty(size, dtype=torch.uint8, device="cpu")
-        elif not self.is_long:
-            packed = _enclosure(self._envelope, tensor) if size else tensor
         else:
             packed = tensor if tensor.is_contiguous() else tensor.new_empty(tensor.shape)
-        if size > _MOST_ENCLOSED:
-            yield self._for_data.recv([packed], self.peer, data_tag)
-        if sent == expected and packed is not tensor:
-            with torch.inference_mode():  # The tensor may have been made in it, by another thread.
-                tensor.copy_(packed)
+        yield self._route.for_data.recv([packed], self.peer, data_tag)
+        if matches and packed is not tensor:
+            _fill(tensor, packed)
 
     def problem(self) -> str | None:
         return self._problem
 
 
-def _bytes_of(envelope: bytearray) -> torch.Tensor:
-    return torch.frombuffer(envelope, dtype=torch.uint8)
-
-
-def _enclosure(envelope: bytearray, like: torch.Tensor) -> torch.Tensor:
-    """The data in an envelope, as a view with the dtype and the shape of `like`."""
-    flat = torch.frombuffer(envelope, dtype=like.dtype, count=like.numel(), offset=_HEADER.size)
-    return flat.view(like.shape)
+def _fill(tensor: torch.Tensor, source: torch.Tensor) -> None:
+    with torch.inference_mode():  # The tensor may have been made in that mode, by another thread.
+        tensor.copy_(source)

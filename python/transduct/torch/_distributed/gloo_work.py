@@ -34,7 +34,9 @@ class GlooTransfer:
         self._step: dist.Work | None = None
         self.peer, self.is_long = message.peer, message.is_long
         self.error: RuntimeError | None = None
-        self.ended = threading.Event()
+        self.ended = False
+        self._running = threading.Lock()  # Held until the end. An Event is slow to make and to set.
+        self._running.acquire()
         self.claim = threading.Lock()  # Whoever takes it must call `wait`.
 
     def wait(self, timeout: timedelta) -> None:
@@ -55,12 +57,19 @@ class GlooTransfer:
             raise
         finally:
             self._message = self._step = None
-            self.ended.set()
+            self.ended = True
+            self._running.release()
+
+    def ends_within(self, timeout: timedelta) -> bool:
+        """Wait for the end of another thread's `wait`. False if `timeout` passes first."""
+        if not self.ended and self._running.acquire(timeout=max(timeout.total_seconds(), 0)):
+            self._running.release()
+        return self.ended
 
     def give_up(self, reason: str) -> None:
         """End another thread's wait as Gloo's timeout does, which breaks the connections."""
         broken = None
-        while not self.ended.is_set() and (broken is None or self._step is not broken):
+        while not self.ended and (broken is None or self._step is not broken):
             if (step := self._step) is None:
                 time.sleep(0)  # The thread has yet to begin.
                 continue
@@ -154,7 +163,7 @@ class GlooWork(MessageWork):
         self._transfer, self._threads, self._options = transfer, threads, options
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():
+        if not self._transfer.ended and not sys.is_finalizing():
             self._threads.start(self._transfer)  # Gloo drops a transfer along with its Work.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -163,11 +172,11 @@ class GlooWork(MessageWork):
         threads.start_long_receives(but=transfer)
         if timeout and not threads.stopped:
             threads.start(transfer)
-            if not transfer.ended.wait(timeout.total_seconds()):
+            if not transfer.ends_within(timeout):
                 raise RuntimeError(f"a message through Gloo: wait timed out after {timeout}")
         elif threads.claim(transfer):
             threads.wait(transfer, limit)
-        elif not transfer.ended.wait(limit.total_seconds()):
+        elif not transfer.ends_within(limit):
             transfer.give_up(f"timed out after {limit}")
         if transfer.error is not None:
             raise transfer.error
@@ -176,8 +185,8 @@ class GlooWork(MessageWork):
     def is_completed(self) -> bool:
         """Whether it has ended, in success or failure."""
         if self._threads.start(self._transfer):  # It may have ended long ago.
-            self._transfer.ended.wait(_SHORTEST_WAIT.total_seconds())
-        return self._transfer.ended.is_set()
+            self._transfer.ends_within(_SHORTEST_WAIT)
+        return self._transfer.ended
 
     def is_success(self) -> bool:
         """Whether it has not failed so far."""

@@ -30,6 +30,7 @@ from transduct.torch._distributed.work import (
     InnerWork,
     StridedWork,
     current_stream,
+    name_departures,
     naming_departures,
     refuse,
 )
@@ -197,8 +198,11 @@ class ProcessGroup(CollectiveGroup):
         if self._route is None:
             raise RuntimeError("the process group was destroyed or aborted")
         check_tensor(torch, tensor, "send" if sending else "recv")
-        with naming_departures(self._matcher):
+        try:  # Quicker than the context manager `naming_departures`.
             transfer = GlooTransfer(self._route.start(sending, tensor, peer, tag), self._matcher)
+        except RuntimeError as error:
+            name_departures(error, self._matcher)
+            raise
         if not sending:
             self._threads.start_soon(transfer)
         return GlooWork(transfer, self._threads, self._gloo_options)
