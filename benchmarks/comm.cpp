@@ -1,12 +1,11 @@
 // Send and receive beside Open MPI's shared-memory transport: ping-pong between two ranks, or an
-// all-pairs exchange among more. docs/benchmarks/communication.md has the commands.
+// all-pairs exchange among more. The arguments are the sizes in bytes. comm.py runs this program.
 #include <mpi.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstring>
 #include <ctime>
 #include <fstream>
 #include <functional>
@@ -31,17 +30,28 @@ double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// The sorted one-way times of each contender. They take turns, so that noise hits all alike.
-std::vector<std::vector<double>> race(const std::vector<Trips>& contenders, int trips) {
-  std::vector<std::vector<double>> times(contenders.size());
+using Times = std::vector<double>;
+
+/// Each contender's one-way microseconds in each round. They take turns, so noise hits all alike.
+std::vector<Times> race(const std::vector<Trips>& contenders, int trips) {
+  std::vector<Times> times(contenders.size());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
-      contenders[i](round == 0 ? trips : trips / 10);
-      times[i].push_back(seconds_of([&] { contenders[i](trips); }) / trips / 2);
+      contenders[i](round == 0 ? trips : 1 + trips / 10);
+      times[i].push_back(1e6 * seconds_of([&] { contenders[i](trips); }) / trips / 2);
     }
   }
-  for (auto& own : times) std::sort(own.begin(), own.end());
   return times;
+}
+
+/// Prints one line for comm.py: the size, and then each contender's times.
+void print_times(std::size_t bytes, const std::vector<Times>& times) {
+  std::printf("times %zu", bytes);
+  for (const Times& own : times) {
+    std::printf(";");
+    for (const double time : own) std::printf(" %.3f", time);
+  }
+  std::printf("\n");
 }
 
 /// Gives the calling thread, and those that it starts, the rank-th of the cores allowed.
@@ -83,22 +93,9 @@ void ping_pong(const Communicator& comm, std::size_t bytes) {
         MPI_Recv(received.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
       },
       Stream());
-  const Trips copy = [&](int trips) {
-    for (int way = 0; way < 2 * trips; ++way) {
-      std::memcpy(received.data(), sent.data(), bytes);
-      asm volatile("" ::: "memory");
-    }
-  };
   const int trips = static_cast<int>(std::clamp<std::size_t>((30 << 20) / bytes, 1, 5000));
-  const auto times = race({theirs, ours(Stream()), ours(worker), copy}, trips);
-  if (comm.rank() != 0) return;
-  const char* names[] = {"Open MPI", "transduct", "transduct, stream", "memcpy on one core"};
-  for (std::size_t i = 0; i < times.size() - (bytes < 4096 ? 1 : 0); ++i) {
-    const double median = times[i][rounds / 2];
-    std::printf("| %9zu | %-18s | %9.2f | %9.2f to %9.2f | %5.2f | %5.2f |\n", bytes, names[i],
-                median * 1e6, times[i].front() * 1e6, times[i].back() * 1e6,
-                static_cast<double>(bytes) / median / 1e9, times[0][rounds / 2] / median);
-  }
+  const auto times = race({theirs, ours(Stream()), ours(worker)}, trips);
+  if (comm.rank() == 0) print_times(bytes, times);
 }
 
 void all_pairs(const Communicator& comm, std::size_t bytes) {
@@ -128,11 +125,9 @@ void all_pairs(const Communicator& comm, std::size_t bytes) {
       group.submit();
     }
   };
-  const auto times = race({theirs, ours}, bytes > 4096 ? 3 : 200);
-  if (comm.rank() != 0) return;
-  std::printf("All pairs of %d ranks, %zu bytes each: %.0f us (%.0f to %.0f), Open MPI %.0f us\n",
-              size, bytes, times[1][rounds / 2] * 1e6, times[1].front() * 1e6,
-              times[1].back() * 1e6, times[0][rounds / 2] * 1e6);
+  const int trips = static_cast<int>(std::clamp<std::size_t>((2 << 20) / bytes, 2, 400));
+  const auto times = race({theirs, ours}, trips);
+  if (comm.rank() == 0) print_times(bytes, times);
 }
 
 /// The shared memory that this process has mapped for its channels.
@@ -161,22 +156,8 @@ void wait_a_second(const Communicator& comm) {
   }
   const double before = cpu_seconds();
   const double waited = seconds_of([&] { comm.recv(&byte, 1, DType::uint8, 1); });
-  std::printf("A wait of %.2f s took %.2f %% of a core\n", waited,
+  std::printf("A wait of one second takes %.1f %% of a core.\n",
               100 * (cpu_seconds() - before) / waited);
-}
-
-void two_ranks(const Communicator& comm) {
-  take_core(comm.rank());
-  if (comm.rank() == 0) {
-    std::printf("| bytes | | one way, us | range | GB/s | speed against Open MPI |\n");
-  }
-  ping_pong(comm, 8);
-  const std::size_t at_first = staging_kib();
-  for (const std::size_t bytes : {4 << 10, 64 << 10, 1 << 20, 64 << 20}) ping_pong(comm, bytes);
-  if (comm.rank() == 0) {
-    std::printf("Staging: %zu KiB after 8 bytes, %zu KiB after 64 MiB\n", at_first, staging_kib());
-  }
-  wait_a_second(comm);
 }
 
 }  // namespace
@@ -184,15 +165,12 @@ void two_ranks(const Communicator& comm) {
 int main(int argc, char** argv) try {
   MPI_Init(&argc, &argv);
   const Communicator comm = Communicator::from_environment();
-  std::ifstream processor("/proc/cpuinfo");
-  std::string line;
-  while (std::getline(processor, line) && !line.starts_with("model name")) {
-  }
-  if (comm.rank() == 0) std::printf("%s\n", line.c_str());
-  if (comm.size() == 2) {
-    two_ranks(comm);
-  } else {
-    for (const std::size_t bytes : {8, 1 << 20}) all_pairs(comm, bytes);
+  const bool is_pair = comm.size() == 2;
+  if (is_pair) take_core(comm.rank());
+  for (int i = 1; i < argc; ++i) (is_pair ? ping_pong : all_pairs)(comm, std::stoul(argv[i]));
+  if (is_pair) {
+    if (comm.rank() == 0) std::printf("A rank maps %zu KiB for its one peer.\n", staging_kib());
+    wait_a_second(comm);
   }
   MPI_Finalize();
 } catch (const std::exception& error) {
