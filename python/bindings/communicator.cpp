@@ -22,14 +22,15 @@ void report_unraisable(const std::string& problem) {
   PyErr_WriteUnraisable(nullptr);
 }
 
-/// The last steps of an engine that Python has dropped. Needs the GIL, and keeps the arrays alive
-/// until it returns.
+/// Closes an engine that Python has dropped. The caller holds the GIL. `operations` keeps the
+/// arrays alive until the engine has closed.
 void close_dropped(std::shared_ptr<comm::Engine> engine, Operations operations,
                    bool finish_queued) {
   const nb::error_scope pending_exception;
   try {
     operations.run({}, [&] {
-      const auto last = std::move(engine);  // Its end may wait for a device.
+      // The engine is destroyed here, without the GIL, because that may wait for a device.
+      const auto last = std::move(engine);
       last->close(finish_queued);
     });
   } catch (const std::exception& error) {
@@ -37,9 +38,11 @@ void close_dropped(std::shared_ptr<comm::Engine> engine, Operations operations,
   }
 }
 
-/// The same on a thread of its own, for a stream's worker, which must go on to the transfers.
+/// Closes a dropped engine on a new thread. This is for an engine that is dropped on a stream's
+/// worker, which must go on to the queued transfers.
 void close_dropped_later(std::shared_ptr<comm::Engine> engine, Operations operations) {
-  auto* const arrays = new Operations(std::move(operations));  // Leaked if Python ends first.
+  // The arrays are leaked if Python ends first.
+  auto* const arrays = new Operations(std::move(operations));
   std::thread([engine = std::move(engine), arrays]() mutable {
     std::string problem;
     try {
@@ -54,7 +57,8 @@ void close_dropped_later(std::shared_ptr<comm::Engine> engine, Operations operat
   }).detach();
 }
 
-/// `_core.Engine`.
+/// The class `_core.Engine`. It serves `transduct.Communicator`, and the CUDA messages of the
+/// torch.distributed backend.
 class PythonEngine {
  public:
   PythonEngine(comm::Roster roster, std::optional<Device> device)
@@ -73,6 +77,7 @@ class PythonEngine {
   const comm::Settings& settings() const { return engine_->settings(); }
   std::string device() const { return to_string(device_.value_or(Device::cpu())); }
 
+  /// Checks a send or a receive, and returns it for `submit`.
   Operation prepare(bool sending, const MessageArray& array, nb::handle dtype, int peer, int tag,
                     nb::handle stream) const {
     if (device_ && device_of(array) != *device_) {
@@ -93,7 +98,7 @@ class PythonEngine {
     operations_.run(operations, [&] { engine_->submit(calls); });
   }
 
-  /// None if it has succeeded already.
+  /// Starts a transfer in the background. Returns None if the transfer has succeeded already.
   std::optional<Operation> start(bool sending, const MessageArray& array, nb::handle dtype,
                                  int peer, int tag, nb::handle stream) {
     Operation operation = prepare(sending, array, dtype, peer, tag, stream);
@@ -135,7 +140,8 @@ class PythonEngine {
 
  private:
   std::shared_ptr<comm::Engine> engine_;
-  std::optional<Device> device_;  // None under torch.distributed, where each tensor has its own.
+  // This is empty under torch.distributed, where each tensor brings its own device.
+  std::optional<Device> device_;
   Operations operations_;
 };
 

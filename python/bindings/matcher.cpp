@@ -11,7 +11,8 @@ namespace {
 
 namespace comm = detail::comm;
 
-/// `_core.Matcher`.
+/// The class `_core.Matcher`. It carries the CPU messages of the torch.distributed backend within a
+/// host.
 class PythonMatcher {
  public:
   PythonMatcher(int rank, int size, double timeout, const nb::callable& all_gather)
@@ -38,7 +39,8 @@ class PythonMatcher {
     return ranks;
   }
 
-  /// A `peer` of None is any source. Returns None if a transfer with a named peer has succeeded.
+  /// Starts a transfer. A `peer` of None is any source. Returns None if the transfer names its peer
+  /// and has succeeded already.
   std::optional<Operation> start(bool sending, const MessageArray& array, nb::handle dtype,
                                  std::optional<int> peer, int tag) {
     detail::require(peer.value_or(0) >= 0, "a rank can't be negative, but is ", peer.value_or(0));
@@ -51,12 +53,13 @@ class PythonMatcher {
     return operation;
   }
 
-  /// If the wait is `final`, a transfer that outlasts it is withdrawn, since its caller may not
-  /// even have a handle on it. So it is if the wait is interrupted.
+  /// Waits for a transfer, and returns whether it has ended. If the wait is `final` and times out,
+  /// or if any wait is interrupted, the transfer is withdrawn, since its caller may have no handle
+  /// on it.
   bool wait(const Operation& operation, double seconds, bool final) {
     comm::Transfer& transfer = *operation.transfer;
     const auto matcher = matcher_;
-    if (!matcher) {  // Shutting it has ended every transfer.
+    if (!matcher) {  // Shutting the matcher has ended every transfer.
       if (transfer.failure) transfer.failure->report();
       return true;
     }
@@ -83,7 +86,7 @@ class PythonMatcher {
     return found;
   }
 
-  /// The last call that uses the matcher frees its descriptors and its memory.
+  /// Shuts the matcher. The last call that still uses it frees its descriptors and its memory.
   void shut(comm::CloseReason why) {
     const auto matcher = matcher_;
     if (!matcher) return;
@@ -100,7 +103,8 @@ class PythonMatcher {
     return matcher_;
   }
 
-  // Null once it is shut. The GIL guards it, so a call copies it before it releases the GIL.
+  // This is null once the matcher is shut. The GIL guards the pointer, so a call copies it before
+  // it releases the GIL.
   std::shared_ptr<comm::Matcher> matcher_;
   comm::CloseReason ending_ = comm::CloseReason::none;
   Operations operations_;

@@ -29,7 +29,8 @@ comm::Element element_of(const char* verb, nb::dlpack::dtype dtype, nb::handle n
 
 comm::DeviceContext* device_context_for(Device device) {
   if (!device.is_cuda()) return nullptr;
-  const GilReleased released;  // Making one may wait for queued Python functions.
+  // Making a context may wait for Python functions that are queued on a stream.
+  const GilReleased released;
   return &comm::DeviceContext::of(device);
 }
 

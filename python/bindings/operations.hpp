@@ -11,15 +11,15 @@
 
 namespace transduct::python {
 
-/// `_core.Operation`: a checked send or receive, with the objects that it needs alive.
+/// The class `_core.Operation`: a checked send or receive, with the objects that it needs alive.
 struct Operation {
   std::shared_ptr<detail::comm::Transfer> transfer;
   MessageArray array;
   nb::object stream;
 };
 
-/// Makes the calls of one engine or matcher, and keeps the arrays that their transfers still use.
-/// The GIL guards it.
+/// Runs the calls of one engine or matcher without the GIL, and keeps alive the arrays of transfers
+/// that outlast their calls. Its methods need the GIL.
 class Operations {
  public:
   /// Runs `work`, which may queue `operations`, without the GIL.
@@ -39,8 +39,8 @@ class Operations {
   /// Makes the next call let go of every array whose transfer has ended.
   void sweep_next() { sweep_at_ = 0; }
 
-  /// After closing: a thread that is on its way out of a call would not survive the interpreter's
-  /// end.
+  /// Waits briefly for other threads to return from their calls. Call this after closing: a thread
+  /// that is still on its way out of a call would crash if the interpreter ended.
   void let_other_threads_leave() const {
     constexpr int longest_wait_ms = 200;
     for (int waited = 0; waited < longest_wait_ms && calls_ > 0; ++waited) {
@@ -55,17 +55,20 @@ class Operations {
     MessageArray array;
   };
 
-  /// Up to this many arrays in use, every call looks for all the finished ones.
+  /// While at most this many arrays are kept, every call looks for all the finished ones.
   static constexpr std::size_t short_list = 64;
 
+  /// Ends a call. It keeps the arrays of the call's pending transfers, and lets go of finished
+  /// ones.
   void leave(std::span<const Operation> operations) {
     --calls_;
     for (const Operation& operation : operations) {
       const bool is_pending = operation.transfer->entered && !operation.transfer->done;
       if (is_pending) kept_.push_back({operation.transfer, operation.array});
     }
-    // A long list is searched only when it has doubled. Finished arrays are destroyed on return,
-    // when the list is consistent, because their destructors may run Python code that calls us.
+    // A long list is searched in full only when it has doubled. Finished arrays are destroyed on
+    // return, when the list is consistent, because their destructors may run Python code that calls
+    // us.
     std::list<Kept> finished;
     const bool sweep = kept_.size() <= short_list || kept_.size() >= sweep_at_;
     for (auto kept = kept_.begin(); kept != kept_.end();) {

@@ -2,7 +2,8 @@
 
 namespace transduct::detail::comm {
 
-/// Throws an Error that says how to get send and receive. Only in a build with TRANSDUCT_COMM=OFF.
+/// Throws an Error that says how to get send and receive. This function exists only in a build with
+/// TRANSDUCT_COMM=OFF.
 [[noreturn]] void fail_as_absent();
 
 }  // namespace transduct::detail::comm

@@ -1,3 +1,4 @@
+// The public C++ class. It turns its arguments into Messages, and leaves all the work to an Engine.
 #include "transduct/communicator.hpp"
 
 #include <cstdio>
@@ -29,7 +30,7 @@ Message message_of(bool sending, const void* buffer, std::size_t count, DType dt
   return {sending, data, count, static_cast<Element>(dtype), peer, tag, device, nullptr};
 }
 
-/// A destructor can't throw, and a failure that nobody has seen must not be lost.
+/// Closes an engine for a destructor, which can't throw. A failure that nobody has seen is printed.
 void close_and_log(const std::shared_ptr<Engine>& engine, bool finish_queued) {
   try {
     engine->close(finish_queued);
@@ -102,7 +103,7 @@ struct Communicator::Group::State {
   std::shared_ptr<Engine> engine;
   DeviceContext* device;
   std::vector<Call> calls;
-  /// The transfers that end within `submit`. They are used again, which spares their allocation.
+  /// Transfers that ended within an earlier `submit`. Reusing them spares their allocation.
   std::vector<std::shared_ptr<Transfer>> spare;
 
   void add(Message message, const Stream& stream) {

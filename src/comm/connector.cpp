@@ -8,7 +8,8 @@ namespace {
 /// The pause after accepting has failed for lack of files or memory.
 constexpr int accept_retry_ms = 10;
 
-/// Checks that a frame is of this kind, and from a rank of this job to this one.
+/// Returns the handshake in a frame. Throws unless the frame is of this kind, and was sent to this
+/// rank by another rank of this job.
 Handshake handshake_in(const Frame& frame, FrameKind kind, const Roster& roster) {
   Handshake handshake;
   if (frame.preamble.kind != kind || !frame.starts_with(handshake) || handshake.from_rank < 0 ||
@@ -52,6 +53,7 @@ void Connector::open_local_channels(Seconds longest_wait) {
   }
 }
 
+/// Returns the channel to `peer`, once this thread, another thread or the peer has made it.
 Channel& Connector::open(int peer, const Deadline& deadline) {
   std::unique_lock held(mutex_);
   for (bool requested = false; by_peer_[peer] == nullptr;) {
@@ -73,7 +75,8 @@ Channel& Connector::open(int peer, const Deadline& deadline) {
         stop_connecting();
       } catch (const Error&) {
         stop_connecting();
-        // The peer may have opened the channel, sent, and left.
+        // The peer may have opened the channel itself, sent its messages, and left. That is no
+        // error.
         if (by_peer_[peer] == nullptr) throw;
       } catch (...) {
         stop_connecting();
@@ -83,7 +86,8 @@ Channel& Connector::open(int peer, const Deadline& deadline) {
       fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting for rank ",
            peer);
     } else if (changed_.wait_for(held, longest_sleep) == std::cv_status::timeout) {
-      requested = false;  // The peer was connecting at the same time, and may have failed.
+      // The peer was connecting at the same time and may have failed, so this rank asks again.
+      requested = false;
       held.unlock();
       check_interruption();
       held.lock();
@@ -92,6 +96,7 @@ Channel& Connector::open(int peer, const Deadline& deadline) {
   return *by_peer_[peer];
 }
 
+/// Sends an `open` frame to `peer` and installs the channel, unless the peer's own request wins.
 void Connector::request_channel(int peer, const Deadline& deadline) {
   Descriptor socket = connect_to(address_of(peer, roster_), deadline);
   if (!socket || is_foreign(socket)) throw PeerAbsent(peer);
@@ -105,7 +110,7 @@ void Connector::request_channel(int peer, const Deadline& deadline) {
     send_frame(socket, FrameKind::open, bytes_of(ours.handshake), deadline, token,
                {doorbell_memory_.descriptor(), ours.segment.memory->descriptor()});
   }
-  // Abort must not have to wait for a silent peer's answer.
+  // The wait is in short steps, so that `shut` need not wait for a silent peer's answer.
   while (!wait_for(socket, POLLIN, Deadline(longest_sleep)) && !deadline.passed()) {
     if (is_shut_) return;
   }
@@ -131,6 +136,7 @@ std::string Connector::describe_absence(int peer) const {
   return refused ? PeerAbsent(peer).what() : "";
 }
 
+/// Answers a peer's `open` frame, and installs the channel.
 void Connector::answer(Client& client) {
   Frame& theirs = client.frame;
   theirs.check_version();
@@ -145,11 +151,11 @@ void Connector::answer(Client& client) {
                                                    Segment::size(Segment::local_chunk_bytes)),
                     Segment::local_chunk_bytes};
   }
-  // TCP would take our answer even for a caller that has given up, and will call again.
+  // A peer that has given up will connect again, but TCP would still take our answer to it.
   if (wait_for(client.socket, POLLRDHUP, Deadline(Seconds::zero()))) return;
   const Deadline deadline(longest_sleep);  // A new socket takes an answer at once.
   const std::lock_guard held(mutex_);
-  // When both sides ask at once, the lower rank's request stands.
+  // When both sides ask at once, the lower rank's request is served and the other is turned down.
   if (by_peer_[peer] != nullptr || (connecting_[peer] && rank_ < peer)) {
     send_frame(client.socket, FrameKind::crossed, {}, deadline);
     return;
@@ -169,6 +175,8 @@ void Connector::answer(Client& client) {
   install(std::move(channel));
 }
 
+/// Makes this rank's handshake. For a peer on another host, it also makes the rings, and starts the
+/// proxy if this is the first such peer.
 Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket) {
   PendingChannel ours;
   ours.handshake = {roster_.members[rank_].id, roster_.members[peer].id, 0, rank_};
@@ -183,7 +191,7 @@ Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket)
   return ours;
 }
 
-/// Takes `socket` only if it succeeds.
+/// Makes the channel from both sides' handshakes. The channel takes `socket`, unless this throws.
 std::unique_ptr<Channel> Connector::complete(int peer, const PendingChannel& pending, Frame& theirs,
                                              Descriptor& socket) {
   if (pending.proxy != nullptr ? theirs.body.size() == sizeof(Handshake) : theirs.files.empty()) {
@@ -213,7 +221,7 @@ void Connector::attach_endpoint(Channel& channel, const PendingChannel& pending,
       channel, {theirs.body.substr(sizeof handshake), pending.handshake.key, handshake.key});
 }
 
-/// Publishes a finished channel. The caller holds `mutex_`.
+/// Makes a finished channel visible to all threads. The caller holds `mutex_`.
 void Connector::install(std::unique_ptr<Channel> channel) {
   Channel* const installed = channel.get();
   channels_[channel_count_] = std::move(channel);
@@ -221,9 +229,11 @@ void Connector::install(std::unique_ptr<Channel> channel) {
   by_peer_[installed->ends.peer] = installed;
   changed_.notify_all();
   wakeup_.signal();
-  doorbell_.ring(doorbell_bits::all_queues);  // The peer may have written to it already.
+  // The peer may have written to the new channel already.
+  doorbell_.ring(doorbell_bits::all_queues);
 }
 
+/// The connector's thread. It answers requests for channels, and notes the peers that leave.
 void Connector::serve() {
   std::vector<pollfd> watched;
   while (!is_shut_) {

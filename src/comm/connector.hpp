@@ -10,8 +10,9 @@
 
 namespace transduct::detail::comm {
 
-/// The body of `open` and `opened` frames. On one host they come with the sender's doorbell, and
-/// `open` with the rings too. Across hosts a UCX address follows.
+/// The body of an `open` or an `opened` frame. On one host, both frames carry the descriptor of the
+/// sender's doorbell, and `open` also carries that of the rings. Between hosts, the sender's UCX
+/// address follows the handshake, and `key` is the tag under which the sender expects its chunks.
 struct Handshake {
   std::uint64_t from_id = 0;
   std::uint64_t to_id = 0;
@@ -19,7 +20,7 @@ struct Handshake {
   std::int64_t from_rank = 0;
 };
 
-/// Nobody listens at a peer's address.
+/// The error for a peer at whose address nobody listens.
 class PeerAbsent final : public Error {
  public:
   explicit PeerAbsent(int peer)
@@ -27,8 +28,11 @@ class PeerAbsent final : public Error {
               "rank " + std::to_string(peer) + " has died, has closed, or can't be reached") {}
 };
 
-/// A rank's channels, each made on first use by whichever side needs it. A thread answers the
-/// peers' requests, so that they need not wait for this rank to call, and sees peers leave.
+/// Opens and owns a rank's channels. A channel is made on first use, by whichever side needs it:
+/// that side connects to the other's socket and sends an `open` frame, and gets `opened` in answer.
+///
+/// A thread gives those answers, so a peer need not wait for this rank to make a call. The same
+/// thread watches each channel's socket, and so sees a peer close or die.
 class Connector {
  public:
   explicit Connector(Roster roster);
@@ -41,13 +45,14 @@ class Connector {
     return by_peer_[peer].load(std::memory_order_acquire);
   }
 
-  /// If set-up fails, nothing is kept and the next call tries again.
+  /// Returns the channel to `peer`, which it opens if need be. If that fails, nothing is kept and
+  /// the next call tries again.
   Channel& channel_to(int peer) {
     Channel* channel = channel_if_open(peer);
     return channel != nullptr ? *channel : open(peer, Deadline(roster_.settings.timeout));
   }
 
-  /// Opens a channel to each rank of this host that answers within `longest_wait`, itself excepted.
+  /// Opens a channel to each other rank of this host that answers within `longest_wait`.
   void open_local_channels(Seconds longest_wait);
 
   /// The channels that exist so far. They live as long as the connector.
@@ -55,6 +60,7 @@ class Connector {
     return {channels_.data(), channel_count_.load()};
   }
 
+  /// Calls `visit` with each queue that has work for the ProgressThread.
   template <class Visit>
   void for_background_queues(const Visit& visit) const {
     for (const auto& channel : channels()) {
@@ -63,7 +69,8 @@ class Connector {
     }
   }
 
-  /// Empty, or what is known of a peer on this host that has left. It opens no channel.
+  /// Says how a peer on this host has left, or returns "" if it is still there. This opens no
+  /// channel.
   std::string describe_absence(int peer) const;
 
   /// Fails all transfers with `reason`, tells the peers, and refuses new channels.
@@ -93,7 +100,8 @@ class Connector {
   SharedMemory doorbell_memory_{sizeof(Doorbell::Words)};
   Doorbell doorbell_{doorbell_memory_.data()};
   std::vector<std::atomic<Channel*>> by_peer_;
-  std::vector<std::unique_ptr<Channel>> channels_;  // Sized once, and filled in order.
+  // This is sized once and filled in order, so that `channels()` needs no lock.
+  std::vector<std::unique_ptr<Channel>> channels_;
   std::atomic<std::size_t> channel_count_{0};
 
   std::mutex mutex_;

@@ -43,8 +43,9 @@ void take_fences(std::span<const Call> calls) {
   }
 }
 
-/// Queues all that the device does for a transfer: the stream's notice that it has come this far,
-/// and the kernel that copies it. The notice starts the deadline, so it is queued before any wait.
+/// Queues all that the device does for a transfer: the write by which the user's stream says that
+/// it has reached the fence, and the kernel that copies the message. That write starts the timeout,
+/// so it is queued before any stream is made to wait.
 void queue_on_device(const Call& call) {
   const Transfer& transfer = *call.transfer;
   const Message& message = transfer.message;
@@ -57,7 +58,8 @@ void queue_on_device(const Call& call) {
   }
 }
 
-/// The last work of a transfer on its stream, which leaves a failure for `synchronize`.
+/// Runs on a stream after a transfer, and throws the transfer's failure for `synchronize` to
+/// report.
 void throw_unreported(const Transfer& transfer) {
   if (transfer.done && transfer.failure && !transfer.failure->reported) {
     throw QueuedError(transfer.failure);
@@ -71,7 +73,8 @@ void Engine::validate(const Message& message, const Stream& stream) const {
   check_stream(message, stream);
 }
 
-/// Finds the queue, with all the set-up that it may need. Nothing is queued yet.
+/// Sets the transfer's queue, after opening the channel and attaching the device if need be. The
+/// transfer is not pushed yet.
 void Engine::admit(Transfer& transfer) {
   const Message& message = transfer.message;
   try {
@@ -98,8 +101,9 @@ void Engine::attach(Channel& channel, DeviceContext& device) const {
   channel.attach(device, roster().same_host(peer) && roster().members[peer].uses_device != 0);
 }
 
-/// Attaching may wait for every queued transfer, whose peer may in turn wait for this call. So the
-/// channels to all ranks of this host are attached before the first transfer is queued.
+/// Attaches the device to the channels of all ranks on this host, before the first transfer is
+/// queued. Attaching later could deadlock: it may wait for every queued transfer, whose peer may in
+/// turn be waiting for the call that attaches.
 void Engine::attach_to_host(DeviceContext& device) {
   constexpr Seconds longest_wait(5);  // A rank that is stopped must not hold up the other pairs.
   connector_.open_local_channels(longest_wait);
@@ -113,8 +117,8 @@ void Engine::attach_to_host(DeviceContext& device) {
   attached_to_host_ = true;
 }
 
-/// Runs `wait`. If it throws, as on Ctrl-C, the caller may free its buffers with a message half
-/// sent, so the channels of `queues` are broken off and their transfers fail.
+/// Runs `wait`. If that throws, as on Ctrl-C, the caller may free its buffers with a message half
+/// sent. So the channels of `queues` are then broken off, which fails their transfers.
 template <class Wait>
 void Engine::wait_or_break_off(std::span<TransferQueue* const> queues, const Wait& wait) {
   try {
@@ -147,7 +151,8 @@ void Engine::transfer(Message message, const Stream& stream) {
   if (transfer.failure) transfer.failure->report();
 }
 
-/// A group of blocking calls on host memory. Their caller keeps the transfers alive.
+/// The quick form of `submit`, for a group whose calls all block and all have host memory. The
+/// calling thread moves the transfers, and keeps them alive.
 void Engine::exchange(std::span<const Call> calls) {
   const Use in_use = use();
   for (const Call& call : calls) {
@@ -167,7 +172,8 @@ void Engine::exchange(std::span<const Call> calls) {
   }
   wait_or_break_off(queues, [&] {
     std::unique_lock held(order_mutex_);
-    for (const bool sending : {true, false}) {  // The peers wait for our sends.
+    // Sends go first, because the peers are waiting for them.
+    for (const bool sending : {true, false}) {
       for (const Call& call : calls) {
         if (call.transfer->message.sending != sending) continue;
         call.transfer->reached.store(true, std::memory_order_relaxed);
@@ -201,7 +207,8 @@ void Engine::submit(std::span<const Call> calls) {
   wait_or_break_off(*queues, [&] {
     std::unique_lock held(order_mutex_);
     for (const Call& call : calls) enter(call, /*detached=*/false);
-    // A stream reaches all of its transfers before it waits for any.
+    // A stream marks all of its transfers as reached before it waits for any, so that they progress
+    // together.
     for (const Call& call : calls) {
       if (call.transfer->fence) {
         queue_on_device(call);
@@ -229,12 +236,15 @@ void Engine::submit(std::span<const Call> calls) {
   }
 }
 
+/// Pushes a transfer to its queue. It is `detached` if it comes from `start`, so that neither the
+/// caller nor a stream waits for it yet. The caller holds `order_mutex_`.
 void Engine::enter(const Call& call, bool detached) {
   Transfer& transfer = *call.transfer;
   transfer.in_background = detached || transfer.fence;
   transfer.log = detached || call.stream ? &failures_ : nullptr;
   transfer.reached.store(!call.stream, std::memory_order_relaxed);
-  // A device transfer can block the driver, and with it the thread that would come to wait for it.
+  // A transfer of device memory counts as awaited at once. It can block the driver, and with that
+  // the very thread that would come to wait for it.
   transfer.awaited.store(!detached || transfer.fence, std::memory_order_relaxed);
   if (transfer.fence && transfer.message.count > 0) {
     transfer.kernel = transfer.queue->copy_stream().number_message();
@@ -246,11 +256,12 @@ void Engine::enter(const Call& call, bool detached) {
   if (transfer.fence) progress_.announce(/*urgent=*/true);
 }
 
-/// Makes the stream wait for the transfer. A host stream's worker moves the whole group meanwhile.
+/// Makes the call's stream wait for its transfer. While a host stream waits, its worker thread
+/// moves all of `queues`, which are those of the whole group.
 void Engine::hold(const Call& call, const std::shared_ptr<std::vector<TransferQueue*>>& queues) {
   if (call.transfer->fence) {
     call.transfer->message.device->hold(call.stream, call.transfer->fence);
-    // This must not own the engine, whose end calls CUDA.
+    // This work must not own the engine, whose destructor calls CUDA.
     call.stream.launch([transfer = call.transfer] { throw_unreported(*transfer); });
     return;
   }

@@ -10,32 +10,43 @@
 
 namespace transduct::detail::comm {
 
-/// What the C++, C and Python interfaces call: it checks messages, queues them in their queues, and
-/// ties them to streams. Thread-safe. Each call first reports an earlier failure that nobody has
-/// seen.
+/// The implementation of a Communicator, which the C++, C and Python interfaces share. It checks
+/// each message, pushes it to the TransferQueue of its peer, and ties it to its stream. The
+/// transfer is then moved by one of three threads:
+///
+/// - the caller's, if the call blocks;
+/// - the stream's worker, if the call has a host stream;
+/// - the ProgressThread, for device memory and for `start`.
+///
+/// Thread-safe. Each call first throws any earlier failure that nobody has seen.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  /// In the child of a fork, where its threads do not exist, the result is never destroyed.
+  /// Makes an engine. The child of a fork never destroys it, since the engine's threads do not
+  /// exist there.
   static std::shared_ptr<Engine> create(Roster roster);
 
   const Settings& settings() const { return settings_; }
 
-  /// Throws for arguments that are wrong in themselves.
+  /// Throws for a bad rank, count, buffer or stream.
   void validate(const Message& message, const Stream& stream) const;
 
-  /// One transfer. It blocks if the stream is null, and then allocates nothing for host memory.
+  /// Makes one transfer. If the stream is null, the call blocks, and for host memory it then
+  /// allocates nothing.
   void transfer(Message message, const Stream& stream);
 
-  /// Transfers that progress together. It returns when those with a null stream are done.
+  /// Makes a group of transfers, which progress together. Returns when those with a null stream are
+  /// done.
   void submit(std::span<const Call> calls);
 
-  /// Starts a transfer in the background. That of device memory begins after the earlier work of
-  /// the call's stream, but does not hold it. Its deadline runs from then, and that of host
-  /// memory from the first wait for it.
+  /// Starts a transfer in the background, as `isend` and `irecv` do.
+  ///
+  /// A transfer of device memory begins after the earlier work of the call's stream, and its
+  /// timeout runs from then. The stream's later work does not wait for it. The timeout of a
+  /// transfer of host memory runs from the first `wait`.
   void start(const Call& call);
-  /// Waits for a started transfer, and throws its failure. False if `limit` passes first.
+  /// Waits for a started transfer, and throws its failure. Returns false if `limit` passes first.
   bool wait(Transfer& transfer, Seconds limit);
-  /// Makes a device stream wait for it instead.
+  /// Makes a device stream wait for a started transfer, without blocking the caller.
   void wait_on(const Stream& stream, const std::shared_ptr<Transfer>& transfer);
 
   /// Throws if the engine can't be used, or for a failure that nobody has seen.
@@ -45,16 +56,17 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// that has used a device keeps its connections until `close`.
   void abort();
 
-  /// Waits for the queued transfers if asked to, and until what was sent is safe with the peers.
-  /// Other threads' blocking calls fail. Then it frees the connections, also if it throws.
+  /// Waits for the queued transfers if `finish_queued`, and then until no message that was sent can
+  /// be lost. Other threads' blocking calls fail. It frees the connections even if it throws.
   void close(bool finish_queued);
 
-  /// Waits for the started transfers that a stream has been made to wait for. The others may never
-  /// end, so neither this nor a wait for the whole device can include them.
+  /// Waits for the started transfers that were given to `wait_on`. Other started transfers may
+  /// never end, so a rank that is closing must not wait for them, nor for the whole device.
   void finish_awaited();
 
-  /// Whether `close` could wait for the calling thread itself: work on a stream may have transfers
-  /// queued behind it. Whoever must close an engine there leaves that to a new thread.
+  /// Whether `close` would deadlock on this thread. That is so on a stream's worker while transfers
+  /// are queued, since they may be behind the work that is running. The caller must then close the
+  /// engine on a new thread.
   bool may_wait_for_caller() const;
 
  private:
@@ -64,8 +76,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Connector connector;
     ProgressThread<Connector> progress{connector};
   };
-  /// Keeps the connections from being freed during a call. Null once they have been, and by then
-  /// every transfer is done.
+  /// A call holds a `Use` so that `close` does not free the connections under it. `use()` returns
+  /// null once they have been freed, and by then every transfer is done.
   using Use = std::shared_ptr<Connections>;
 
   explicit Engine(Roster roster);
@@ -94,18 +106,22 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Settings settings_;
   std::atomic<bool> is_freed_{false};
   std::mutex owner_mutex_;
-  Use owner_;  // Under the mutex. Null once the engine has ended.
+  // The engine's own reference, under `owner_mutex_`. It is null once the engine has ended.
+  Use owner_;
   const std::weak_ptr<Connections> connections_ = owner_;
   // These two are valid only while the caller holds a `Use`.
   Connector& connector_ = owner_->connector;
   ProgressThread<Connector>& progress_ = owner_->progress;
-  std::mutex order_mutex_;  // Queues and streams must get concurrent calls in the same order.
-  std::vector<std::shared_ptr<Transfer>> held_for_;  // By `wait_on`, and under the mutex.
+  // Held while transfers are pushed and launched, so that queues and streams get concurrent calls
+  // in the same order.
+  std::mutex order_mutex_;
+  // The transfers that were given to `wait_on`. `order_mutex_` guards the list.
+  std::vector<std::shared_ptr<Transfer>> held_for_;
   std::atomic<DeviceContext*> device_{nullptr};
   std::atomic<bool> attached_to_host_{false};
 };
 
-/// Makes a Communicator of any engine and back end.
+/// Reaches the private constructor of Communicator, so that tests can give it an emulated device.
 struct CommunicatorAccess {
   static Communicator make(std::shared_ptr<Engine> engine, DeviceContext* device) {
     return {std::move(engine), device};

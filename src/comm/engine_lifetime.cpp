@@ -1,4 +1,4 @@
-// How an engine begins and ends.
+// How an Engine is created, closed and aborted.
 #include <algorithm>
 
 #include "comm/engine.hpp"
@@ -6,7 +6,8 @@
 namespace transduct::detail::comm {
 namespace {
 
-/// Nothing wakes a closing rank when its messages are taken, or when other threads' calls return.
+/// A closing rank polls this often, because nothing wakes it when its messages are taken or when
+/// other threads' calls return.
 constexpr int closing_poll_ms = 1;
 
 const char* reason_for(CloseReason why) {
@@ -85,6 +86,7 @@ void Engine::close(bool finish_queued) {
   if (finish_queued && ended_ == CloseReason::closed) failures_.report();
 }
 
+/// The waiting part of `close`.
 void Engine::settle(bool finish_queued) {
   const Use in_use = use();
   if (!in_use) return;
@@ -103,7 +105,8 @@ void Engine::settle(bool finish_queued) {
 }
 
 /// Waits until closing can lose no message that was sent. Host memory that a peer maps outlives
-/// this process, but staging on our device, and the rings to another host, do not.
+/// this process, so it needs no wait. Staging on our device, and the rings to another host, do not
+/// outlive it.
 void Engine::flush() {
   const Deadline deadline(settings_.timeout);
   for (const auto& channel : connector_.channels()) {
@@ -123,6 +126,7 @@ void Engine::flush() {
   }
 }
 
+/// Fails whatever is still queued, tells the peers `why`, and stops the threads.
 void Engine::shut(CloseReason why) {
   CloseReason open = CloseReason::none;
   ended_.compare_exchange_strong(open, why);
@@ -132,7 +136,8 @@ void Engine::shut(CloseReason why) {
   progress_.stop();
 }
 
-/// The last call that uses the connections frees them. That is this one, unless others are running.
+/// Drops the engine's own reference to the connections. They are freed here or, if other calls are
+/// running, by the last of those.
 void Engine::disown_connections() {
   std::unique_lock held(owner_mutex_);
   const Use last = std::move(owner_);
@@ -140,8 +145,9 @@ void Engine::disown_connections() {
 }
 
 void Engine::free_connections() {
-  // Freeing staging memory waits for every transfer on the device. The peer of another
-  // communicator's transfer may be waiting for this thread, so the destructor frees it instead.
+  // Freeing staging memory waits for every transfer on the device. Another communicator's transfer
+  // may depend on what this thread does next, so in that case the destructor frees the memory
+  // instead.
   if (DeviceContext* device = device_; device != nullptr && device->has_queued_transfers()) return;
   disown_connections();
   // The other threads' calls have failed and are about to return. The wait has a limit because a

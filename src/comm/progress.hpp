@@ -1,3 +1,5 @@
+// Queues move only while some thread advances them. This file has the loop that every waiting
+// thread runs, and the background thread that runs it for transfers that nobody is waiting for.
 #pragma once
 
 #include <cmath>
@@ -12,8 +14,9 @@ namespace transduct::detail::comm {
 /// While data moves, timeouts are still checked this often, so that a busy queue can't hide them.
 inline constexpr unsigned moves_between_inspections = 1024;
 
-/// How long to sleep after `idle` without progress. Devices and deadlines ring no doorbell, so the
-/// sleep is a fraction of the wait so far, and noticing them late adds at most that fraction.
+/// Returns how long to sleep after `idle` without progress. Devices and timeouts ring no doorbell,
+/// so the sleep is a fraction of the wait so far, and noticing them late adds at most that
+/// fraction.
 inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) {
   constexpr int fraction = 8;
   constexpr Clock::duration longest_for_device = std::chrono::milliseconds(1);
@@ -22,9 +25,12 @@ inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) 
   return std::clamp<Clock::duration>(idle / fraction, shortest_for_peer, longest_sleep);
 }
 
-/// Advances queues until `done()`: spinning at first, then asleep on the rank's doorbell.
-/// `for_queues` calls its argument with each queue. The queues' bits of the doorbell wake it, and
-/// so do `other_bits`. `check` is called before each sleep, and ends the wait if it throws.
+/// Advances queues until `done()`. When nothing moves, the thread spins, then yields, and then
+/// sleeps on the rank's doorbell, until the bit of one of its queues or one of `other_bits` is
+/// rung.
+///
+/// `for_queues` calls its argument with each queue. `count_unreached` is passed to their `inspect`.
+/// `check` is called before each sleep, and ends the wait if it throws.
 template <class ForQueues, class Done, class Check = void (*)()>
 void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const Done& done,
                     std::uint32_t other_bits = 0, bool count_unreached = false,
@@ -46,7 +52,8 @@ void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const
     }
     check();
 
-    // Arm before inspecting. Whoever queues on another queue after this rings `new_work`.
+    // The bits are armed before the queues are inspected, so that no later change is missed. A
+    // thread that adds work to a queue which is not among these rings `new_work`.
     std::uint32_t bits = other_bits;
     std::uint32_t epoch = 0;
     if (!moved) epoch = doorbell.arm(bits);
@@ -66,34 +73,37 @@ void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const
   }
 }
 
-/// Moves the transfers that no stream's worker and no caller is bound to: those of device memory,
-/// and those that are started now and awaited later.
+/// Moves the transfers that neither a caller nor a stream's worker is bound to: those of device
+/// memory, and those that are started now and awaited later. The thread never calls a device's
+/// driver, so it releases a waiting stream in time whatever other threads do.
 ///
-/// A caller that waits for one takes the thread's place, which saves two wake-ups and a core. Since
-/// most callers wait at once, the thread leaves new host transfers alone for a moment. It never
-/// calls a device's driver, so it releases a held stream in time whatever other threads do.
+/// A caller that waits for such a transfer takes over the thread's work, which saves two wake-ups
+/// and a core. Since most callers wait at once, the thread leaves a new host transfer alone for a
+/// moment.
 ///
-/// `Queues` has the rank's `doorbell()`, and `for_background_queues`, which visits those with such
-/// work.
+/// `Queues` is a Connector or a Matcher. It has the rank's `doorbell()`, and
+/// `for_background_queues`, which visits the queues that have such transfers.
 template <class Queues>
 class ProgressThread {
  public:
   explicit ProgressThread(Queues& queues) : queues_(queues) {}
   ~ProgressThread() { stop(); }
 
-  /// Starts the thread, once. Call it before pushing a background transfer.
+  /// Starts the thread, unless it has been started. Call this before pushing a background transfer.
   void start() {
     std::call_once(starting_, [&] { thread_ = std::thread([this] { run(); }); });
   }
 
-  /// Tells the thread that a background transfer has been pushed.
+  /// Tells the thread that a background transfer has been pushed. If `urgent`, the thread starts on
+  /// it at once.
   void announce(bool urgent) {
     if (urgent) urgent_ = true;
     ++announcements_;
     queues_.doorbell().ring(doorbell_bits::new_work | (urgent ? doorbell_bits::urgent_work : 0));
   }
 
-  /// Does the thread's work until `done()`, which is also checked when `bit` is rung.
+  /// Does the thread's work on the calling thread until `done()`. Ringing `bit` wakes the caller to
+  /// check that.
   template <class Done>
   void take_over_until(std::uint32_t bit, const Done& done) {
     struct HandBack {
@@ -112,7 +122,8 @@ class ProgressThread {
     });
   }
 
-  /// Stands in until `transfer` is done, and throws its failure. False if `limit` passes first.
+  /// Takes over until `transfer` is done, and throws its failure. Returns false if `limit` passes
+  /// first.
   bool wait(Transfer& transfer, std::uint32_t bit, Seconds limit) {
     if (!transfer.done) {
       const Deadline deadline(limit);
@@ -140,13 +151,14 @@ class ProgressThread {
     return any;
   }
 
-  /// Gives a caller's place back to the thread.
+  /// Ends a caller's takeover, and wakes the thread if work is left.
   void hand_back() {
     --waiting_callers_;
     if (has_work()) queues_.doorbell().ring(doorbell_bits::new_work);
   }
 
-  /// The check may block, as Python's does for the GIL, so the thread works meanwhile.
+  /// Checks for Ctrl-C. The check may block, as Python's does for the GIL, so the thread does the
+  /// work meanwhile.
   void hand_back_and_check_interruption() {
     if (os::interruption_check == nullptr) return;
     struct Return {
@@ -171,7 +183,8 @@ class ProgressThread {
     for (std::uint64_t seen = 0; !stopped_;) {
       if (const std::uint64_t announced = announcements_; announced != seen) {
         // While calls keep coming, the thread wakes by a timer and leaves `new_work` unarmed, so
-        // that announcing them needs no system call.
+        // that announcing a transfer needs no system call. If some caller has begun to wait during
+        // that sleep, the thread leaves the work to the callers for another round.
         seen = announced;
         const std::uint64_t waits = waits_;
         const std::uint32_t epoch = doorbell.arm(doorbell_bits::urgent_work);
@@ -190,15 +203,16 @@ class ProgressThread {
 
   /// How long a new host transfer is left for its caller to wait for.
   static constexpr std::chrono::milliseconds moment{1};
-  /// A caller's check for interruption wakes the thread, so a short wait makes none.
+  /// A caller checks for interruption only this often, because each check wakes the thread.
   static constexpr std::chrono::milliseconds between_checks{20};
-  /// With no work there is no deadline to see, and the timer only guards against a lost wake-up.
+  /// How long the thread sleeps when it has no work. This timer only guards against a lost wake-up.
   static constexpr std::chrono::seconds idle_sleep{1};
 
   Queues& queues_;
   std::atomic<std::uint64_t> announcements_{0};
   std::atomic<bool> urgent_{false};
   std::atomic<int> waiting_callers_{0};
+  /// Counts the takeovers that have begun so far.
   std::atomic<std::uint64_t> waits_{0};
   std::atomic<bool> stopped_{false};
   std::once_flag starting_;

@@ -9,7 +9,8 @@
 namespace transduct::detail::comm {
 namespace {
 
-/// A message to oneself has nobody to take it but a receive of the same group.
+/// Throws unless a group has as many sends to its own rank as receives from it. Nothing outside the
+/// group could take such a message.
 void check_pairing(int rank, std::span<const Call> calls) {
   int sends = 0, receives = 0;
   for (const Call& call : calls) {
@@ -25,7 +26,8 @@ void check_pairing(int rank, std::span<const Call> calls) {
           " has ", sends, " such sends and ", receives, " such receives");
 }
 
-/// Sends only read, and receives from one peer write one after the other.
+/// Whether two calls of a group may use the same memory. Sends only read, and receives from one
+/// peer write one after the other.
 bool may_share_memory(const Message& one, const Message& other) {
   return one.sending == other.sending && (one.sending || one.peer == other.peer);
 }

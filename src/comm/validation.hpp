@@ -1,4 +1,4 @@
-// What is refused at the call, before anything is queued.
+// The checks that a call makes before it queues anything.
 #pragma once
 
 #include <span>
@@ -9,12 +9,13 @@ namespace transduct::detail::comm {
 
 /// Throws for a rank outside a job of `size`, and for a bad count or buffer.
 void check_message(const Message& message, int size);
-/// The same, but for the rank.
+/// Throws for a bad count or buffer.
 void check_buffer(const Message& message);
 /// Throws unless `stream` is null, or can order the message's memory.
 void check_stream(const Message& message, const Stream& stream);
-/// Throws for calls of `rank` that can't progress together: a message to itself that has no
-/// partner, or a receive into memory that another call uses at the same time.
+/// Throws if the calls of a group, made by `rank`, can't progress together: if a message to that
+/// rank itself has no partner, or if a receive writes memory that another call uses at the same
+/// time.
 void check_group(int rank, std::span<const Call> calls);
 
 }  // namespace transduct::detail::comm

@@ -24,7 +24,7 @@ class EmulatedDevice final : public transduct::detail::comm::Accelerator {
   using Stream = transduct::Stream;
 
  public:
-  /// The one device_context of this process.
+  /// The one DeviceContext of this process.
   static transduct::detail::comm::DeviceContext& device_context() {
     static auto& made =
         *new transduct::detail::comm::DeviceContext(std::make_unique<EmulatedDevice>());

@@ -97,7 +97,8 @@ class Job {
     fork_each(size, [&](int rank) { body(join(rank)); }, victims);
   }
 
-  /// Orders the processes without using what is under test.
+  /// The stage is a counter that all the job's processes share. It orders them without using
+  /// what is under test.
   void advance_stage() const { ++*stage_; }
   void await_stage(int stage) const {
     while (*stage_ < stage) std::this_thread::sleep_for(1ms);

@@ -1,4 +1,4 @@
-// How ranks meet, and who is kept out.
+// How ranks meet and open channels, and which clients are refused.
 #include <sched.h>
 #include <sys/mount.h>
 

@@ -1,4 +1,4 @@
-"""Send and receive between ranks."""
+"""The public `Communicator`. It checks its arguments, and leaves the work to `_core.Engine`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from transduct._runtime.stream import Stream, native_stream, parse_device
 
 
 class _OpenGroup(threading.local):
+    """The calls of this thread's open `group()` block, or None outside such a block."""
+
     operations: list[_core.Operation] | None = None
 
 
@@ -174,7 +176,10 @@ _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    """Runs before streams are drained, since after a crash their transfers may never end."""
+    """Close the open communicators at exit. After an uncaught exception, fail their transfers.
+
+    This runs before the streams are drained, since those transfers may never end.
+    """
     crashed = hasattr(sys, "last_value")
     with contextlib.ExitStack() as closing:
         for communicator in _open:

@@ -1,4 +1,4 @@
-"""Any framework's array as a message, without a copy."""
+"""Checks any framework's array, and exports it by DLPack for the extension, without a copy."""
 
 import sys
 from typing import Any
@@ -13,7 +13,7 @@ _USER_DEFINED = 2  # NumPy's `dtype.isbuiltin` for a type that another package a
 
 
 def int32(value: Any, name: str) -> int:
-    """`value` as a rank, a size or a tag."""
+    """Return `value` as a rank, a size or a tag. Raise unless it is an integer of 32 bits."""
     number = value if type(value) is int else integer(value, name)
     if not -(2**31) <= number < 2**31:
         raise ValueError(f"{name} is {number}, which does not fit in 32 bits")
@@ -21,8 +21,9 @@ def int32(value: Any, name: str) -> int:
 
 
 def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | None]:
-    """`array` for DLPack, and its dtype if it had to be viewed as integers.
+    """Return `array` in a form that DLPack takes, and the name of its dtype or None.
 
+    The name is given only if DLPack can't carry the dtype, so that the array is viewed as integers.
     A blocking call on a GPU comes after the work on the framework's current stream.
     """
     call = "send" if sending else "recv"
@@ -41,13 +42,13 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | Non
     name, written = f"{call}: array", not sending
     if not on_cuda(array):
         return capsule_of(array, name, written), None
-    if is_instance(array, "jax", "Array"):  # It has no stream that the user could wait for.
+    if is_instance(array, "jax", "Array"):  # JAX has no stream that the user could wait for.
         return array.block_until_ready().__dlpack__(), None
     return capsule_of(array, name, written, stream=LEGACY_STREAM if blocking else _NO_STREAM), None
 
 
 def export_tensor(torch: Any, tensor: Any, call: str) -> tuple[object, str | None]:
-    """`export` of a PyTorch tensor. Unlike `__dlpack__`, this is quick and orders no stream."""
+    """Do `export` for a PyTorch tensor. Unlike `__dlpack__`, it is quick and orders no stream."""
     check_tensor(torch, tensor, call)
     try:
         return torch.to_dlpack(tensor), None

@@ -1,3 +1,5 @@
+// A channel connects this rank with one peer. It has a ring in each direction, a queue of transfers
+// for each ring, and a socket on which either side learns that the other has left.
 #pragma once
 
 #include <poll.h>
@@ -10,10 +12,12 @@
 
 namespace transduct::detail::comm {
 
-/// The host memory of a channel: a claim on device staging, then the ring that the lower rank
-/// writes, then the other.
+/// The host memory of a channel. It holds a StagingClaim, then the ring that the lower rank writes,
+/// and then the ring that the higher rank writes. On one host both ranks map the same segment.
+/// Between hosts each rank has its own, and the proxies keep the two alike.
 struct Segment {
-  /// On one host a ring stays in cache, and a chunk is short, so that both sides copy at once.
+  /// On one host, chunks are short, so that the ring stays in cache and the receiver copies one
+  /// chunk out while the sender copies the next in.
   static constexpr std::size_t local_chunk_bytes = std::size_t{16} << 10;
   static constexpr std::size_t network_chunk_bytes = std::size_t{128} << 10;
   static constexpr std::size_t first_ring = cache_line_pair;
@@ -30,7 +34,8 @@ struct Segment {
     return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes, layout};
   }
 
-  /// Which half serves this direction. A rank's two queues to itself share one.
+  /// Returns which of the two rings, 0 or 1, serves this direction. A rank that sends to itself
+  /// writes and reads ring 0.
   static std::size_t half(int from, int to) { return from > to ? 1 : 0; }
 
   std::size_t offset_of_ring(int from, int to) const {
@@ -41,7 +46,8 @@ struct Segment {
   }
 };
 
-/// This rank's side of a pair. The other end of the rings is the peer itself, or the UCX proxy.
+/// This rank's side of a channel. The other end of the rings is served by the peer itself or, if
+/// the peer is on another host, by this rank's Proxy.
 class Channel {
  public:
   Channel(const TransferQueue::Ends& ends, Segment memory, Descriptor socket,
@@ -53,8 +59,9 @@ class Channel {
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health),
         peer_doorbell_(std::move(peer_doorbell)) {}
 
-  /// Makes the queues ready for device memory, once. If `direct`, the peer has a device on this
-  /// host and the data stays on the devices; otherwise the device copies to and from the rings.
+  /// Prepares both queues for arrays in device memory. Later calls do nothing. If `direct`, the
+  /// peer has a device on this host, and chunks pass through device memory that both ranks map.
+  /// Otherwise the device copies chunks to and from the host rings.
   void attach(DeviceContext& device, bool direct) {
     constexpr int poll_ms = 1;  // Nothing tells a rank that its peer has finished allocating.
     const Deadline deadline(ends.timeout);
@@ -67,13 +74,14 @@ class Channel {
     }
   }
 
-  /// Whether messages that were sent would vanish with this process's device memory.
+  /// Whether the peer has yet to read chunks that lie in this process's device memory, and would
+  /// lose them if this process freed it.
   bool holds_unread_messages() {
     const std::lock_guard held(device_mutex_);
     return staging_ && staging_->is_lent() && ends.peer != ends.rank && !outgoing.is_drained();
   }
 
-  /// Fails what is queued, and tells the peer.
+  /// Fails every queued transfer with `reason`, and tells the peer `why`.
   void shut(CloseReason why, const std::string& reason) {
     health.break_off(why, reason);
     outgoing.inspect();
@@ -85,7 +93,7 @@ class Channel {
   Health health;
   TransferQueue outgoing;
   TransferQueue incoming;
-  /// Across hosts: the outgoing chunks that are known to have arrived.
+  /// Between hosts, the number of outgoing chunks that the peer has acknowledged as arrived.
   std::atomic<std::uint64_t> delivered{0};
 
  private:
@@ -114,9 +122,10 @@ class Channel {
     return true;
   }
 
+  /// Keeps the memory of `ends.peer_doorbell` mapped.
   std::unique_ptr<SharedMemory> peer_doorbell_;
   std::mutex device_mutex_;
-  DeviceContext::BorrowedCopyStream copy_streams_[2];  // One for each queue.
+  DeviceContext::BorrowedCopyStream copy_streams_[2];  // Each queue has one.
   std::unique_ptr<Staging> staging_;
 };
 

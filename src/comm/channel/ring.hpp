@@ -1,6 +1,11 @@
-// One direction of a channel: a fixed ring of slots, with two signals. The writer says "data
-// ready" by a slot's sequence number, and the reader says "slot free" by a count. Each side keeps
-// its own position, so no value that the other wrote is ever used as an index.
+// A ring carries one direction of a channel, from a single writer to a single reader, without a
+// lock. A message is cut into chunks, and each chunk takes one of the ring's slots in turn:
+//
+// 1. The writer fills a slot and *publishes* it, by storing the slot's sequence number.
+// 2. The reader sees that number, empties the slot and *releases* it, by raising a shared count.
+//
+// Each side keeps its own position, so no value that the other process wrote is ever used as an
+// index.
 #pragma once
 
 #include <atomic>
@@ -14,11 +19,12 @@
 
 namespace transduct::detail::comm {
 
-/// Goes with every chunk of a message.
+/// Describes one chunk. `count`, `tag` and `element` are those of the whole message, and `first` is
+/// 1 for the message's first chunk.
 struct Header {
   std::uint64_t count = 0;
   std::int32_t tag = 0;
-  std::uint32_t bytes = 0;  ///< Of this chunk.
+  std::uint32_t bytes = 0;  ///< The length of this chunk.
   Element element = 0;
   std::uint8_t first = 0;
   std::uint8_t on_device = 0;    ///< The chunk lies in device staging, not in the slot.
@@ -28,19 +34,21 @@ struct Header {
   friend bool operator==(const Header&, const Header&) = default;
 };
 
-/// The start of a slot. A short message fits in its first cache line, with its sequence.
+/// The first cache line of a slot. A payload of up to 32 bytes fits in it, so that a short message
+/// costs the reader one cache miss.
 struct Slot {
-  std::atomic<std::uint64_t> sequence;  ///< One more than the number of the chunk in it.
+  std::atomic<std::uint64_t> sequence;  ///< One more than the number of the chunk in the slot.
   Header header;
   std::byte short_payload[32];
 
-  static constexpr std::size_t long_payload = cache_line_pair;  ///< Where a longer one starts.
+  /// Where, in an interleaved ring, a longer payload starts. It is also the room for a Slot.
+  static constexpr std::size_t long_payload = cache_line_pair;
 
   static constexpr std::size_t payload_offset(std::size_t bytes) {
     return bytes <= sizeof short_payload ? offsetof(Slot, short_payload) : long_payload;
   }
 
-  /// A private copy, which the peer can't change after it has been checked.
+  /// Returns a private copy of the header, which the peer can't change after it has been checked.
   Header read_header() const {
     Header copy;
     std::memcpy(&copy, &header, sizeof copy);
@@ -50,8 +58,8 @@ struct Slot {
 };
 static_assert(sizeof(Slot) == cache_line);
 
-/// One end of a ring. Chunks are numbered from 0 for as long as the channel lives. Both signals are
-/// sequentially consistent, as the protocol of Doorbell requires.
+/// The writer's or the reader's view of a ring's memory. Chunks are numbered from 0 for as long as
+/// the channel lives. Publishing and releasing are sequentially consistent, as Doorbell requires.
 class Ring {
  public:
   static constexpr std::uint64_t slots = 32;
@@ -62,8 +70,8 @@ class Ring {
 
   /// Where the long payloads lie.
   enum class Layout {
-    apart,        ///< After all the slots, so that short messages stay within a page.
-    interleaved,  ///< Each after its slot, so that the two can be sent as one piece.
+    apart,        ///< Payloads come after all the slots, so that short messages stay within a page.
+    interleaved,  ///< Each payload follows its slot, so that the two can be sent as one piece.
   };
 
   /// `memory` has `size(chunk_bytes)` bytes, all zero at first.
@@ -91,10 +99,10 @@ class Ring {
     return *reinterpret_cast<Slot*>(memory_ + offset_of(chunk));
   }
 
-  /// The writer: whether it may fill the slot of `chunk`.
+  /// Tells the writer whether it may fill the slot of `chunk`.
   bool has_room(std::uint64_t chunk) { return chunk < freed_ + slots || chunk < freed() + slots; }
 
-  /// The writer: how many chunks the reader has released.
+  /// Tells the writer how many chunks the reader has released.
   std::uint64_t freed() {
     const std::uint64_t freed = released().load();
     if (freed < freed_ || freed > passed_) {
@@ -104,7 +112,7 @@ class Ring {
     return freed;
   }
 
-  /// The writer: hands the oldest filled slot over.
+  /// The writer calls this to hand its oldest filled slot to the reader.
   void publish() {
     Slot& filled = slot(passed_);
     ++passed_;
@@ -116,7 +124,7 @@ class Ring {
     return chunk < slots ? 0 : chunk + 1 - slots;
   }
 
-  /// The reader: whether `chunk` is in its slot.
+  /// Tells the reader whether `chunk` has been published.
   bool has_arrived(std::uint64_t chunk) const {
     if (chunk == passed_ + slots) return false;
     const std::uint64_t sequence = slot(chunk).sequence.load();
@@ -127,14 +135,15 @@ class Ring {
     return false;
   }
 
-  /// The reader: hands the oldest emptied slot back.
+  /// The reader calls this to hand its oldest emptied slot back to the writer.
   void release() {
     ++passed_;
     released().store(passed_);
   }
 
  private:
-  static constexpr std::size_t first_slot = cache_line_pair;  // After the count of free slots.
+  // The memory begins with the count of released chunks, and the slots start at this offset.
+  static constexpr std::size_t first_slot = cache_line_pair;
 
   std::atomic<std::uint64_t>& released() const {
     return *reinterpret_cast<std::atomic<std::uint64_t>*>(memory_);
@@ -145,7 +154,8 @@ class Ring {
   Layout layout_;
   std::size_t slot_stride_;
   std::uint64_t passed_ = 0;
-  std::uint64_t freed_ = 0;  // As last read, so that the reader's cache line is rarely touched.
+  // The writer's last reading of the released count. It spares most reads of that cache line.
+  std::uint64_t freed_ = 0;
 };
 
 }  // namespace transduct::detail::comm

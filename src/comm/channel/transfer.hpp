@@ -25,42 +25,52 @@ struct Message {
   Element element = 0;
   int peer = 0;
   std::int32_t tag = 0;
-  DeviceContext* device = nullptr;        ///< Null for host memory.
-  std::shared_ptr<const Strided> layout;  ///< Null for contiguous memory.
+  DeviceContext* device = nullptr;        ///< This is null for host memory.
+  std::shared_ptr<const Strided> layout;  ///< This is null for contiguous memory.
 
   std::uint64_t bytes() const { return count * elements[element].size; }
   const char* verb() const { return sending ? "send" : "recv"; }
-  /// How errors name the call.
+  /// Names the call, for error messages.
   std::string describe() const {
     if (peer == any_source) return "recv from any rank";
     return (sending ? "send to rank " : "recv from rank ") + std::to_string(peer);
   }
 };
 
-/// A message from its call to its end. The call fixes its place in its queue; it starts once it is
-/// first there and its stream has reached it.
+/// The state of one send or receive, from its call to its end. The call fixes its place in a
+/// TransferQueue. The transfer starts once it is first in that queue and its stream has *reached*
+/// it, which means that the stream's earlier work has ended.
 struct Transfer {
   explicit Transfer(Message message) : message(std::move(message)) {}
 
   Message message;
 
-  // Set before it enters its queue.
-  TransferQueue* queue = nullptr;
-  bool entered = false;  ///< Whether it may outlast its call.
-  Fence fence;           ///< Of device memory, where it takes the place of `reached`.
-  std::uint64_t kernel =
-      0;  ///< Its number on the queue's CopyStream, if it has device memory to copy.
-  bool in_background = false;      ///< The progress thread moves it, not its caller or stream.
-  FailureLog* log = nullptr;       ///< Null if the caller waits for it.
-  std::shared_ptr<Transfer> self;  ///< Keeps one that is not on a caller's stack alive.
-  std::thread::id only_waiter;     ///< Set if no other thread waits for the transfer.
+  // The call sets the fields of this group before it pushes the transfer.
 
+  TransferQueue* queue = nullptr;
+  bool entered = false;  ///< True if the transfer was queued in a way that may outlast its call.
+  /// Only a transfer of device memory has a fence, which it uses in place of `reached`.
+  Fence fence;
+  /// The number of the transfer's kernel on the queue's CopyStream, or 0 if it has no kernel.
+  std::uint64_t kernel = 0;
+  bool in_background = false;  ///< True if the progress thread moves the transfer.
+  /// Where a failure is left. It is null if the caller waits and so gets the failure itself.
+  FailureLog* log = nullptr;
+  /// Keeps the transfer alive until it is done, unless its caller does that.
+  std::shared_ptr<Transfer> self;
+  /// The thread that waits for the transfer, if no other thread can.
+  std::thread::id only_waiter;
+
+  /// Links the transfers of a queue.
   Transfer* next = nullptr;
   std::atomic<bool> reached{false};
-  std::atomic<bool> awaited{true};  ///< Until it is, its deadline does not run.
+  /// The timeout of a transfer does not run until somebody waits for it.
+  std::atomic<bool> awaited{true};
   std::atomic<bool> done{false};
-  std::shared_ptr<Failure> failure;  ///< To be read once it is done.
-  int sender = any_source;           ///< Of the message that a Matcher has matched with it.
+  /// This may be read once `done` is set, and is null after success.
+  std::shared_ptr<Failure> failure;
+  /// For a Matcher's receive, the rank whose message it has taken.
+  int sender = any_source;
 
   bool is_ready() const { return fence ? fence.is_reached() : reached.load(); }
 };

@@ -45,7 +45,9 @@ void TransferQueue::push(Transfer& transfer) {
   transfer.next = pushed_.load(std::memory_order_relaxed);
   while (!pushed_.compare_exchange_weak(transfer.next, &transfer)) {
   }
-  if (health_.is_broken()) inspect();  // Whoever broke it may have emptied the queue already.
+  // The thread that broke the channel may have emptied the queue before this push, and would then
+  // never fail this transfer.
+  if (health_.is_broken()) inspect();
 }
 
 void TransferQueue::push_and_advance(Transfer& transfer) {
@@ -71,6 +73,7 @@ void TransferQueue::prefetch(std::uint64_t message_bytes) const {
   for (std::size_t at = 0; at < message_bytes; at += cache_line) prefetch_for_writing(payload + at);
 }
 
+/// Guesses, without the lock, whether `advance_locked` would find anything to do.
 bool TransferQueue::may_move() const {
   if (pushed_.load(std::memory_order_relaxed) != nullptr) return true;
   const Need need = need_.load(std::memory_order_acquire);
@@ -109,6 +112,7 @@ bool TransferQueue::is_drained() {
   return ring_.freed() == ring_.passed();
 }
 
+/// Moves the transfers that `push` has added, without the lock, to the end of the queue.
 void TransferQueue::adopt_pushed() {
   if (pushed_.load() == nullptr) return;
   Transfer* const newest = pushed_.exchange(nullptr);
@@ -145,16 +149,18 @@ bool TransferQueue::advance_locked() {
   return moved;
 }
 
-/// A count that grows whenever a chunk moves.
+/// Returns a count that grows whenever a chunk moves.
 std::uint64_t TransferQueue::steps() const { return started_ + ring_.passed() + completed_; }
 
 bool TransferQueue::proxy_reads_array() const { return cursor_.zero_copy && completed_ < started_; }
 
+/// Moves and ends transfers from the front of the queue. Returns whether anything changed.
 bool TransferQueue::move_queue() {
   if (first_ == nullptr) return false;
   const Transfer* const first = first_;
   const std::uint64_t before = steps();
-  // The proxy sends each chunk while it is still in cache, and before the next is copied.
+  // With a proxy, one chunk is sent at a time, so that the proxy reads it while it is still in
+  // cache.
   const std::uint64_t limit = started_ + (sending_ && ends_.proxy != nullptr ? 1 : Ring::slots);
   try {
     while (first_ != nullptr && !health_.is_broken() && move(*first_, limit)) {
@@ -178,7 +184,8 @@ bool TransferQueue::move_queue() {
   return true;
 }
 
-/// Starts chunks up to number `limit`. Returns whether the transfer has ended.
+/// Moves the chunks of the first transfer, but none whose number is `limit` or more. Returns
+/// whether the transfer has ended.
 bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
   const Message& message = transfer.message;
   cursor_.ready = cursor_.ready || transfer.is_ready();
@@ -186,7 +193,8 @@ bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
   pass_copied_chunks();
   while (!cursor_.begun || cursor_.offset < cursor_.total) {
     if (started_ == limit) return false;
-    // Read before the ring, so that nothing which the peer wrote before it left is missed.
+    // The departure is read before the ring, so that no chunk which the peer published before it
+    // left is missed.
     const bool departed = health_.departure() != CloseReason::none;
     const bool available = sending_ ? ring_.has_room(started_) : ring_.has_arrived(started_);
     if (departed && (sending_ || !available)) {
@@ -216,6 +224,7 @@ Header TransferQueue::header_of(const Message& message) const {
           .on_device = static_cast<std::uint8_t>(on_device)};
 }
 
+/// Sets the cursor up for a new message. A receiver checks the first chunk's header here.
 void TransferQueue::begin(const Message& message) {
   Header header = header_of(message);
   if (!sending_) {
@@ -239,9 +248,11 @@ void TransferQueue::begin(const Message& message) {
   cursor_.begun = true;
 }
 
+/// Copies the next chunk to or from its slot, or asks the device or the proxy to.
 void TransferQueue::start_chunk(const Transfer& transfer) {
   const Message& message = transfer.message;
-  // Both sides work out each chunk's header for themselves, and the receiver only compares.
+  // Both sides work out each chunk's header for themselves. The receiver only compares the header
+  // in the slot with its own, so a corrupt length is never used.
   Header header = cursor_.header();
   header.first = cursor_.offset == 0 ? 1 : 0;
   header.bytes =
@@ -275,6 +286,7 @@ void TransferQueue::start_chunk(const Transfer& transfer) {
   cursor_.offset += header.bytes;
 }
 
+/// Publishes or releases, in order, the slots whose copies have ended, and wakes the peer.
 void TransferQueue::pass_copied_chunks() {
   while (ring_.passed() < started_) {
     const std::uint64_t ticket = tickets_[ring_.passed() % Ring::slots];
@@ -288,7 +300,8 @@ void TransferQueue::pass_copied_chunks() {
   }
 }
 
-/// Ends the first transfer, which its owner may destroy at once.
+/// Ends the first transfer, with a failure unless `problem` is empty. The transfer's owner may
+/// destroy it as soon as `done` is set, so its fields are read before that.
 void TransferQueue::finish(const std::string& problem) {
   Transfer& transfer = *first_;
   first_ = transfer.next;
@@ -304,7 +317,8 @@ void TransferQueue::finish(const std::string& problem) {
   const Fence fence = transfer.fence;
   if (transfer.kernel != 0) copy_stream().end(transfer.kernel);
   if (transfer.only_waiter == std::this_thread::get_id()) {
-    transfer.done.store(true, std::memory_order_release);  // No sleeper can miss it.
+    // This thread is awake, so the store need not be ordered before the doorbell.
+    transfer.done.store(true, std::memory_order_release);
   } else {
     transfer.done.store(true);
   }
@@ -314,11 +328,12 @@ void TransferQueue::finish(const std::string& problem) {
   ends_.own_doorbell.ring(own_bit_);
 }
 
-/// Fails the first transfer, on a queue where nothing will ever move again.
+/// Fails the first transfer of a queue that will never move again. The user gets the array back, so
+/// the proxy and the device must first stop using it.
 void TransferQueue::abandon(const std::string& problem) {
   if (proxy_reads_array()) ends_.proxy->disconnect(ends_.peer);
   if (started_ != ring_.passed()) {
-    copy_stream().settle();  // Its buffer is about to be given back.
+    copy_stream().settle();
     while (!sending_ && ring_.passed() < started_) ring_.release();
     started_ = ring_.passed();
   }
@@ -329,8 +344,9 @@ void TransferQueue::abandon(const std::string& problem) {
 void TransferQueue::watch(bool count_unreached) {
   const Clock::time_point now = Clock::now();
   if (!stalled_since_) {
-    // Transfers behind the first are searched only now and then: the queue may be long, and a queue
-    // that waits for the device is inspected often.
+    // The timer starts if any transfer in the queue is awaited and reached, since the first holds
+    // up the others. Those behind the first are searched only now and then: the queue may be long,
+    // and a queue that waits for the device is inspected often.
     const bool look_behind = now - watched_at_ >= longest_sleep;
     if (look_behind) watched_at_ = now;
     const Transfer* due = first_;

@@ -10,35 +10,40 @@
 
 namespace transduct::detail::comm {
 
-/// The error of a receive that expects another count, dtype or tag.
+/// Returns the error message of a receive that expects another count, dtype or tag than was sent.
 std::string describe_mismatch(const Header& sent, const Header& expected);
 
-/// The channel protocol, for one direction: a queue of transfers in the order of their calls, and
-/// the ring that the first moves through, chunk by chunk. It never waits for the peer and has no
-/// thread, and it never calls a device's driver; whoever wants a transfer done calls `advance`
-/// until it is.
+/// The in-order protocol, for one direction of a channel. Transfers wait in the order of their
+/// calls, and the first moves through the ring chunk by chunk. So the n-th send meets the n-th
+/// receive, and a message that has no receive yet stays in the ring or with its sender.
+///
+/// A queue has no thread, never waits for the peer, and never calls a device's driver. Whichever
+/// thread wants a transfer done calls `advance` until it is. Thread-safe.
 class alignas(cache_line_pair) TransferQueue {
  public:
+  /// The two ranks of a channel, and how to wake each.
   struct Ends {
     int rank;
     int peer;
     Doorbell own_doorbell;
     Doorbell peer_doorbell;
     Seconds timeout;
-    Proxy* proxy = nullptr;  ///< If the peer is on another host.
+    Proxy* proxy = nullptr;  ///< This is null unless the peer is on another host.
   };
 
-  /// What the device copies to and from.
+  /// Where a device copies this queue's chunks to or from. Either `staging` or `ring` is set.
   struct DeviceRoute {
-    std::byte* staging = nullptr;  ///< A ring's worth of device chunks, if the peer maps it too.
-    std::byte* ring = nullptr;     ///< Otherwise the host ring, at its address for the device.
+    /// Device memory that the peer maps too, with room for a chunk in each slot.
+    std::byte* staging = nullptr;
+    std::byte* ring = nullptr;  ///< The host ring, at its address for the device.
     CopyStream* copy_stream = nullptr;
   };
 
   /// What a thread that is about to sleep has to know.
   struct Inspection {
     bool moved = false;
-    bool needs_polling = false;  ///< It waits for the device, which rings no doorbell.
+    /// True if the queue waits for the device, which rings no doorbell.
+    bool needs_polling = false;
   };
 
   static constexpr std::size_t device_chunk_bytes = std::size_t{512} << 10;
@@ -50,34 +55,38 @@ class alignas(cache_line_pair) TransferQueue {
   Health& health() const { return health_; }
   std::uint32_t doorbell_bit() const { return own_bit_; }
   bool has_background_work() const { return in_background_.load() > 0; }
-  /// Whether it has transfers whose calls have returned.
+  /// Whether the queue has transfers whose calls have returned.
   bool has_queued_work() const { return queued_.load() > 0; }
 
-  /// Must be called before the first transfer of device memory is pushed.
+  /// Call this before the first transfer of device memory is pushed.
   void set_route(DeviceRoute route) { route_ = route; }
   CopyStream& copy_stream() const { return *route_.copy_stream; }
   /// What an outgoing queue shares with the proxy, besides the ring.
   ZeroCopyChunks& zero_copy() { return zero_copy_; }
 
-  /// Appends `transfer` to the queue. It does not wait for a thread that is copying.
+  /// Appends `transfer` to the queue. This takes no lock, so it does not wait for a thread that is
+  /// copying.
   void push(Transfer& transfer);
 
-  /// Pushes the transfer of a caller that waits for it, and advances.
+  /// Pushes a transfer for which only the calling thread will wait, and advances the queue.
   void push_and_advance(Transfer& transfer);
-  /// Asks for the next slot's cache line, so that the misses of several queues overlap.
+  /// Prefetches what the next message will touch, so that the cache misses of a group's queues
+  /// overlap.
   void prefetch(std::uint64_t message_bytes) const;
 
-  /// Moves at most a ring's worth, unless another thread holds the lock. Returns whether anything
-  /// moved.
+  /// Moves at most one ring's worth of chunks, unless another thread holds the lock. Returns
+  /// whether anything moved.
   bool advance();
 
-  /// Waits for the lock, advances, and breaks the channel off if a transfer has stood still for the
-  /// timeout. That starts once an awaited transfer is reached by its stream, or at once if
-  /// `count_unreached`.
+  /// The slow form of `advance`, for a thread that is about to sleep. It waits for the lock, and
+  /// also breaks the channel off if the queue has stood still for the timeout. The timeout runs
+  /// once a transfer is awaited and its stream has reached it. With `count_unreached`, as during
+  /// closing, it runs for any transfer.
   Inspection inspect(bool count_unreached = false);
 
-  /// The chunks published so far, and whether the reader has released them all.
+  /// Returns how many chunks an outgoing queue has published.
   std::uint64_t published();
+  /// Whether the reader has released every chunk that an outgoing queue has published.
   bool is_drained();
 
  private:
@@ -94,7 +103,7 @@ class alignas(cache_line_pair) TransferQueue {
     bool ready = false;
     bool begun = false;
     bool mismatched = false;
-    bool abandoned = false;  // By the peer.
+    bool abandoned = false;  // The peer has left, so the message can't be completed.
     bool zero_copy = false;  // The proxy reads the payloads from the user's array.
 
     Header header() const {
@@ -124,28 +133,31 @@ class alignas(cache_line_pair) TransferQueue {
   const std::uint32_t peer_bit_;
   Health& health_;
   DeviceRoute route_;
-  std::atomic<Transfer*> pushed_{nullptr};  // Newest first.
+  // Transfers that `push` has added and the queue has yet to adopt, newest first.
+  std::atomic<Transfer*> pushed_{nullptr};
   std::atomic<int> in_background_{0};
   std::atomic<int> queued_{0};
 
-  // What the last holder of the lock saw, so that polling needs no lock. These may be stale, which
-  // only delays a transfer until `inspect`.
+  // These two say what the queue waits for, as the last holder of the lock saw it, so that polling
+  // needs no lock. They may be stale, which only delays a transfer until `inspect`.
   enum class Need { nothing, next_slot, other };
   std::atomic<Need> need_{Need::nothing};
   std::atomic<std::uint64_t> next_chunk_{0};
 
-  std::mutex mutex_;  // Guards the rest.
+  std::mutex mutex_;  // Guards the members below, but for `zero_copy_`.
   Ring ring_;
   Transfer* first_ = nullptr;
   Transfer* last_ = nullptr;
   Cursor cursor_;
-  std::uint64_t started_ = 0;  // Chunks whose copy has begun; the ring counts those that ended.
+  // The chunks whose copy has begun. The ring counts those whose copy has ended.
+  std::uint64_t started_ = 0;
   std::optional<Clock::time_point> stalled_since_;
   Clock::time_point watched_at_;
+  /// For each slot, the CopyStream's ticket for its copy, or 0 if the device has no copy to make.
   std::uint64_t tickets_[Ring::slots] = {};
-  std::uint64_t completed_ = 0;  // `zero_copy_.completed`, as last read.
+  std::uint64_t completed_ = 0;  // The last reading of `zero_copy_.completed`.
 
-  ZeroCopyChunks zero_copy_;  // Not under the mutex.
+  ZeroCopyChunks zero_copy_;  // The proxy uses this too.
 };
 
 }  // namespace transduct::detail::comm

@@ -1,5 +1,5 @@
-// CUDA IPC for staging, kernels on private streams for copies, and stream memory operations for
-// signals.
+// The Accelerator of CUDA. It shares staging memory by CUDA IPC, copies chunks by a kernel on a
+// private stream, and signals and waits by stream memory operations.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
@@ -16,7 +16,8 @@ namespace {
 using cuda::check;
 using cuda::DeviceGuard;
 
-/// The driver is reached through the runtime, so that the library loads where there is none.
+/// Looks up a function of the CUDA driver. It does so through the runtime, so that our library
+/// loads on a machine with no driver.
 template <class Function>
 Function driver_function(const char* name) {
   void* function = nullptr;
@@ -35,15 +36,15 @@ Function driver_function(const char* name) {
   return reinterpret_cast<Function>(function);
 }
 
-/// Forgets the error of a call that only cleans up, and fails only if the device is lost.
+/// Clears the error of a call that only cleans up. Such a call fails only if the device is lost.
 void ignore(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
 }
 
 constexpr unsigned threads_per_worker = 512;
 
-/// Does this thread's share of a chunk. A slot is filled again while the kernel runs, so its loads
-/// must not come from a cache.
+/// Copies this thread's share of bytes `begin` to `end` of a chunk. The peer fills a slot again
+/// while the kernel runs, so loads from a slot must not come from a cache.
 template <class Word>
 __device__ void copy_share(const CopyJob& job, const CopyCommand& command, std::uint64_t begin,
                            std::uint64_t end) {
@@ -62,7 +63,8 @@ __device__ void copy_share(const CopyJob& job, const CopyCommand& command, std::
   }
 }
 
-/// The widest word in which a chunk can be copied. Slots are aligned for the widest of all.
+/// Returns the size of the widest word in which a chunk can be copied. Only the array limits it,
+/// since slots are aligned for every size.
 __device__ std::uint64_t word_of(const CopyJob& job, const CopyCommand& command) {
   if (job.layout.dimensions > 0) return job.layout.word;
   std::uint64_t word = sizeof(uint4);
@@ -79,7 +81,9 @@ __device__ void copy_chunk(const CopyJob& job, const CopyCommand& command) {
   copy_share<unsigned char>(job, command, word == 1 ? 0 : whole, command.bytes);
 }
 
-/// Each block is one of the buffer's workers. Blocks never wait for one another.
+/// Copies one message, by following the host's commands (see commands.hpp). Each block is one of
+/// the CommandBuffer's workers, and copies its share of every chunk. Blocks never wait for one
+/// another.
 __global__ void __launch_bounds__(threads_per_worker) copy_message(const CopyJob job) {
   __shared__ CopyCommand command;
   __shared__ Instruction instruction;
@@ -107,7 +111,8 @@ class CudaAccelerator final : public Accelerator {
  public:
   explicit CudaAccelerator(int index) : index_(index), default_(Stream::wrap_cuda(nullptr, index)) {
     const Current current(index_);
-    // Loading a kernel may wait for every stream, so ours is loaded before any is held.
+    // Loading a kernel may wait for every stream, so ours is loaded before any stream waits at a
+    // fence.
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, copy_message), "loading the copy kernel");
   }
@@ -162,8 +167,8 @@ class CudaAccelerator final : public Accelerator {
 
   Stream make_copy_stream() override {
     const Current current(index_);
-    // The highest priority keeps the copies out of the hardware queues of ordinary streams, where
-    // they could sit behind the very wait that they are to end.
+    // The highest priority keeps the copies out of the hardware queues of ordinary streams. There a
+    // copy could sit behind the user's stream that is waiting for that very copy.
     int least = 0, greatest = 0;
     check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
     cudaStream_t stream = nullptr;
@@ -199,8 +204,8 @@ class CudaAccelerator final : public Accelerator {
   }
 
  private:
-  /// Makes the device's context current, as driver calls need. A thread that had none keeps it:
-  /// going back to device 0 would make a context there.
+  /// Makes the device's context current while it lives, as driver calls need. A thread that had no
+  /// context keeps this one, because going back to device 0 would create a context there.
   struct Current {
     explicit Current(int index) {
       static const auto current_context =
@@ -231,7 +236,8 @@ class CudaAccelerator final : public Accelerator {
     try {
       const Current current(index_);
       ignore(release(memory));
-    } catch (const std::exception&) {  // The driver has shut down, and has released it.
+      // The driver has shut down, and has released the memory itself.
+    } catch (const std::exception&) {
     }
   }
 

@@ -10,9 +10,12 @@
 
 namespace transduct::detail::comm {
 
-/// All that send and receive need of a device back end: memory, copies and signals. Any thread
-/// may call it, but any call may block until the device is idle, as when another thread frees
-/// memory or loads a kernel. So no transfer, once queued, may need a call in order to end.
+/// All that send and receive need of a device back end: memory, copies and signals. CUDA implements
+/// it, and so does the tests' emulated device.
+///
+/// Any thread may call these methods, but any call may block until the device is idle, as when
+/// another thread frees memory or loads a kernel. So a transfer that has been queued must be able
+/// to end without another such call.
 class Accelerator {
  public:
   /// Names device memory to another process. It has the size of `cudaIpcMemHandle_t`.
@@ -21,6 +24,7 @@ class Accelerator {
   virtual ~Accelerator() = default;
   virtual Device device() const = 0;
 
+  /// Allocates device memory, and fills in the `handle` by which another process can import it.
   virtual std::byte* allocate(std::size_t bytes, Handle& handle) = 0;
   virtual void free(std::byte* memory) noexcept = 0;
   /// Maps another process's allocation. Throws unless it has at least `bytes`.
@@ -30,11 +34,12 @@ class Accelerator {
   virtual std::byte* pin(void* memory, std::size_t bytes) = 0;
   virtual void unpin(void* memory) noexcept = 0;
 
-  /// A private stream, which lasts as long as the process.
+  /// Makes a private stream, which lasts as long as the process.
   virtual Stream make_copy_stream() = 0;
-  /// Queues a kernel that follows the orders for one message, until it is copied or has ended.
+  /// Queues a kernel that follows the host's commands for one message, until the message is copied
+  /// or the host has ended it.
   virtual void copy(const Stream& stream, const CopyJob& job) = 0;
-  /// The stream whose work a blocking call comes after.
+  /// Returns the stream after whose work a blocking call starts.
   virtual const Stream& default_stream() const = 0;
   /// Throws if work queued on `stream` now would not simply run, as in graph capture.
   virtual void check_stream(const Stream& stream) const = 0;
@@ -45,7 +50,7 @@ class Accelerator {
   virtual void await(const Stream& stream, std::byte* word, std::uint64_t value) = 0;
 };
 
-/// For a device that `check_device` has accepted.
+/// Makes the accelerator of a CUDA device that `check_device` has accepted.
 std::unique_ptr<Accelerator> make_cuda_accelerator(int index);
 
 }  // namespace transduct::detail::comm

@@ -29,8 +29,8 @@ bool CopyStream::has_copied(std::uint64_t ticket) const {
 }
 
 void CopyStream::settle() const {
-  constexpr Seconds longest_wait(
-      0.5);  // Far longer than a working device needs for a ring of chunks.
+  // A working device copies a ring of chunks in far less time.
+  constexpr Seconds longest_wait(0.5);
   const Deadline deadline(longest_wait);
   while (!is_settled() && !deadline.passed()) sched_yield();
 }

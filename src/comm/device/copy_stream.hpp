@@ -4,10 +4,12 @@
 
 namespace transduct::detail::comm {
 
-/// The device's side of one queue: a private stream with a kernel for each queued message, and the
-/// buffer that steers those kernels. Only `launch` calls the driver, which can block behind a
-/// stream that waits for a transfer. So whoever moves the queue or watches its deadline never
-/// blocks.
+/// Makes the device's copies for one TransferQueue. It has a private stream, with a kernel for each
+/// queued message, and the CommandBuffer that steers those kernels.
+///
+/// Only `launch` calls the driver, which can block behind a stream that waits for a transfer. The
+/// other methods only touch pinned memory, so the thread that moves the queue and watches its
+/// timeout never blocks.
 class CopyStream {
  public:
   /// `buffer` is zeroed pinned memory, which the device has at `buffer_on_device`.
@@ -17,15 +19,16 @@ class CopyStream {
         buffer_(buffer),
         buffer_on_device_(buffer_on_device) {}
 
-  /// The number of the queue's next message. Numbers, kernels and the queue's transfers must be in
-  /// one order, so the caller of this and of `launch` holds a lock.
+  /// Returns the number of the next message. Numbers, kernels and the queue's transfers must be in
+  /// one order, so the caller holds one lock across this call and `launch`.
   std::uint64_t number_message() { return ++messages_; }
-  /// Queues the kernel of a message. It does not start until the message's first command or its
-  /// end.
+  /// Queues the kernel of a message. The kernel does not start until the message's first `submit`,
+  /// or its `end`.
   void launch(std::uint64_t message, std::byte* array, const Strided* layout, std::uint64_t bytes,
               bool sending);
 
-  /// Has a chunk of `message` copied. Returns its ticket, which is not 0.
+  /// Asks the kernel of `message` to copy a chunk. Returns a ticket for `has_copied`, which is
+  /// never 0.
   std::uint64_t submit(std::uint64_t message, const CopyCommand& command);
   bool has_copied(std::uint64_t ticket) const;
   bool is_settled() const { return has_copied(load_shared(buffer_.submitted)); }

@@ -48,7 +48,8 @@ DeviceContext::BorrowedCopyStream DeviceContext::borrow_copy_stream() {
 }
 
 void DeviceContext::take_back(CopyStream& copy_stream) {
-  if (!copy_stream.is_settled()) return;  // The next queue's kernels would follow its old orders.
+  // A stream with unfinished commands is not reused: the next queue's kernels would follow them.
+  if (!copy_stream.is_settled()) return;
   const std::lock_guard held(copy_stream_mutex_);
   idle_copy_streams_.push_back(&copy_stream);
 }

@@ -10,8 +10,10 @@
 
 namespace transduct::detail::comm {
 
-/// Holds a user's stream for one transfer. The stream writes `reached` and waits for `released`.
-/// Serial numbers only grow, so a stream that comes late still passes a fence that is in use again.
+/// Ties one transfer to a user's device stream, by two words of pinned memory. The stream writes
+/// `serial` to `reached` when its earlier work has ended, and then waits until the host writes
+/// `serial` to `released`. The words are reused, but serial numbers only grow, so a stream that
+/// comes late still passes.
 struct Fence {
   struct Words {
     std::atomic<std::uint64_t> reached;
@@ -25,15 +27,15 @@ struct Fence {
   bool is_reached() const { return words->reached.load() >= serial; }
 };
 
-/// The host's view of one device, shared by all communicators: fences for the users' streams, and
-/// copy_streams for the queues. Streams may touch its memory at any later time, so
-/// it must live as long as they do.
+/// What all communicators share of one device: a pool of fences for users' streams, and a pool of
+/// CopyStreams for the queues. A stream may touch the pinned memory of these at any later time, so
+/// the context must outlive all streams.
 class DeviceContext {
  public:
   static constexpr std::size_t most_fences = 65536;
   static constexpr std::size_t most_copy_streams = 2048;
 
-  /// Gives a copy_stream back.
+  /// The deleter that gives a CopyStream back to the pool.
   struct Return {
     DeviceContext* owner;
     void operator()(CopyStream* copy_stream) const { owner->take_back(*copy_stream); }
@@ -42,21 +44,21 @@ class DeviceContext {
 
   explicit DeviceContext(std::unique_ptr<Accelerator> accelerator);
 
-  /// The device_context of a CUDA device, made on first use and never destroyed.
+  /// Returns the context of a CUDA device, which is made on first use and never destroyed.
   static DeviceContext& of(Device device);
 
   Accelerator& accelerator() const { return *accelerator_; }
 
-  /// Throws if too many are in use.
+  /// Takes a CopyStream from the pool. Throws if too many are in use.
   BorrowedCopyStream borrow_copy_stream();
 
-  /// Throws if too many transfers are queued.
+  /// Takes a fence from the pool. Throws if too many transfers are queued.
   Fence take_fence();
   /// Queues the write by which `stream` says that it has reached the fence.
   void arrive(const Stream& stream, Fence fence);
   /// Makes the later work of `stream` wait until the fence is released.
   void hold(const Stream& stream, Fence fence);
-  /// Lets the streams that it holds go on, and takes the fence back.
+  /// Lets the streams that wait at the fence go on, and takes the fence back.
   void release(Fence fence);
   /// Takes back a fence that no stream was given.
   void put_back(Fence fence);
@@ -84,7 +86,9 @@ class DeviceContext {
   std::mutex fence_mutex_;
   std::uint64_t serials_ = 0;
   std::vector<Fence::Words*> free_;
-  std::vector<Fence> unreached_;  // Opened early by a failure; their streams will still write.
+  // Fences that a failure released before their streams reached them. Those streams will still
+  // write to the words, so the fences can't be reused yet.
+  std::vector<Fence> unreached_;
 };
 
 }  // namespace transduct::detail::comm

@@ -12,14 +12,16 @@ StagingClaim& claim_in(const SharedMemory& segment) {
   return *reinterpret_cast<StagingClaim*>(segment.data());
 }
 
+/// Device memory that this process has exported, and the segment whose claim says if the peer maps
+/// it.
 struct Loan {
   Accelerator* accelerator;
   std::byte* memory;
   std::shared_ptr<SharedMemory> segment;
 };
 
-/// Device memory must not be freed while the peer maps it. Such memory is kept in a list, which is
-/// checked again whenever another channel ends.
+/// Frees exported device memory once the peer no longer maps it. Until then the memory is kept in a
+/// list, which is checked again whenever another channel ends.
 void free_when_returned(Loan loan) {
   static std::mutex mutex;
   static auto& loans = *new std::vector<Loan>;
@@ -48,7 +50,8 @@ std::unique_ptr<Staging> Staging::share(DeviceContext& device,
   StagingClaim& claim = claim_in(*segment);
   std::unique_ptr<Staging> staging(new Staging(device, std::move(segment)));
   staging->health_ = &health;
-  // Device memory goes with its process, and its owner waits for it to be read before closing.
+  // A peer that has left has taken its device memory along. No message is lost by that, since a
+  // rank waits for its memory to be read before it closes.
   if (health.departure() != CloseReason::none)
     fail(ErrorCode::runtime, health.describe_departure());
   std::uint32_t state = StagingClaim::unclaimed;
@@ -61,6 +64,7 @@ std::unique_ptr<Staging> Staging::share(DeviceContext& device,
   return staging;
 }
 
+/// Allocates the staging memory, and offers its handle to the peer.
 void Staging::lend(std::size_t bytes) {
   StagingClaim& claim = claim_in(*segment_);
   try {
@@ -73,9 +77,12 @@ void Staging::lend(std::size_t bytes) {
   claim.state = StagingClaim::offered;
 }
 
+/// Maps the memory that the peer has offered, unless the peer withdraws it first.
 void Staging::borrow(std::size_t bytes) {
   StagingClaim& claim = claim_in(*segment_);
-  // The owner withdraws and then looks at `imported`, so one of the two sees the other.
+  // This side sets `imported` and then reads `state`. The owner sets `state` and then reads
+  // `imported`. So at least one sees the other, and memory is never imported while it is being
+  // freed.
   claim.imported = 1;
   try {
     if (claim.state == StagingClaim::offered) {

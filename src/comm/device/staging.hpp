@@ -8,11 +8,12 @@
 
 namespace transduct::detail::comm {
 
-/// In a channel's shared memory: who provides the pair's device staging.
+/// Lies in a channel's shared memory, and decides which of the two ranks allocates their device
+/// staging.
 ///
-/// Allocating or mapping device memory may wait for a stream that a fence holds. So the first side
-/// to call allocates for both directions and the second maps that, each within its own call, before
-/// its stream is held and without waiting for the other to call.
+/// Allocating or mapping device memory may wait for a stream that is waiting at a fence. So the
+/// first rank to call allocates for both directions, and the second maps that memory. Each does so
+/// within its own call, before its stream waits, and without waiting for the other rank to call.
 struct StagingClaim {
   enum : std::uint32_t { unclaimed, allocating, offered, withdrawn };
 
@@ -24,12 +25,12 @@ struct StagingClaim {
 /// The memory that a device copies a channel's chunks to and from.
 class Staging {
  public:
-  /// Device memory that both sides map, or null while the peer is still allocating it. `segment`
-  /// starts with a StagingClaim.
+  /// Returns device memory that both ranks map, or null while the peer is still allocating it.
+  /// `segment` starts with a StagingClaim.
   static std::unique_ptr<Staging> share(DeviceContext& device,
                                         std::shared_ptr<SharedMemory> segment, std::size_t bytes,
                                         const Health& health);
-  /// The host segment itself, pinned so that the device can copy to and from it.
+  /// Returns the host segment itself, pinned so that the device can copy to and from it.
   static std::unique_ptr<Staging> pin(DeviceContext& device, std::shared_ptr<SharedMemory> segment);
 
   Staging(const Staging&) = delete;
@@ -37,7 +38,7 @@ class Staging {
   ~Staging();
 
   std::byte* data() const { return data_; }
-  /// Whether this side allocated it.
+  /// Whether this rank allocated the memory.
   bool is_lent() const { return kind_ == Kind::lent; }
 
  private:

@@ -8,8 +8,7 @@
 
 namespace transduct::detail::comm {
 
-/// Messages that wait for a receive, or receives that wait for a message. Of those that match, the
-/// oldest is taken. A receive from `any_source` matches every peer.
+/// Holds messages that wait for a receive, or receives that wait for a message, by tag and peer.
 template <class Item>
 class MatchQueue {
  public:
@@ -25,6 +24,8 @@ class MatchQueue {
     items_.emplace(Key{tag, peer, arrivals_}, std::move(item));
   }
 
+  /// Removes and returns the oldest item that has this tag and matches `peer`. `any_source`, as the
+  /// argument or as an item's peer, matches every peer.
   std::optional<Entry> take(std::int32_t tag, int peer) {
     auto oldest = items_.end();
     const auto consider = [&](auto found) {
@@ -46,7 +47,7 @@ class MatchQueue {
     return Entry{taken.key().peer, std::move(taken.mapped())};
   }
 
-  /// Removes those for which `drop(peer, item)` is true, and returns how many.
+  /// Removes the items for which `drop(peer, item)` is true, and returns how many.
   template <class Drop>
   std::size_t remove_if(const Drop& drop) {
     return std::erase_if(items_,
@@ -61,7 +62,8 @@ class MatchQueue {
     friend auto operator<=>(const Key&, const Key&) = default;
   };
 
-  /// The oldest of this tag and peer, or else what follows in the map.
+  /// Returns the oldest item with this tag and peer or, if there is none, the item that follows in
+  /// the map.
   auto first_from(std::int32_t tag, int peer) { return items_.lower_bound({tag, peer, 0}); }
   bool has_tag(typename std::map<Key, Item>::const_iterator found, std::int32_t tag) const {
     return found != items_.end() && found->first.tag == tag;

@@ -18,7 +18,8 @@ std::shared_ptr<Matcher> Matcher::create(Roster roster) {
           }};
 }
 
-/// A thread that copies takes the mutex again at once, so it is asked to let this one in.
+/// Takes the mutex. A thread that is copying would retake it as soon as it let go, so `lockers_`
+/// tells that thread to stand back.
 std::unique_lock<std::mutex> Matcher::lock() {
   ++lockers_;
   std::unique_lock held(mutex_);
@@ -85,8 +86,9 @@ void Matcher::withdraw(Transfer& transfer, CloseReason why, const std::string& r
   advance_locked();
 }
 
-/// Opens a channel to each peer that is still there, by which its end is seen. One that has closed
-/// has left a channel behind, so one that is absent without a channel is lost.
+/// Opens a channel to each peer of this host, so that a receive from any source learns when a peer
+/// dies. A peer that closes in order opens channels first (see `shut`). So a peer that is absent
+/// and has left no channel has died.
 void Matcher::watch_peers() {
   if (watching_) return;
   for (int peer = 0; peer < roster().settings.size; ++peer) {
@@ -119,7 +121,8 @@ void Matcher::shut(CloseReason why) {
   CloseReason open = CloseReason::none;
   const bool is_first = ended_.compare_exchange_strong(open, why);
   if (is_first && why == CloseReason::closed) {
-    // The why travels on channels, and a peer that gets none takes this rank for dead.
+    // The reason for closing travels on channels, and a peer that has no channel would take this
+    // rank for dead.
     constexpr Seconds longest_wait(1);
     const os::InterruptionScope uninterrupted(nullptr);
     connector_.open_local_channels(longest_wait);
@@ -158,7 +161,7 @@ bool Matcher::advance_locked() {
   return moved;
 }
 
-/// Peers open channels too.
+/// Makes a link for each new channel, whether this rank or the peer opened it.
 void Matcher::adopt_channels() {
   for (const auto& channel : connector_.channels().subspan(links_.size())) {
     links_.push_back(std::make_unique<PeerLink>(*channel, unmatched_));
@@ -166,6 +169,7 @@ void Matcher::adopt_channels() {
   }
 }
 
+/// Gives a receive the oldest unexpected message that matches it, or else posts it to wait for one.
 void Matcher::post(const std::shared_ptr<Transfer>& receive) {
   const int source = receive->message.peer;
   if (auto unexpected = unmatched_.unexpected.take(receive->message.tag, source)) {
@@ -179,7 +183,8 @@ void Matcher::post(const std::shared_ptr<Transfer>& receive) {
   }
 }
 
-/// For a link that has ended. The whole messages that it brought can still be received.
+/// Drops the requests to send of a link that has ended, and fails the receives that wait for its
+/// peer. The eager messages that it brought can still be received.
 void Matcher::forget(const PeerLink& link) {
   unmatched_.unexpected.remove_if([&](int peer, const Unmatched::Unexpected& unexpected) {
     return peer == link.peer() && unexpected.packet.kind == Packet::Kind::request_to_send;
@@ -188,7 +193,7 @@ void Matcher::forget(const PeerLink& link) {
   if (link.has_lost_peer() && unreported_loss_.empty()) unreported_loss_ = link.ending();
 }
 
-/// Returns whether there were any.
+/// Fails the posted receives that name `source`, and returns whether there were any.
 bool Matcher::fail_receives_from(int source, const std::string& problem) {
   const auto fail_if_from_source = [&](int peer, const std::shared_ptr<Transfer>& receive) {
     if (peer == source) finish_transfer(*receive, problem, doorbell());
@@ -197,8 +202,9 @@ bool Matcher::fail_receives_from(int source, const std::string& problem) {
   return unmatched_.posted.remove_if(fail_if_from_source) > 0;
 }
 
-/// A receive from any source may be waiting for the very peer that was lost, so it fails, but only
-/// once for each loss: the program may go on with the others. It also fails if no peer is left.
+/// Fails the receives from any source if a peer was lost, since they may be waiting for that very
+/// peer. That happens only once for each loss, so the program may go on with the other peers. Such
+/// receives also fail if no peer is left.
 void Matcher::check_sources() {
   const int rank = roster().settings.rank;
   const auto is_live_peer = [&](const auto& link) {

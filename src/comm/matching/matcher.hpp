@@ -7,33 +7,39 @@
 
 namespace transduct::detail::comm {
 
-/// The error of a call on a matcher that has been shut.
+/// Returns the error message of a call on a matcher that has been shut.
 const char* reason_for_shutting(CloseReason why);
 
-/// Send and receive of host memory within a host, by the rules of torch.distributed: a receive
-/// takes the oldest message with its tag from its source, or from any. Transfers go on whether or
-/// not anybody waits, and only waits have deadlines. Thread-safe.
+/// Sends and receives host memory within a host, by the rules of torch.distributed: a receive takes
+/// the oldest message with its tag, from its source or from any source. Transfers go on whether or
+/// not anybody waits, and only waits have timeouts.
+///
+/// A matcher has channels of its own, with a PeerLink for each; packet.hpp has the protocol.
+/// Thread-safe.
 class Matcher {
  public:
-  /// In the child of a fork, where its threads do not exist, the result is never destroyed.
+  /// Makes a matcher. The child of a fork never destroys it, since the matcher's threads do not
+  /// exist there.
   static std::shared_ptr<Matcher> create(Roster roster);
 
   const Roster& roster() const { return connector_.roster(); }
 
+  /// Starts a send or a receive, and returns without waiting for it.
   void start(const std::shared_ptr<Transfer>& transfer);
-  /// Waits for a started transfer, and throws its failure. False if `limit` passes first.
+  /// Waits for a started transfer, and throws its failure. Returns false if `limit` passes first.
   bool wait(Transfer& transfer, Seconds limit);
-  /// Fails a transfer that nobody will wait for again, so that it can't take a later message. If
-  /// the peer knows of it already, all transfers with that peer fail.
+  /// Fails a transfer that nobody will wait for again, so that it can't take a later message.
+  /// Unless it is a receive that has no message yet, all transfers with its peer fail too.
   void withdraw(Transfer& transfer, CloseReason why, const std::string& reason);
 
-  /// What is known of each rank of this host that has left.
+  /// Says, for each rank of this host that has left, how it left.
   std::vector<std::string> departures() const;
 
-  /// Fails what is pending. Messages whose sends have ended can still be received.
+  /// Fails the pending transfers, and tells the peers `why`. Messages whose sends have ended can
+  /// still be received.
   void shut(CloseReason why);
 
-  // To ProgressThread, the whole matcher is one queue.
+  // ProgressThread uses the methods of this group, and treats the whole matcher as one queue.
   const Doorbell& doorbell() const { return connector_.doorbell(); }
   static std::uint32_t doorbell_bit() { return doorbell_bits::all_queues; }
   template <class Visit>
@@ -61,14 +67,15 @@ class Matcher {
   Connector connector_;
   std::atomic<bool> watching_{false};
   std::atomic<bool> busy_{false};
-  std::atomic<int> lockers_{0};  // Threads that wait for the mutex.
+  std::atomic<int> lockers_{0};  // The number of threads that wait for the mutex.
 
-  std::mutex mutex_;  // Guards the rest.
+  std::mutex mutex_;  // Guards the members of this group.
   Unmatched unmatched_;
   std::vector<std::unique_ptr<PeerLink>> links_;
   std::vector<PeerLink*> by_peer_;
-  bool awaits_any_source_ = false;  // May be true when no such receive is left.
-  std::string unreported_loss_;     // Of a peer, for the receives from any source.
+  bool awaits_any_source_ = false;  // This may stay true after the last such receive has ended.
+  // Says how a peer was lost, until a receive from any source has failed with that.
+  std::string unreported_loss_;
 
   ProgressThread<Matcher> progress_{*this};
 };

@@ -10,7 +10,7 @@ using Kind = Packet::Kind;
 /// Credit goes back in portions of this size, so that few packets are spent on it.
 constexpr std::uint64_t credit_portion = most_credit / 8;
 
-/// Of the slot that this end of `ring` passes next.
+/// Returns the payload of the slot that this end of `ring` publishes or releases next.
 std::byte* payload_of(const Ring& ring, std::size_t bytes) {
   return ring.memory() + ring.offset_of_payload(ring.passed(), bytes);
 }
@@ -20,6 +20,7 @@ void copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes,
   copy_on_host({message.data, message.layout.get(), offset, bytes, slot, message.sending});
 }
 
+/// Whether the receive `message` expects the count and the dtype that were sent.
 bool fits(const Packet& packet, const Message& message) {
   return packet.count == message.count && packet.element == message.element;
 }
@@ -86,7 +87,8 @@ void PeerLink::deliver(const Packet& packet, std::byte* data, std::shared_ptr<Tr
   conclude(packet, *receive);
 }
 
-/// Ends a receive whose message has been copied or does not fit, and gives its credit back.
+/// Ends a receive whose message has been copied, or has another count or dtype. An eager message's
+/// credit goes back to the sender.
 void PeerLink::conclude(const Packet& packet, Transfer& receive) {
   if (packet.kind == Kind::eager) {
     owed_credit_ += eager_cost(packet.bytes);
@@ -105,7 +107,8 @@ void PeerLink::conclude(const Packet& packet, Transfer& receive) {
 bool PeerLink::advance() {
   if (!ending_.empty()) return false;
   Health& health = channel_.health;
-  // Read before the ring, so that nothing which the peer wrote before it left is missed.
+  // The departure is read before the ring, so that no packet which the peer published before it
+  // left is missed.
   const bool departed = health.departure() != CloseReason::none;
   const std::uint64_t read = incoming_.passed(), written = outgoing_.passed();
   try {
@@ -134,6 +137,7 @@ void PeerLink::break_off(CloseReason why, const std::string& reason) {
   advance();
 }
 
+/// Fills and publishes one slot: with the first unwritten packet or, if there is none, with data.
 void PeerLink::write_packet() {
   Slot& slot = outgoing_.slot(outgoing_.passed());
   Outgoing next{{.kind = Kind::data}, nullptr};
@@ -164,6 +168,7 @@ void PeerLink::write_packet() {
   if (next.send) finish(*next.send);
 }
 
+/// Checks the packet in the next slot, acts on it, and releases the slot.
 void PeerLink::read_packet() {
   Slot& slot = incoming_.slot(incoming_.passed());
   const auto packet = std::bit_cast<Packet>(slot.read_header());
@@ -204,6 +209,7 @@ void PeerLink::read_packet() {
   channel_.ends.peer_doorbell.ring(doorbell_bits::all_queues);
 }
 
+/// Takes the first chunk of an eager message.
 void PeerLink::take_eager(Packet packet, std::byte* payload) {
   const std::uint64_t total = packet.count * elements[packet.element].size;
   require_valid(
@@ -217,6 +223,7 @@ void PeerLink::take_eager(Packet packet, std::byte* payload) {
   take_chunk(payload, chunk_of(total));
 }
 
+/// Copies a chunk of the eager message that is arriving, to its receive or else to a buffer.
 void PeerLink::take_chunk(std::byte* payload, std::uint32_t bytes) {
   if (!arriving_) return;
   auto& [packet, receive, data, offset] = *arriving_;
@@ -246,7 +253,7 @@ std::shared_ptr<Transfer> PeerLink::match(const Packet& packet) {
   return std::move(posted->item);
 }
 
-/// For an offer, or a whole message of one chunk.
+/// Delivers a request to send, or an eager message of one chunk, or else keeps it as unexpected.
 void PeerLink::announce(const Packet& packet, std::byte* data) {
   if (auto receive = match(packet)) {
     deliver(packet, data, std::move(receive));
@@ -258,7 +265,8 @@ void PeerLink::announce(const Packet& packet, std::byte* data) {
 void PeerLink::take_reply(const Packet& reply) {
   auto request = requested_.extract(reply.number);
   require_valid(!request.empty(), reply);
-  if (reply.kind == Kind::reject) return finish(*request.mapped());  // The receiver has the error.
+  // The receiver reports the mismatch, so a rejected send succeeds.
+  if (reply.kind == Kind::reject) return finish(*request.mapped());
   sending_.transfers.push_back(std::move(request.mapped()));
 }
 
@@ -270,7 +278,8 @@ std::uint32_t PeerLink::chunk_of(std::uint64_t bytes_left) const {
   return std::min<std::uint64_t>(bytes_left, outgoing_.chunk_bytes());
 }
 
-/// After a message's last chunk, it has left the accepted and the offset is 0.
+/// Copies the next chunk of the first message of `accepted`. After the last chunk, the message is
+/// removed and the offset is 0.
 void PeerLink::move_chunk(DataQueue& accepted, std::byte* payload, std::uint32_t bytes) {
   const Message& message = accepted.transfers.front()->message;
   copy_piece(message, accepted.offset, bytes, payload);
@@ -280,6 +289,7 @@ void PeerLink::move_chunk(DataQueue& accepted, std::byte* payload, std::uint32_t
   accepted.offset = 0;
 }
 
+/// Fails every transfer of this link, which will never move again.
 void PeerLink::end(const std::string& reason) {
   ending_ = reason;
   for (const Outgoing& outgoing : std::exchange(unwritten_, {})) {

@@ -10,9 +10,9 @@
 
 namespace transduct::detail::comm {
 
-/// What has found no match yet, from all peers.
+/// The messages and receives that have found no match yet. All the links of a Matcher share them.
 struct Unmatched {
-  /// A whole message, or an offer.
+  /// An eager message with its data, or a request to send, that came before its receive.
   struct Unexpected {
     Packet packet;
     std::vector<std::byte> data;
@@ -22,48 +22,51 @@ struct Unmatched {
   MatchQueue<std::shared_ptr<Transfer>> posted;
 };
 
-/// A matcher's traffic with one peer: it turns transfers into packets and back. It never waits. The
-/// matcher's lock guards it.
+/// Runs the protocol of packet.hpp with one peer: it turns a Matcher's transfers into packets, and
+/// packets into finished transfers. It never waits. The matcher's lock guards it.
 class PeerLink {
  public:
-  /// It drives the rings of `channel` in place of the channel's queues. A message that arrives goes
-  /// to a posted receive of `unmatched`, or else joins its unexpected messages.
+  /// The link reads and writes the rings of `channel` itself, and leaves the channel's
+  /// TransferQueues unused. A message that arrives goes to a posted receive of `unmatched`, or else
+  /// joins the unexpected messages there.
   PeerLink(Channel& channel, Unmatched& unmatched);
 
   int peer() const { return channel_.ends.peer; }
-  /// Whether it has a transfer or a packet that needs `advance`.
+  /// Whether the link has a transfer or a packet that needs `advance`.
   bool is_busy() const;
-  /// Empty, or why nothing more can move. What had arrived by then can be received.
+  /// Says why nothing more can move, or is empty while the link works. Eager messages that had
+  /// arrived by then can still be received.
   const std::string& ending() const { return ending_; }
   /// Whether the peer has gone without closing.
   bool has_lost_peer() const;
 
   void send(std::shared_ptr<Transfer> transfer);
-  /// Gives a whole message or an offer to the receive that matches it.
+  /// Gives an eager message or a request to send to the receive that matches it.
   void deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive);
 
-  /// Moves at most a ring's worth each way. Returns whether anything changed.
+  /// Moves at most one ring's worth of packets each way. Returns whether anything changed.
   bool advance();
-  /// Fails all transfers with this peer, here and there.
+  /// Fails all transfers with this peer, on both sides.
   void break_off(CloseReason why, const std::string& reason);
 
  private:
+  /// A packet that waits for room in the ring.
   struct Outgoing {
     Packet packet;
-    std::shared_ptr<Transfer> send;  // Of a whole message.
-    std::uint64_t offset = 0;        // How much of it has been written.
+    std::shared_ptr<Transfer> send;  // This is null unless the packet is an eager message.
+    std::uint64_t offset = 0;        // How many bytes of that message have been written.
   };
-  /// Accepted messages, which move one after another.
+  /// The messages that are clear to send. Their data moves one message after another.
   struct DataQueue {
     std::deque<std::shared_ptr<Transfer>> transfers;
-    std::uint64_t offset = 0;  // In the first.
+    std::uint64_t offset = 0;  // How many bytes of the first message have moved.
   };
 
-  /// A whole message of several chunks, while it arrives.
+  /// An eager message of several chunks, while it arrives.
   struct Arrival {
     Packet packet;  // Its `bytes` are those of all the chunks.
     std::shared_ptr<Transfer> receive;
-    std::vector<std::byte> data;  // In place of a receive.
+    std::vector<std::byte> data;  // This holds the chunks if there is no receive.
     std::uint64_t offset = 0;
   };
 
@@ -87,15 +90,18 @@ class PeerLink {
   Ring incoming_;
   std::string ending_;
 
-  std::deque<Outgoing> unwritten_;  // They go before data.
+  std::deque<Outgoing> unwritten_;  // These packets are written before any data packet.
+  /// The sends that wait for the reply to their request, by the request's number.
   std::unordered_map<std::uint32_t, std::shared_ptr<Transfer>> requested_;
   std::uint32_t next_number_ = 0;
   DataQueue sending_;
   DataQueue receiving_;
   std::optional<Arrival> arriving_;
 
-  std::uint64_t credit_ = most_credit;       // Ours, for sending.
-  std::uint64_t peer_credit_ = most_credit;  // At least what the peer has.
+  std::uint64_t credit_ = most_credit;  // What this rank may still send eagerly.
+  // An upper bound on the peer's credit, for checking its packets.
+  std::uint64_t peer_credit_ = most_credit;
+  /// Credit that has yet to be sent back to the peer.
   std::uint64_t owed_credit_ = 0;
 };
 

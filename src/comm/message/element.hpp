@@ -5,8 +5,8 @@
 
 namespace transduct::detail::comm {
 
-/// A message's dtype, as an index into `elements`. The first are the values of DType; only the
-/// Python interfaces send the others.
+/// A message's dtype, as an index into `elements`. The first entries are in the order of DType, and
+/// only the Python interfaces send the others.
 using Element = std::uint8_t;
 
 struct ElementType {
@@ -38,7 +38,7 @@ inline constexpr ElementType elements[] = {
     {"float8_e8m0fnu", 1, 14},
 };
 
-/// Whether `count` elements make a message, whose bytes must number less than 2^63.
+/// Whether `element` is a known dtype, and `count` such elements take less than 2^63 bytes.
 inline bool is_valid_size(std::uint64_t count, Element element) {
   std::int64_t bytes = 0;
   return element < std::size(elements) &&

@@ -1,3 +1,5 @@
+// Every byte of a strided array is at its lowest address plus some steps of each stride. So whether
+// two arrays overlap is a question of whether such steps can add up to a given distance.
 #include "comm/message/overlap.hpp"
 
 #include <algorithm>
@@ -9,7 +11,7 @@
 namespace transduct::detail::comm {
 namespace {
 
-/// For each stride in bytes, largest first, the most times that it can be taken.
+/// For each stride in bytes, largest first, the most steps that can be taken with it.
 using StepCounts = std::map<std::int64_t, std::int64_t, std::greater<>>;
 
 void add_steps(const Footprint& array, StepCounts& steps) {
@@ -50,7 +52,7 @@ class StepSearch {
   struct Level {
     std::int64_t stride;
     std::int64_t most;
-    std::int64_t reach_below;  // Of all the smaller strides together.
+    std::int64_t reach_below;  // The distance that all the smaller strides can cover together.
   };
 
   static constexpr int most_tries = 1'000'000;
@@ -78,7 +80,8 @@ Footprint::Footprint(const std::byte* data, std::uint64_t bytes, const Strided* 
 
 bool overlap(const Footprint& one, const Footprint& other) {
   if (one.last < other.first || other.last < one.first) return false;
-  // They share a byte if steps up from the first byte of one meet steps down from the other's last.
+  // The arrays share a byte if some steps up from the first byte of `one` meet some steps down from
+  // the last byte of `other`.
   StepCounts steps;
   add_steps(one, steps);
   add_steps(other, steps);

@@ -6,7 +6,7 @@
 
 namespace transduct::detail::comm {
 
-/// The memory of an array that is not empty.
+/// The addresses that an array occupies. The array must not be empty.
 struct Footprint {
   /// `layout` is null for a contiguous array.
   Footprint(const std::byte* data, std::uint64_t bytes, const Strided* layout);
@@ -16,8 +16,9 @@ struct Footprint {
   const Strided* layout;
 };
 
-/// Whether two arrays have a byte in common. Interleaved ones, such as two columns of a matrix,
-/// have none. Strides so irregular that a million steps of search don't decide count as overlap.
+/// Whether two arrays have a byte in common. Interleaved arrays, such as two columns of a matrix,
+/// have none. If the strides are so irregular that a million steps of search do not decide, the
+/// arrays count as overlapping.
 bool overlap(const Footprint& one, const Footprint& other);
 
 }  // namespace transduct::detail::comm

@@ -11,8 +11,9 @@ namespace {
 /// How far ahead of a copy its memory is prefetched. A copy no longer than this gains nothing.
 constexpr std::size_t prefetch_bytes = 1024;
 
-/// Every line of a slot was last in the other core's cache, so a copy is bound by how many lines
-/// are on their way at once. Asking for them ahead beats memcpy, which stops at each page.
+/// Copies to or from a slot. Every line of a slot was last in the other core's cache, so the speed
+/// depends on how many lines are on their way at once. Prefetching them is faster than memcpy,
+/// whose hardware prefetch stops at each page.
 template <std::size_t vector_bytes>
 [[gnu::always_inline]] inline void copy_lines(std::byte* to, const std::byte* from,
                                               std::size_t bytes) {
@@ -45,9 +46,9 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes,
     return;
   }
 #ifdef __x86_64__
-  // An ordinary store first fetches its line from the reader's cache. AMD's string move overwrites
-  // whole lines without that, which is three times as fast between cores that share no cache. Some
-  // versions of memcpy avoid the instruction there, so it is named here.
+  // An ordinary store first fetches its line from the reader's cache. On AMD processors `rep movsb`
+  // is three times as fast between cores that share no cache. Some versions of memcpy avoid that
+  // instruction there, so it is named here.
   if (to_slot && __builtin_cpu_is("amd")) {
     asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
     return;

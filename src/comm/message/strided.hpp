@@ -11,22 +11,24 @@
 
 namespace transduct::detail::comm {
 
-/// Where the words of a strided array lie. A message holds them in row-major order.
+/// The layout of an array that may have any strides. The array is seen as *words*, which are its
+/// elements or equal parts of them. A message holds the words in row-major order.
 struct Strided {
   static constexpr int most_dimensions = 16;
 
-  int word = 1;  ///< 1, 2, 4 or 8 bytes; every word is aligned.
+  int word = 1;  ///< The size of a word: 1, 2, 4 or 8 bytes. Every word is aligned.
   int dimensions = 0;
-  std::int64_t extents[most_dimensions] = {};  ///< Innermost first.
-  std::int64_t strides[most_dimensions] = {};  ///< In bytes.
+  std::int64_t extents[most_dimensions] = {};  ///< The innermost dimension comes first.
+  std::int64_t strides[most_dimensions] = {};  ///< The strides are in bytes.
 
-  /// Of an array that is not empty, with strides in elements, outermost first. Merges what it can,
-  /// and throws if too many dimensions remain.
+  /// Returns the layout of an array that is not empty. Here `strides` are in elements, and the
+  /// outermost dimension comes first. Dimensions that are contiguous with one another are merged,
+  /// and this throws if too many remain.
   static Strided of(const void* data, int element_bytes, int dimensions,
                     const std::int64_t* extents, const std::int64_t* strides);
 
   bool is_contiguous() const { return dimensions == 1 && strides[0] == word; }
-  /// Whether some words are one and the same, as in a broadcast array.
+  /// Whether several indices name the same memory, as in a broadcast array.
   bool repeats() const;
 
   /// The distance in bytes from the array's start to its word of this index.
@@ -43,11 +45,12 @@ struct Strided {
 /// One piece of a message, on its way between the user's array and a staging slot.
 struct Copy {
   std::byte* array;
-  const Strided* layout;  ///< Null for a contiguous array.
-  std::uint64_t offset;   ///< In the message. Like `bytes`, a whole number of words.
+  const Strided* layout;  ///< This is null for a contiguous array.
+  /// The piece's position in the message. Like `bytes`, it is a whole number of words.
+  std::uint64_t offset;
   std::size_t bytes;
   std::byte* slot;
-  bool sending;  ///< Whether it goes to the slot.
+  bool sending;  ///< True to copy from the array to the slot, and false for the other way.
 };
 
 void copy_on_host(const Copy& copy);

@@ -16,8 +16,8 @@ struct Launch {
   int rank = 0;
   int size = 0;
   bool on_one_host = false;
-  std::string name;         ///< Differs between the jobs on one host.
-  std::string secret = {};  ///< Known only to the job.
+  std::string name;         ///< The name differs between the jobs on one host.
+  std::string secret = {};  ///< Only the job's processes know the secret.
   // Where rank 0 can listen if MASTER_ADDR and MASTER_PORT do not say.
   std::string first_host = {};
   long port = 0;
@@ -51,8 +51,8 @@ pid_t parent_of(pid_t process) {
   return 0;
 }
 
-/// Names a job by the process that gave the ranks their `rank_variable`. That is the parent, unless
-/// each rank runs inside a script of its own.
+/// Returns a name for the job, made from the ID of the process that gave the ranks their
+/// `rank_variable`. That process is the parent, unless each rank runs inside a script of its own.
 std::string launcher_name(const char* rank_variable) {
   pid_t launcher = getppid();
   while (started_with(launcher, rank_variable)) launcher = parent_of(launcher);
@@ -87,7 +87,7 @@ Launch launch_of(const Variables& names) {
           .secret = secret != "none" ? secret : ""};
 }
 
-/// The first name in a list such as "gpu[03-05,9]-ib,cpu1".
+/// Returns the first name in a Slurm list such as "gpu[03-05,9]-ib,cpu1".
 std::string first_host_of(const std::string& list) {
   std::string host;
   for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
@@ -104,7 +104,7 @@ std::string first_host_of(const std::string& list) {
 }
 
 /// Whether srun started this process. A batch script and the shell of salloc also have a
-/// SLURM_PROCID, and the whole job's SLURM_NTASKS, but they are alone.
+/// SLURM_PROCID, and the whole job's SLURM_NTASKS, but no other ranks run beside them.
 bool is_slurm_task() {
   constexpr std::uint32_t first_special_step = 0xfffffff0;
   return is_set("SLURM_PROCID") && is_set("SLURM_STEP_ID") && number<long>("SLURM_STEP_ID") >= 0 &&
@@ -116,7 +116,7 @@ Launch slurm_launch() {
   const auto of_step = [](const char* own, const char* otherwise) {
     return number(is_set(own) ? own : otherwise);
   };
-  // Ports below those that Linux gives out by itself, a few to each job, for its steps.
+  // These ports lie below those that Linux gives out by itself. Each job gets a few, for its steps.
   constexpr long first_port = 15000, ports = 14000, ports_a_job = 16;
   const long job = number<long>("SLURM_JOB_ID"), step = number<long>("SLURM_STEP_ID");
   return {.rank = number("SLURM_PROCID"),
@@ -127,7 +127,8 @@ Launch slurm_launch() {
           .port = first_port + (job * ports_a_job + step) % ports};
 }
 
-/// The innermost launcher's job: srun may start mpirun's daemons, and either may start torchrun.
+/// Returns the job of the innermost launcher: srun may start mpirun's daemons, and either may start
+/// torchrun.
 Launch find_launch() {
   // With --mpi=pmi2, srun sets PMI's variables too, but does not count the ranks on each host.
   const bool pmi_is_slurms = is_slurm_task() && !is_set(mpich.local_size) &&

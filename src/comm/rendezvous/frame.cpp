@@ -8,11 +8,13 @@
 namespace transduct::detail::comm {
 namespace {
 
-constexpr std::size_t most_files = 2;         // A rank's doorbell, and a channel's rings.
+// A frame carries at most a rank's doorbell and a channel's rings.
+constexpr std::size_t most_files = 2;
 constexpr std::size_t longest_printed = 600;  // Keeps a peer from flooding an error message.
 constexpr std::size_t longest_answer = std::size_t{1} << 20;
 
-/// One piece of data, and room for the files that go with it.
+/// The arguments of `sendmsg` and `recvmsg`: one piece of data, and room for the descriptors that
+/// go with it.
 struct SocketMessage {
   iovec data;
   alignas(cmsghdr) char control[CMSG_SPACE(most_files * sizeof(int))] = {};
@@ -50,7 +52,8 @@ std::string printable(std::string_view text) {
 bool send_frame(const Descriptor& socket, FrameKind kind, std::string_view body,
                 const Deadline& deadline, std::string_view token,
                 std::initializer_list<int> files) {
-  // The answer brings a file. If we failed only then, the peer would take us for dead.
+  // The answer to `open` brings a descriptor, so we check now that one is free. If we failed only
+  // on the answer, the peer would take us for dead.
   if (kind == FrameKind::open && files.size() > 0 && !os::placeholder()) {
     fail(ErrorCode::runtime, os::out_of_descriptors());
   }

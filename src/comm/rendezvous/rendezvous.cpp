@@ -19,15 +19,17 @@ constexpr int highest_port = 65535;
 constexpr std::size_t longest_rank_list = 200;
 /// The pause between attempts to reach rank 0 doubles up to this.
 constexpr int longest_retry_ms = 50;
-/// A rank that has reached rank 0 waits this much longer than it, to hear who is absent.
+/// A rank that has reached rank 0 waits this much longer than rank 0 does, so that it hears from
+/// rank 0 which ranks are absent.
 constexpr std::chrono::milliseconds extra_wait{500};
 
 /// Where ranks meet.
 struct Place {
   std::string rendezvous;
   Address address;
+  /// True if the rendezvous names this machine, and the name resolves to a loopback address.
   /// Debian, for one, resolves a machine's own name to 127.0.1.1, while other hosts get its real
-  /// address. The ranks on that machine can't know which this is, and so listen on all.
+  /// address. The ranks on that machine can't know the real address, and so listen on all.
   bool is_own_name = false;
 };
 
@@ -48,7 +50,7 @@ HostAndPort host_and_port_of(const std::string& rendezvous) {
   return {host, port};
 }
 
-/// What besides absence can keep ranks apart, for the end of a timeout's message.
+/// Says what, besides absence, can keep ranks apart. The text ends the message of a timeout.
 std::string other_causes(const Place& place) {
   if (!place.rendezvous.starts_with(tcp_scheme)) return "";
   if (place.address.is_local()) {
@@ -68,7 +70,8 @@ std::uint64_t hash(std::string_view text) {
   return value;
 }
 
-/// Local sockets join one user's processes within one network namespace of one running kernel.
+/// Returns a number that is equal for ranks that can reach one another by local sockets: the
+/// processes of one user, in one network namespace of one running kernel.
 std::uint64_t host_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -79,7 +82,7 @@ std::uint64_t host_identity() {
               variable("TRANSDUCT_HOST_ID"));
 }
 
-/// A roster that knows only this rank, which is listening already.
+/// Checks the settings, starts to listen for peers, and returns a roster that knows only this rank.
 Roster start_roster(Settings settings) {
   if (settings.token.empty()) settings.token = variable("TRANSDUCT_TOKEN");
   require(settings.size >= 1 && settings.size <= most_ranks, "size must be from 1 to ", most_ranks,
@@ -118,7 +121,8 @@ void listen_beside(const Address& address, Roster& roster) {
   set_ip(own, address.host());
 }
 
-/// Records a rank's request to join, and keeps its socket. Throws if it can't be of this job.
+/// Records a rank's request to join, and keeps its socket. Throws if the request does not fit this
+/// job.
 void enrol(Client& client, Roster& roster, std::vector<Descriptor>& joined) {
   const Settings& settings = roster.settings;
   client.frame.check_version();
@@ -149,8 +153,9 @@ std::string absentees(const std::vector<Descriptor>& joined) {
   return list;
 }
 
-/// Throws if the meeting can't succeed. Over TCP any stranger may call with another token, so that
-/// only explains a timeout. At a local socket the caller is this user's own process.
+/// Throws if the rendezvous can't succeed any more. At a local socket, a client with another token
+/// is this user's own process, so that is an error at once. Over TCP it may be any stranger, so it
+/// only serves to explain a timeout.
 void check_meeting(const Place& place, const Listener& listener, const Deadline& deadline,
                    const std::vector<Descriptor>& joined) {
   if (listener.has_lacked_descriptors()) fail(ErrorCode::runtime, os::out_of_descriptors());
@@ -164,6 +169,7 @@ void check_meeting(const Place& place, const Listener& listener, const Deadline&
        listener.has_met_other_token() ? "; " + refusal : other_causes(place));
 }
 
+/// Rank 0's part: it waits for every other rank's `join` frame, and sends the roster to all.
 void gather(const Place& place, Roster& roster) {
   const Address address = listening_address(place.address, place);
   const Deadline deadline(roster.settings.timeout);
@@ -198,7 +204,7 @@ void gather(const Place& place, Roster& roster) {
     listener.refuse_all(error.what());
     throw;
   }
-  listener.close();  // Before anyone goes on, perhaps to meet here again.
+  listener.close();  // This comes first, since a rank that goes on may meet here again.
   std::string body;
   for (const Member& member : roster.members) body += bytes_of(member);
   // A rank that is lost now is reported to whoever first uses it.
@@ -206,6 +212,7 @@ void gather(const Place& place, Roster& roster) {
   for (const Descriptor& socket : joined) send_frame(socket, FrameKind::roster, body, writing);
 }
 
+/// The part of every other rank: it sends its `join` frame to rank 0, and waits for the roster.
 void join(const Place& place, Roster& roster) {
   const auto& [rendezvous, address, is_own_name] = place;
   const Settings& settings = roster.settings;
@@ -232,8 +239,8 @@ void join(const Place& place, Roster& roster) {
   }
   std::memcpy(roster.members.data(), answer.body.data(), answer.body.size());
   if (address.is_local()) return;
-  // Rank 0 may know its host by another address than ours for it. So do the ranks there that listen
-  // on every interface.
+  // Rank 0 may know its host by another address than the one by which this rank reached it. That
+  // also holds for the ranks on its host that listen on every interface.
   set_ip(roster.members[0], address.host());
   for (Member& member : roster.members) {
     const std::string ip = printable(member.ip);

@@ -1,5 +1,6 @@
-// How ranks find one another. Rank 0 gathers and hands out everyone's address, and is then no
-// different from the rest.
+// The rendezvous is how the ranks of a job find one another. Each rank listens on a socket of its
+// own. Rank 0 gathers their addresses and hands the list to all, and is then no different from the
+// rest.
 #pragma once
 
 #include <functional>
@@ -17,17 +18,17 @@ struct Settings {
   int rank = 0;
   int size = 1;
   std::string name;
-  std::string token;  ///< If empty, TRANSDUCT_TOKEN is used.
+  std::string token;  ///< If this is empty, TRANSDUCT_TOKEN is used.
   Seconds timeout{};
   bool uses_device = false;
 };
 
 /// What every rank knows of every other.
 struct Member {
-  std::uint64_t id = 0;    ///< Random. It names the rank's local socket.
-  std::uint64_t host = 0;  ///< Equal for ranks that can share memory.
+  std::uint64_t id = 0;    ///< A random number, which names the rank's local socket.
+  std::uint64_t host = 0;  ///< This is equal for ranks that can share memory.
   std::uint32_t uses_device = 0;
-  std::uint32_t port = 0;  ///< 0 unless the ranks met over TCP.
+  std::uint32_t port = 0;  ///< This is 0 unless the ranks met over TCP.
   char ip[64] = {};
 };
 
@@ -48,7 +49,7 @@ struct Roster {
   bool same_host(int peer) const { return members[peer].host == members[settings.rank].host; }
 };
 
-/// Where rank 0 listens for a local path or tcp://host:port.
+/// Returns the address at which rank 0 listens, for a path or for tcp://host:port.
 Address meeting_point(const std::string& rendezvous, const Settings& settings);
 
 /// Returns when all ranks have arrived at `rendezvous`.
@@ -57,14 +58,15 @@ Roster meet(Settings settings, const std::string& rendezvous);
 /// Takes this rank's record, and returns those of all ranks in order.
 using AllGather = std::function<std::vector<std::string>(const std::string&)>;
 
-/// Meets through a host program's own store. Such ranks reach only their own host.
+/// Meets through the program's own all-gather, such as that of torch.distributed. Ranks that meet
+/// this way can open channels only within their host.
 Roster meet(Settings settings, const AllGather& all_gather);
 
 /// Fills in the rank, the size and, if none is set, the job's token from the variables of torchrun,
 /// mpirun or srun. Returns the rendezvous.
 std::string read_environment(Settings& settings);
 
-/// An environment variable, or "".
+/// Returns an environment variable, or "" if it is not set.
 std::string variable(const char* name);
 
 }  // namespace transduct::detail::comm

@@ -1,4 +1,6 @@
-// Errors of queued transfers, which have several ways to reach the user.
+// The failure of a queued transfer can reach the user in several ways: by its stream's
+// `synchronize`, by `check`, or by the next call. They share one Failure, so that it is reported
+// once.
 #pragma once
 
 #include <algorithm>
@@ -23,8 +25,8 @@ struct Failure {
   }
 };
 
-/// A failure left with a stream, which may never be synchronised. It counts as reported once
-/// somebody reads it.
+/// The exception that a failed transfer leaves with its stream. The stream may never be
+/// synchronised, so the failure counts as reported only once somebody reads `what()`.
 class QueuedError final : public Error, public SharedFailure {
  public:
   explicit QueuedError(std::shared_ptr<Failure> failure)
@@ -41,7 +43,7 @@ class QueuedError final : public Error, public SharedFailure {
   std::shared_ptr<Failure> failure_;
 };
 
-/// A communicator's failures since its last call.
+/// Collects a communicator's failures until its next call.
 class FailureLog {
  public:
   void add(std::shared_ptr<Failure> failure) {
@@ -50,7 +52,8 @@ class FailureLog {
     any_ = true;
   }
 
-  /// Throws one Error for all that nobody has reported, so that none hides behind another.
+  /// Throws one Error for all the failures that have not been reported, so that none hides behind
+  /// another.
   void report() {
     if (!any_) return;
     std::vector<std::shared_ptr<Failure>> failures;

@@ -11,7 +11,8 @@
 
 namespace transduct::detail::comm {
 
-/// Why a rank left a channel. It is the one byte sent on the socket after set-up.
+/// Why a rank left a channel. After set-up, this one byte is all that is sent on the channel's
+/// socket.
 enum class CloseReason : std::uint8_t {
   none,
   closed,
@@ -23,7 +24,13 @@ enum class CloseReason : std::uint8_t {
   interrupted
 };
 
-/// Whether a channel still works. Its socket stays open only to tell of either side's end.
+/// Whether a channel still works. A channel can end in two ways:
+///
+/// - This rank *breaks it off*, after which nothing moves.
+/// - The peer *departs*, after which what the peer had sent can still be received.
+///
+/// The channel's socket stays open only so that each side learns of the other's end. A socket that
+/// closes without a CloseReason means that the peer has died.
 class Health {
  public:
   Health(int peer, Descriptor socket, Doorbell own_doorbell)
@@ -31,12 +38,12 @@ class Health {
 
   const Descriptor& socket() const { return socket_; }
 
-  /// Whether this side has given the channel up. Nothing more moves then.
+  /// Whether this rank has broken the channel off.
   bool is_broken() const { return broken_.load(); }
-  /// Only once it is broken.
+  /// Says why the channel was broken off. Call this only once `is_broken()`.
   const std::string& reason() const { return reason_; }
 
-  /// Gives the channel up for good and tells the peer. The first reason stands.
+  /// Breaks the channel off for good, and tells the peer `why`. Only the first call counts.
   void break_off(CloseReason why, const std::string& reason) {
     std::call_once(breaking_, [&] {
       reason_ = reason;
@@ -46,10 +53,10 @@ class Health {
     });
   }
 
-  /// What the peer sent before it left can still be received.
+  /// Returns why the peer has left, or `none` while it is there.
   CloseReason departure() const { return departure_.load(); }
 
-  /// Called when the socket is readable.
+  /// Notes the peer's departure, if the socket shows one. This does not block.
   void read_close_reason() {
     const std::lock_guard held(hearing_);
     CloseReason why = CloseReason::none;
@@ -57,8 +64,8 @@ class Health {
     note_departure(why == CloseReason::none ? CloseReason::died : why);
   }
 
-  /// Called when the connection that carries the data has ended. A peer that left in order has
-  /// sent its reason first, which may still lie in the socket.
+  /// The proxy calls this when the connection that carries the data has ended. A peer that left in
+  /// order has sent its reason first, which may still lie in the socket.
   void note_disconnection() {
     read_close_reason();
     note_departure(CloseReason::unreachable);
@@ -85,7 +92,7 @@ class Health {
   }
 
  private:
-  /// The first reason stands.
+  /// Only the first call counts.
   void note_departure(CloseReason why) {
     CloseReason none = CloseReason::none;
     departure_.compare_exchange_strong(none, why);
@@ -103,7 +110,7 @@ class Health {
   std::atomic<bool> broken_{false};
   std::atomic<CloseReason> departure_{CloseReason::none};
   std::once_flag breaking_;
-  std::mutex hearing_;  // Held from reading the peer's reason until it is noted.
+  std::mutex hearing_;  // This is held from reading the peer's reason until that reason is noted.
   std::string reason_;
 };
 

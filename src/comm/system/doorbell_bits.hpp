@@ -1,4 +1,5 @@
-// What each bit of a rank's Doorbell means. Peers ring it too, so this is part of the protocol.
+// What each bit of a rank's Doorbell means. Peers ring that doorbell too, so these bits are part of
+// the protocol.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,8 @@ inline constexpr std::uint32_t urgent_work = 1U << queue_bits;
 /// A background transfer has been queued.
 inline constexpr std::uint32_t new_work = 1U << (queue_bits + 1);
 
-/// The bit of one direction to one peer. In a large job, queues share bits and wake one another.
+/// Returns the bit of the queue to or from `peer`. In a large job, queues share bits and wake one
+/// another.
 constexpr std::uint32_t of_queue(int peer, bool sending) {
   return 1U << (2 * peer + (sending ? 1 : 0)) % queue_bits;
 }

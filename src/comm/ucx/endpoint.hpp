@@ -8,8 +8,14 @@
 
 namespace transduct::detail::comm {
 
-/// One channel's UCX endpoint. It reads the outgoing ring and writes the incoming one, as a peer on
-/// this host would. The proxy's lock guards it.
+/// The network side of one channel. It takes the peer's place at the far end of both rings:
+///
+/// - Each slot that is published in the outgoing ring is sent as one UCX message.
+/// - Each free slot of the incoming ring has a UCX receive posted, and is published once that ends.
+/// - Acks tell the peer's endpoint which slots have been released here, and it then releases the
+///   same slots of its outgoing ring. So no chunk is sent before there is room for it.
+///
+/// The proxy's `worker_mutex_` guards an endpoint.
 class Endpoint {
  public:
   Endpoint(ucp_worker_h worker, Channel& channel, NetworkProxy::Route route)
@@ -21,7 +27,8 @@ class Endpoint {
 
   int peer() const { return channel_.ends.peer; }
 
-  /// Returns whether anything moved. Unless `flush_acks`, an ack waits until it is worth a packet.
+  /// Sends and collects whatever is ready, and returns whether anything moved. Unless `flush_acks`,
+  /// an ack is held back until it frees several slots.
   bool advance(bool flush_acks) {
     if (failed_) return false;
     try {
@@ -65,8 +72,8 @@ class Endpoint {
   /// Acks travel under the tag of the slots with this bit flipped.
   static constexpr ucp_tag_t ack_bit = 1;
 
-  /// The reader's counts of chunks. `freed` lets the sender reuse slots, and `arrived` lets it
-  /// close.
+  /// How many chunks have arrived at the receiver, and how many it has released. `freed` lets the
+  /// sender reuse slots, and `arrived` lets it close.
   struct Ack {
     std::uint64_t arrived = 0;
     std::uint64_t freed = 0;
@@ -76,15 +83,16 @@ class Endpoint {
   /// A chunk that is sent as two pieces: its slot's header, and its payload in the user's array.
   struct ZeroCopySend {
     ucp_dt_iov_t pieces[2];
-    void* request;  // Null once UCX has finished with the pieces.
+    void* request;  // This is null once UCX has finished with the pieces.
   };
 
-  /// A slot travels from its header to the end of its payload.
+  /// Returns how many bytes are sent for a slot: from its header to the end of its payload.
   static std::size_t wire_bytes(std::size_t payload) {
     return Slot::payload_offset(payload) + payload - offsetof(Slot, header);
   }
 
-  /// Told that the memory is the host's, UCX does not ask CUDA, whose driver may be blocked.
+  /// Returns parameters that say that the memory is the host's. UCX then does not ask CUDA, whose
+  /// driver may be blocked.
   static ucp_request_param_t for_host_memory() {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
@@ -107,10 +115,11 @@ class Endpoint {
     handle_ = made;
   }
 
-  /// `take_slots` tells the queues later, once it has passed on all the chunks that did arrive.
+  /// `take_slots` tells the queues of the disconnection later, once it has published all the chunks
+  /// that did arrive.
   void note_disconnection() { disconnected_ = true; }
 
-  /// Returns a request, or null if it has ended.
+  /// Starts a send. Returns its request, or null if the send has ended already.
   void* send(const void* data, std::size_t count, ucp_tag_t tag,
              ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
     ++moves_;
@@ -123,7 +132,7 @@ class Endpoint {
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
 
-  /// UCX refuses a message longer than `bytes`.
+  /// Posts a receive, and returns its request. UCX refuses a message that is longer than `bytes`.
   void* expect(void* data, std::size_t bytes, ucp_tag_t tag) {
     ucp_request_param_t always_a_request = for_host_memory();
     always_a_request.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
@@ -132,7 +141,7 @@ class Endpoint {
     return request;
   }
 
-  /// The length of the message, once it is in.
+  /// If a posted receive has ended, frees its request and returns the length of its message.
   std::optional<std::size_t> collect(void*& request) {
     if (request == nullptr) return {};
     ucp_tag_recv_info_t info{};
@@ -252,14 +261,15 @@ class Endpoint {
 
   Ring outgoing_;
   std::uint64_t sent_ = 0;
-  std::uint64_t completed_ = 0;  // Sent chunks for which UCX needs no user's array any more.
+  // The sent chunks for which UCX has finished reading users' arrays.
+  std::uint64_t completed_ = 0;
   ZeroCopyChunks& zero_copy_ = channel_.outgoing.zero_copy();
   ZeroCopySend zero_copy_sends_[Ring::slots] = {};
   Ack ack_received_;
   void* ack_receive_ = nullptr;
 
   Ring incoming_;
-  std::uint64_t expected_ = 0;  // Chunks for which a receive has been posted.
+  std::uint64_t expected_ = 0;  // The chunks for which a receive has been posted.
   void* slot_requests_[Ring::slots] = {};
   Ack ack_sent_;
   void* ack_send_ = nullptr;

@@ -10,10 +10,12 @@
 
 namespace transduct::detail::comm {
 
-/// UCX's functions. It is loaded on first use, so that transduct runs where it is not installed.
+/// The functions of UCX that we call. The library is loaded on first use, so that transduct runs
+/// where UCX is not installed.
 class Ucx {
   static void* load() {
-    // As it loads, UCX takes these signals for its debugging aids. They are the program's.
+    // As it loads, UCX installs handlers for these signals, as debugging aids. The program's own
+    // handlers are put back afterwards.
     constexpr int signals[] = {SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
     struct sigaction actions[std::size(signals)] = {};
     for (std::size_t i = 0; i < std::size(signals); ++i)

@@ -14,6 +14,7 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// Returns the name of the network interface that has the address `local`.
 std::string interface_of(const Address& local) {
   ifaddrs* first = nullptr;
   checked(getifaddrs(&first), "getifaddrs");
@@ -26,9 +27,11 @@ std::string interface_of(const Address& local) {
     std::memcpy(&address.storage, entry->ifa_addr, local.length);
     if (address.host() == local.host()) return entry->ifa_name;
   }
-  return "lo";  // It answers for all of 127.0.0.0/8, but lists one address.
+  // The loopback interface answers for all of 127.0.0.0/8, but lists only one address.
+  return "lo";
 }
 
+/// One UCX worker, an Endpoint for each channel to another host, and the thread that advances them.
 class UcxProxy final : public NetworkProxy {
  public:
   explicit UcxProxy(const Address& local) {
@@ -115,8 +118,9 @@ class UcxProxy final : public NetworkProxy {
     context_.reset(context);
   }
 
-  /// By default UCX cuts a chunk into segments of 8 KiB, and asks the receiver before it sends a
-  /// long one, although every slot has its receive posted already.
+  /// Changes UCX's settings to suit our chunks. By default UCX cuts a chunk into segments of 8 KiB,
+  /// and asks the receiver before it sends a long chunk, although every slot has its receive posted
+  /// already.
   void tune_for_tcp(ucp_config_t* config) {
     struct Setting {
       const char* variable;
@@ -127,7 +131,7 @@ class UcxProxy final : public NetworkProxy {
                                     {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "1M"},
                                     {"UCX_RNDV_THRESH", "RNDV_THRESH", "inf"},
                                     {"UCX_ZCOPY_THRESH", "ZCOPY_THRESH", "4K"}};
-    // They depend on one another, so a user who sets one gets none of ours.
+    // The settings depend on one another, so a user who sets one gets none of ours.
     for (const Setting& setting : settings) {
       if (!variable(setting.variable).empty()) return;
     }
@@ -146,7 +150,8 @@ class UcxProxy final : public NetworkProxy {
   /// The caller holds `worker_mutex_`.
   bool advance(bool flush_acks) {
     adopt_new_endpoints();
-    // Once before UCX polls its sockets, so that a send does not wait for that.
+    // The endpoints advance once before UCX polls its sockets, so that a send does not wait for
+    // that poll.
     bool moved = false;
     for (Endpoint& endpoint : endpoints_) moved |= endpoint.advance(flush_acks);
     if (ucx_.ucp_worker_progress(worker_.get()) == 0) return moved;
@@ -154,6 +159,7 @@ class UcxProxy final : public NetworkProxy {
     return true;
   }
 
+  /// The proxy's thread.
   void run() {
     for (Backoff backoff; !stopping_;) {
       if (caller_progressed_.exchange(false)) {
@@ -170,7 +176,8 @@ class UcxProxy final : public NetworkProxy {
     close_endpoints();
   }
 
-  /// Leaves the work to the callers for a moment, and then sends the acks that they held back.
+  /// Leaves the work to the callers of `progress` for a moment, and then sends the acks that they
+  /// held back.
   void pause_for_callers() {
     constexpr int pause_ms = 1;
     paused_ = true;
@@ -195,7 +202,8 @@ class UcxProxy final : public NetworkProxy {
 
   void close_endpoints() {
     const Deadline deadline(longest_closing);
-    // A message that no receive has taken would draw a warning from UCX.
+    // Whatever is in flight is taken in first, since UCX warns of a message that no receive has
+    // taken.
     while (advance(/*flush_acks=*/true) && !deadline.passed()) {
     }
     for (Endpoint& endpoint : endpoints_) endpoint.close(deadline);
@@ -204,11 +212,13 @@ class UcxProxy final : public NetworkProxy {
   const Ucx& ucx_ = Ucx::get();
   std::mutex worker_mutex_;  // Guards the worker and `endpoints_`.
   std::mutex mutex_;
-  std::list<Endpoint> new_endpoints_;  // Under the mutex.
-  std::list<Endpoint> endpoints_;      // They outlive the worker, whose callbacks point at them.
+  std::list<Endpoint> new_endpoints_;  // `mutex_` guards this list.
+  // The endpoints outlive the worker, whose callbacks point at them.
+  std::list<Endpoint> endpoints_;
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucx_.ucp_worker_destroy};
-  // With other settings UCX may use RDMA, for which it would have to register each user's array.
+  // Zero copy is used only with our settings. With others UCX may use RDMA, for which it would have
+  // to register each user's array.
   bool is_tuned_for_tcp_ = false;
   int events_ = -1;
   std::string address_;

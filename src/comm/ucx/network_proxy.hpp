@@ -9,28 +9,31 @@
 
 namespace transduct::detail::comm {
 
-/// The transport between hosts. Each side of a channel has its own copy of the rings, and this
-/// thread stands at their far end: it carries filled slots one way and freed slots the other.
+/// The Proxy as a Connector sees it. One proxy serves all of a rank's channels to other hosts,
+/// through UCX. This interface keeps UCX's headers out of the other files, so a build can do
+/// without them.
 class NetworkProxy : public Proxy {
  public:
   /// What the two sides of a channel tell each other over its socket.
   struct Route {
     std::string peer_address;
-    std::uint64_t own_key;  ///< Random tags, so that only the peer can fill our slots.
+    /// The keys are random UCX tags, so that only the peer can fill our slots.
+    std::uint64_t own_key;
     std::uint64_t peer_key;
   };
 
-  /// Loads UCX, and uses only the network interface that has `local`. Throws `unsupported`, saying
-  /// why, if this build or this machine has no UCX.
+  /// Loads UCX and starts a proxy, which uses only the network interface that has the address
+  /// `local`. Throws `unsupported`, saying why, if this build or this machine has no UCX.
   static std::unique_ptr<NetworkProxy> start(const Address& local);
 
   virtual ~NetworkProxy() = default;
+  /// Returns the UCX address by which peers reach this proxy.
   virtual const std::string& address() const = 0;
-  /// Wakes the thread.
+  /// Returns the doorbell that wakes the proxy's thread. Queues ring it in place of the peer's.
   virtual Doorbell doorbell() = 0;
   /// Serves `channel` until `stop`.
   virtual void attach_endpoint(Channel& channel, Route route) = 0;
-  /// Lets go of all channels. The doorbell may still be rung.
+  /// Stops the thread, and closes all endpoints. The doorbell may still be rung afterwards.
   virtual void stop() = 0;
 };
 

@@ -43,14 +43,15 @@ class Doorbell {
 
   void prefetch() const { __builtin_prefetch(words_); }
 
-  /// Returns the epoch to give to `sleep`.
+  /// Asks to be woken when one of `bits` is rung. Returns the epoch to give to `sleep`.
   std::uint32_t arm(std::uint32_t bits) const {
     const std::uint32_t epoch = words_->epoch.load();
     words_->armed.fetch_or(bits);
     return epoch;
   }
 
-  /// May return early.
+  /// Sleeps for at most `longest`, and not at all if the doorbell has woken anybody since `epoch`.
+  /// It may also return early.
   void sleep(std::uint32_t epoch, std::uint32_t bits, Clock::duration longest) const {
     // The steady clock is CLOCK_MONOTONIC, against which this operation takes its deadline.
     const auto end = std::chrono::nanoseconds(Clock::now().time_since_epoch() + longest).count();

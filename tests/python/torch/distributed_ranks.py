@@ -154,7 +154,7 @@ def tags_and_any_source(rank, pair):
 
 
 @check
-def early_messages_stay_with_their_sender(rank, pair):
+def unexpected_messages_stay_with_their_sender(rank, pair):
     """They come to 8 MB, and the receiver first wants the message behind them."""
     messages, source = 500, torch.arange(140_000.0)
     if rank == 0:

@@ -1,4 +1,4 @@
-"""The part of the process group that is Gloo's and NCCL's."""
+"""The base class of our process group, which hands the collectives to Gloo and NCCL."""
 
 import os
 import re
@@ -20,15 +20,18 @@ from transduct._torch_internals import (
 from transduct.torch._distributed.inner_backends import Membership, has_nccl, make_gloo, make_nccl
 from transduct.torch._distributed.work import InnerWork, Joined, Reduced, naming_departures, refuse
 
-_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)  # Gloo's.
-_RECORD_BYTES = 256  # Fixed, so that ranks of different versions can still name the mismatch.
+# The integer dtypes that Gloo can reduce.
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+# Gathered records are padded to one size, so that ranks of two versions can name the mismatch.
+_RECORD_BYTES = 256
 
 
 class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
     """Hands every collective to a plain ProcessGroup that has the same backends.
 
-    The base class must not run them. In a Python subclass it enters Gloo with the GIL held, and
-    waits for a lock there while Gloo's worker, which has that lock, needs the GIL to free a tensor.
+    `dist.ProcessGroup`'s own methods would deadlock here. In a Python subclass they enter Gloo with
+    the GIL held, and wait for a lock there. Gloo's worker may have that lock, and need the GIL to
+    free a tensor.
     """
 
     supports_reconfigure = False
@@ -49,7 +52,8 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
         if os.environ.get("TORCH_DIST_NAN_CHECK") == "1":  # PyTorch sees only the outer group.
             attach_nan_check(self._inner)
         self._batch: list[dist.Work] | None = None  # The messages of an open coalescing block.
-        self._device_to_coalesce: torch.device | None = None  # Until the block has a collective.
+        # The device of an open block, until the block's first collective.
+        self._device_to_coalesce: torch.device | None = None
         self._matcher = _core.Matcher(
             member.rank, member.size, member.timeout.total_seconds(), self._gather_records
         )
@@ -59,18 +63,18 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
         return self._member.store
 
     def merge_remote_group(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        """Refused."""
+        """Raise NotImplementedError."""
         refuse("merge_remote_group")
 
     def reconfigure(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        """Refused."""
+        """Raise NotImplementedError."""
         refuse("reconfigure")
 
     def start_coalescing(self, device: torch.device) -> None:
         """Begin a block whose calls share one Work, as `batch_isend_irecv` does for CUDA tensors.
 
-        The inner backend hears of the block only at its first collective. It has no part in
-        messages, and NCCL would wait for the ranks that have no such block.
+        The inner backend hears of the block only at its first collective. That backend has no
+        part in messages, and NCCL would wait for the ranks that have no such block.
         """
         self._batch, self._device_to_coalesce = [], device
 
@@ -86,14 +90,15 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
         return Joined(works)
 
     def allreduce(self, *arguments: Any, **keywords: Any) -> Any:
-        """As Gloo's, which lacks only the mean of integers. That is rounded towards zero."""
+        """Reduce as Gloo does, but also take the mean of integers, which Gloo lacks."""
         if len(arguments) == 2 and _is_mean_of_integers(*arguments):
             return self._average_integers(arguments[0])
         return self._run_collective("allreduce", arguments, keywords)
 
     def _average_integers(self, tensors: list[torch.Tensor]) -> dist.Work:
-        """Lightning divides a sum itself if the backend is named "gloo", and else asks for this.
+        """Replace integer tensors by their mean over the ranks, rounded towards zero.
 
+        Lightning asks for this of every backend that is not named "gloo".
         The sum may not fit any dtype, so the quotients by the size and the remainders are summed.
         """
         size = self._member.size
@@ -121,6 +126,7 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
             self._inner.monitored_barrier(*arguments, **keywords)
 
     def _gather_records(self, record: bytes) -> list[bytes]:
+        """Return every rank's `record`, in order of rank. Our C++ side meets through this."""
         padded = (bytes([len(record)]) + record).ljust(_RECORD_BYTES, b"\0")
         own = torch.tensor(list(padded), dtype=torch.uint8, device="cpu")
         rows = [torch.empty_like(own) for _ in range(self._member.size)]

@@ -1,4 +1,4 @@
-"""Messages through Gloo, which are checked as those on one host are.
+"""CPU messages through Gloo, with the same check of count and dtype as those on one host.
 
 Gloo fills a longer buffer in part, reinterprets bytes, and ends the process if a buffer is too
 short. So a receive gives Gloo no buffer for the data until it knows what was sent:
@@ -44,7 +44,7 @@ class _Envelope:
             self._view_like(tensor).copy_(tensor.detach())
 
     def extract(self, tensor: torch.Tensor) -> None:
-        """The reverse of `enclose`."""
+        """Copy the envelope's data into a tensor that fits the room, and is not empty."""
         if tensor.is_contiguous() and (address := tensor.data_ptr()):
             ctypes.memmove(address, self._data_address, tensor.nbytes)
         else:
@@ -60,19 +60,19 @@ class GlooMessage:
     """A send or a receive that has been started."""
 
     peer: int | None  # A receive from any source learns it from the envelope.
-    is_long = False  # Whether it is a receive whose sender will wait for its second step.
+    is_long = False  # True for a receive whose data will not fit in the envelope.
 
     def steps(self) -> Iterator[dist.Work]:
-        """The Works of Gloo's to wait for, each before the next is asked for."""
+        """Yield Gloo's Works. The caller must wait for each before it asks for the next."""
         raise NotImplementedError
 
     def problem(self) -> str | None:
-        """After the last step, why the message was refused."""
+        """Say why the message was refused, if it was. Call this after the last step."""
         return None
 
 
 class GlooRoute:
-    """Starts messages on two backends of Gloo's. Nothing else may use `for_envelopes`."""
+    """Starts messages on two Gloo backends. Nothing else may use `for_envelopes`."""
 
     def __init__(self, for_envelopes: Any, for_data: Any) -> None:
         self.for_envelopes, self.for_data = for_envelopes, for_data
@@ -84,7 +84,8 @@ class GlooRoute:
     def start(self, sending: bool, tensor: torch.Tensor, peer: int | None, tag: int) -> GlooMessage:
         """Start a send or a receive of a dense tensor."""
         if not sending:
-            # A write through `detach()` would make autograd refuse every view of the same buffer.
+            # A write through `detach()` would raise the version that all views of the buffer
+            # share, and autograd would then refuse them. `data` has a version of its own.
             return _Receive(self, tensor.data, peer, tag)
         data_tag = next(self._numbers) % (_TAGS // 2) + _TAGS // 2
         return _Send(self, tensor, peer, tag, data_tag)

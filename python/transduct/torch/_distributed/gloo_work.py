@@ -1,4 +1,10 @@
-"""Handles of messages through Gloo, which can be polled, dropped, and waited for in steps."""
+"""The Work of a CPU message that goes through Gloo.
+
+Gloo's own Work is not enough. Only a wait shows that a message has ended, only one thread may make
+that wait, and a wait that times out breaks all the group's connections. A long message also needs
+its receiver to take a second step. So each message is awaited exactly once: by its caller, if that
+blocks, or else by a thread that is started for it. Any other wait or poll looks at that outcome.
+"""
 
 import _thread
 import contextlib
@@ -23,24 +29,23 @@ _MOST_SHORT_RECEIVES_IN_THREADS = 64
 
 
 class GlooTransfer:
-    """A message whose end is seen only by a wait in Gloo, which only one thread may make.
-
-    A timeout of that wait breaks the connections, so a thread waits for callers who may not stay.
-    """
+    """A message that has been started, and the outcome of the one wait for it."""
 
     def __init__(self, message: GlooMessage, matcher: _core.Matcher) -> None:
-        self._message: GlooMessage | None = message  # Let go of at the end, with Gloo's sockets.
+        # The message holds Gloo's sockets open, so it is dropped when it ends.
+        self._message: GlooMessage | None = message
         self._matcher = matcher
         self._step: dist.Work | None = None
         self.peer, self.is_long = message.peer, message.is_long
         self.error: RuntimeError | None = None
         self.ended = False
-        self._running = threading.Lock()  # Held until the end. An Event is slow to make and to set.
+        # This is locked until the message ends. It stands for an Event, which is slow to make.
+        self._running = threading.Lock()
         self._running.acquire()
-        self.claim = threading.Lock()  # Whoever takes it must call `wait`.
+        self.claim = threading.Lock()  # The thread that takes this must call `wait`.
 
     def wait(self, timeout: timedelta) -> None:
-        """Wait in this thread, and keep the outcome."""
+        """Wait in this thread for each step of the message, and keep any failure in `error`."""
         message = self._message
         assert message is not None
         try:
@@ -67,7 +72,7 @@ class GlooTransfer:
         return self.ended
 
     def give_up(self, reason: str) -> None:
-        """End another thread's wait as Gloo's timeout does, which breaks the connections."""
+        """End another thread's wait by letting Gloo time out, which breaks the connections."""
         broken = None
         while not self.ended and (broken is None or self._step is not broken):
             if (step := self._step) is None:
@@ -81,26 +86,27 @@ class GlooTransfer:
 
 
 class WaitThreads:
-    """The threads that wait for one group's transfers."""
+    """Starts threads to wait for those of a group's transfers that no caller blocks on."""
 
     def __init__(self) -> None:
         self._awaited: set[GlooTransfer] = set()
         self._unclaimed: set[GlooTransfer] = set()  # Receives that nobody waits for yet.
-        self._timer = threading.Lock()  # Held while `_start_unclaimed` runs.
+        self._timer = threading.Lock()  # This is held while `_start_unclaimed` runs.
         self.stopped = False
 
     def claim(self, transfer: GlooTransfer) -> bool:
-        """True only for the first caller, who must then wait for `transfer`."""
+        """Return True only to the first caller, who must then wait for `transfer`."""
         self._unclaimed.discard(transfer)
         return transfer.claim.acquire(blocking=False)
 
     def start(self, transfer: GlooTransfer) -> bool:
-        """Have a new thread wait for `transfer`. False if one has begun to already."""
+        """Have a new thread wait for `transfer`. Return False if it is claimed already."""
         if self.stopped or not self.claim(transfer):
             return False
         self._awaited.add(transfer)
         try:
-            _thread.start_new_thread(self.wait, (transfer, _FOREVER))  # Safe in a finalizer.
+            # Unlike `threading.Thread`, this is safe in a finalizer.
+            _thread.start_new_thread(self.wait, (transfer, _FOREVER))
         except RuntimeError:  # The process can have no more threads.
             self._awaited.discard(transfer)
             transfer.claim.release()
@@ -110,8 +116,9 @@ class WaitThreads:
     def start_soon(self, receive: GlooTransfer) -> None:
         """Have a thread wait for a receive, unless its caller waits at once, as most do.
 
-        A long message moves only once its receive is awaited. A short receive holds its sender up
-        only if a long message was sent by mistake, which is worth no more than a few threads.
+        A long message moves only once its receive is awaited, so a long receive always gets a
+        thread. A short receive holds its sender up only if a long message was sent to it by
+        mistake, so only a limited number of short ones do.
         """
         pending = len(self._awaited) + len(self._unclaimed)
         if not receive.is_long and pending >= _MOST_SHORT_RECEIVES_IN_THREADS:
@@ -129,13 +136,19 @@ class WaitThreads:
             self._awaited.discard(transfer)
 
     def start_long_receives(self, but: GlooTransfer) -> None:
-        """Call this before a wait, whose peer may first need to finish a send to this rank."""
+        """Give the other long receives their threads at once, before a wait for `but`.
+
+        The peer of that wait may first need to finish a long send to this rank.
+        """
         for receive in self._unclaimed.copy():
             if receive.is_long and receive is not but:
                 self.start(receive)
 
     def stop(self) -> None:
-        """Fail what is pending. A thread that leaves Gloo as the interpreter exits would crash."""
+        """Fail the pending transfers, and wait briefly for their threads to end.
+
+        A thread that came back from Gloo while the interpreter exits would crash the process.
+        """
         self.stopped = True
         self._unclaimed.clear()
         for transfer in self._awaited.copy():
@@ -145,9 +158,11 @@ class WaitThreads:
             time.sleep(_SHORTEST_WAIT.total_seconds())
 
     def _start_unclaimed(self) -> None:
+        """Run on a timer thread, and start a wait for each receive that is still unclaimed."""
         while True:
             time.sleep(_SECONDS_TO_CLAIM)
-            with contextlib.suppress(RuntimeError):  # Without a thread it waits for its caller.
+            # If no thread can be started, the receive goes on when its caller waits.
+            with contextlib.suppress(RuntimeError):
                 for receive in self._unclaimed.copy():
                     self.start(receive)
             self._timer.release()
@@ -156,7 +171,10 @@ class WaitThreads:
 
 
 class GlooWork(MessageWork):
-    """Of a CPU tensor in a group that spans hosts. `options` hold the group's timeout."""
+    """The Work of a CPU tensor's transfer in a group that spans hosts.
+
+    `options` are Gloo's, which hold the group's timeout.
+    """
 
     def __init__(self, transfer: GlooTransfer, threads: WaitThreads, options: Any) -> None:
         super().__init__()
@@ -167,7 +185,7 @@ class GlooWork(MessageWork):
             self._threads.start(self._transfer)  # Gloo drops a transfer along with its Work.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until done. It stays pending after `timeout`, but not after the group's."""
+        """Block until the end. The transfer outlasts `timeout`, but not the group's timeout."""
         transfer, threads, limit = self._transfer, self._threads, timeout_of(self._options)
         threads.start_long_receives(but=transfer)
         if timeout and not threads.stopped:
@@ -183,17 +201,18 @@ class GlooWork(MessageWork):
         return True
 
     def is_completed(self) -> bool:
-        """Whether it has ended, in success or failure."""
-        if self._threads.start(self._transfer):  # It may have ended long ago.
+        """Whether the transfer has ended, in success or failure."""
+        # Only a wait shows that the message has ended, which it may have done long ago.
+        if self._threads.start(self._transfer):
             self._transfer.ends_within(_SHORTEST_WAIT)
         return self._transfer.ended
 
     def is_success(self) -> bool:
-        """Whether it has not failed so far."""
+        """Whether the transfer has not failed so far."""
         return self.exception() is None
 
     def exception(self) -> RuntimeError | None:
-        """Its failure, if it has failed."""
+        """The transfer's failure, if it has failed."""
         return self._transfer.error
 
     def source_rank(self) -> int:

@@ -1,4 +1,4 @@
-"""Makes the backends of Gloo and NCCL that a process group uses."""
+"""Makes the Gloo and NCCL backends that our process group uses inside."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -19,12 +19,12 @@ class Membership:
     size: int
     timeout: timedelta
     name: str
-    global_ranks: list[int]  # Empty for the default group.
-    device: torch.device | None = None  # That of `init_process_group(device_id=)`.
-    split_from: Any = None  # The NCCL backend that all its ranks split for this group.
+    global_ranks: list[int]  # This is empty for the default group.
+    device: torch.device | None = None  # The `device_id` of `init_process_group`.
+    split_from: Any = None  # The parent's NCCL backend, if this group's is split from it.
 
     def store_under(self, prefix: str) -> Any:
-        """A part of the group's store whose keys meet no others."""
+        """A view of the group's store that puts `prefix` before each key."""
         return dist.PrefixStore(prefix, self.store)  # type: ignore[attr-defined]
 
     def subset(self, ranks: list[int], name: str, prefix: str) -> "Membership":
@@ -72,7 +72,8 @@ def make_nccl(member: Membership, options: Any = None) -> Any:
     elif member.device is not None and member.device.type == "cuda":
         arguments.append(member.device)
     else:
-        options.lazy_init = True  # Or every rank would need a GPU of its own, and need it now.
+        # Otherwise NCCL would connect now, and every rank would need a GPU of its own.
+        options.lazy_init = True
     return dist.ProcessGroupNCCL(*arguments)
 
 

@@ -1,4 +1,4 @@
-"""CUDA messages between hosts, on an inner backend for each peer and direction."""
+"""CUDA messages between hosts, on one NCCL backend for each peer and direction."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,7 +11,7 @@ from transduct.torch._distributed.work import Joined, MessageWork
 
 
 class _NotStarted(MessageWork):
-    """Stands for a message until its batch ends, which a batch that has raised never does."""
+    """The Work of a message that waits for its batch to end. A batch that raised never ends."""
 
     def wait(self, timeout: timedelta | None = None) -> NoReturn:
         raise RuntimeError("a message can't be awaited before its batch has ended")
@@ -20,14 +20,15 @@ class _NotStarted(MessageWork):
 class OneWayBackends:
     """Makes backends of two ranks on first use, by `make_backend(sender, receiver)`.
 
-    In each, the sender has rank 0. A backend of the whole group would not do. Since PyTorch 2.16
-    it has one communicator, whose first call waits for every rank. And NCCL runs a communicator's
-    calls in order, so two ranks that both send first would wait for each other.
+    In each backend, the sender has rank 0. One backend for the whole group could hang in two ways.
+    Since PyTorch 2.16 it has one NCCL communicator, whose first call waits for every rank. And NCCL
+    runs a communicator's calls in order, so two ranks that both send first would wait for each
+    other.
     """
 
     def __init__(self, rank: int, make_backend: Callable[[int, int], Any]) -> None:
         self._rank, self._make_backend = rank, make_backend
-        self._backends: dict[tuple[bool, int], Any] = {}  # By `sending` and the peer.
+        self._backends: dict[tuple[bool, int], Any] = {}  # The keys are `(sending, peer)`.
         self._deferred: list[tuple[int, torch.device, Callable[[], dist.Work], Joined]] = []
 
     def start(self, sending: bool, tensor: torch.Tensor, peer: int, tag: int) -> dist.Work:
@@ -39,7 +40,7 @@ class OneWayBackends:
     def in_batch(
         self, peer: int, device: torch.device, start: Callable[[], dist.Work]
     ) -> dist.Work:
-        """The Work of `start()`, which is left for `end_batch` to call if `peer` is new."""
+        """Return the Work of `start()`. If `peer` is not connected, `end_batch` makes that call."""
         if (True, peer) in self._backends:
             return start()
         work = Joined([_NotStarted()])
@@ -47,7 +48,10 @@ class OneWayBackends:
         return work
 
     def end_batch(self) -> None:
-        """Connect to the new peers in order of rank, so that ranks can't wait in a cycle."""
+        """Connect to the batch's new peers, and start its messages to them.
+
+        Every rank connects in order of rank, so that ranks can't wait in a cycle.
+        """
         deferred, self._deferred = self._deferred, []
         for peer, device in sorted({peer: device for peer, device, *_ in deferred}.items()):
             self._connect(peer, device)
@@ -72,7 +76,11 @@ class OneWayBackends:
         return (self._rank, peer) if sending else (peer, self._rank)
 
     def _connect(self, peer: int, device: torch.device) -> None:
-        """A first call blocks until the peer makes its own, so both connect in the same order."""
+        """Make the backends of both directions, and connect each by a first message.
+
+        That message blocks until the peer makes its own call, so both ranks begin with the
+        direction from the lower rank.
+        """
         is_lower = self._rank < peer
         for sending in (is_lower, not is_lower):
             self._backends[sending, peer] = self._make_backend(*self._ends(sending, peer))

@@ -35,9 +35,10 @@ def call_at_exit(owner: object, leave: Callable[[bool], None]) -> None:
 def _at_exit(method: "weakref.WeakMethod[Callable[[bool], None]]") -> None:
     if (leave := method()) is None:
         return
-    failed = is_failing() or hasattr(sys, "last_value")  # Set by an uncaught exception.
+    failed = is_failing() or hasattr(sys, "last_value")  # An uncaught exception sets this.
     if _other_threads():
-        # A child of multiprocessing joins its threads after this, and only then stops idle pools.
+        # Other threads may still be sending. Joining them here could hang, because a child of
+        # multiprocessing stops its idle thread pools only after this function has returned.
         _LastThread(target=leave, args=(failed,), daemon=False).start()
     else:
         leave(failed)

@@ -1,4 +1,4 @@
-"""A process group whose messages within a host use our channels."""
+"""The process group of the "transduct" backend, which chooses a route for each message."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,11 +37,13 @@ from transduct.torch._distributed.work import (
 
 
 class ProcessGroup(CollectiveGroup):
-    """Routes each send and receive.
+    """Routes each send and receive. The base class hands the collectives to Gloo and NCCL.
 
-    CPU tensors go through the matcher if the whole group is on one host, and else through Gloo: a
-    receive from any source must find all messages in one place. CUDA tensors go through an engine
-    within a host, and through NCCL between hosts.
+    - CPU tensors go through our shared memory (`_core.Matcher`) if the whole group is on one host.
+    - In a group that spans hosts, all CPU tensors go through Gloo, because a receive from any
+      source must find all messages in one place.
+    - CUDA tensors go through our CUDA transport (`_core.Engine`) within a host, and through NCCL
+      between hosts.
     """
 
     def __init__(self, member: Membership, nccl_options: Any = None) -> None:
@@ -63,10 +65,11 @@ class ProcessGroup(CollectiveGroup):
         if self._other_hosts:
             self._route = GlooRoute(make_gloo(member, "envelopes"), self._inner)
         self._threads = WaitThreads()
-        call_at_exit(self, self._leave)  # A peer that ends without a word counts as dead.
+        # Without this, a rank that exits in order would look to its peers as if it had died.
+        call_at_exit(self, self._leave)
 
     def rank(self) -> int:
-        """This process's rank. Cached, because every `dist.send` asks and the base is slow."""
+        """This process's rank. Every `dist.send` asks for it, and the base class is slow."""
         return self._rank
 
     def getBackendName(self) -> str:
@@ -126,7 +129,8 @@ class ProcessGroup(CollectiveGroup):
         """Leave the job. Messages whose sends have ended can be received; pending ones fail."""
         self._leave(is_failing())
         if self._engine is not None:
-            self._engine.close_after_awaited()  # `wait` has only held a stream.
+            # `Work.wait` only makes a stream wait, so awaited transfers may still be running.
+            self._engine.close_after_awaited()
         if self._one_way is not None:
             self._one_way.shutdown()
         self._inner.shutdown()
@@ -208,7 +212,11 @@ class ProcessGroup(CollectiveGroup):
         return GlooWork(transfer, self._threads, self._gloo_options)
 
     def _leave(self, failed: bool) -> None:
-        """The peers' receives from any source fail if this rank has, and else go on waiting."""
+        """End this rank's CPU messages, and tell its peers.
+
+        If this rank has `failed`, the peers' receives from any source fail. Otherwise they go on
+        waiting for other senders.
+        """
         if failed:
             self._matcher.abort()
         else:

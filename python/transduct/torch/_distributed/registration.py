@@ -8,6 +8,7 @@ from transduct._torch_internals import split_source
 
 
 def _create(options: Any, nccl_options: Any) -> Any:
+    """Make our process group. PyTorch calls this for each group that has our backend."""
     # Imported here, because a PyTorch without torch.distributed has no classes to derive from.
     from transduct.torch._distributed.inner_backends import Membership
     from transduct.torch._distributed.process_group import ProcessGroup
@@ -15,7 +16,8 @@ def _create(options: Any, nccl_options: Any) -> Any:
 
     if getattr(options, "enable_reconfigure", False):
         refuse("enable_reconfigure")
-    # PyTorch binds `device_id` to a group that ours replaces, and shows us that group since 2.16.
+    # PyTorch first makes a plain group, binds `device_id` to it, and then replaces it by ours.
+    # Since PyTorch 2.16 the options name that plain group.
     replaced = getattr(options, "process_group", None)
     member = Membership(
         store=options.store,

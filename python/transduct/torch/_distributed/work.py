@@ -1,4 +1,4 @@
-"""The handles that the process group returns."""
+"""The subclasses of `dist.Work`, PyTorch's handle of a pending call, that our groups return."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import torch.distributed as dist
 from transduct import _core
 from transduct._torch_internals import HasSourceRank, timeout_of
 
-# A peer's end may reach Gloo's sockets a moment before ours.
+# Gloo may see that a peer has left a moment before we do, so we look after each of these pauses.
 _DEPARTURE_PAUSES = (0.0, 0.01, 0.1)
 
 
@@ -45,7 +45,10 @@ class MessageWork(HasSourceRank, dist.Work):
 
 
 class Finished(MessageWork):
-    """Stands for each transfer with `peer` that succeeds within its call: making a Work is slow."""
+    """The Work of a transfer with `peer` that has succeeded within its call.
+
+    Making a Work is slow, so a group keeps one of these for each peer.
+    """
 
     def __init__(self, peer: int) -> None:
         super().__init__()
@@ -70,15 +73,15 @@ class _Pending(MessageWork):
     _operation: _core.Operation
 
     def is_completed(self) -> bool:
-        """Whether it has ended, in success or failure."""
+        """Whether the transfer has ended, in success or failure."""
         return self._operation.done()
 
     def is_success(self) -> bool:
-        """Whether it has not failed so far."""
+        """Whether the transfer has not failed so far."""
         return self._operation.failure() is None
 
     def exception(self) -> RuntimeError | None:
-        """Its failure, if it has failed."""
+        """The transfer's failure, if it has failed."""
         message = self._operation.failure()
         return None if message is None else RuntimeError(message)
 
@@ -91,14 +94,14 @@ class _Pending(MessageWork):
 
 
 class HostWork(_Pending):
-    """Of a CPU tensor. `options` are Gloo's, which hold the group's timeout."""
+    """The Work of a CPU tensor's transfer on one host. `options` hold the group's timeout."""
 
     def __init__(self, matcher: _core.Matcher, operation: _core.Operation, options: Any) -> None:
         super().__init__()
         self._matcher, self._operation, self._options = matcher, operation, options
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until done. It stays pending after `timeout`, but not after the group's."""
+        """Block until the end. The transfer outlasts `timeout`, but not the group's timeout."""
         limit = timeout or timeout_of(self._options)
         if not self._matcher.wait(self._operation, limit.total_seconds(), not timeout):
             self._time_out(timeout)
@@ -106,14 +109,14 @@ class HostWork(_Pending):
 
 
 class DeviceWork(_Pending):
-    """Of a CUDA tensor."""
+    """The Work of a CUDA tensor's transfer on one host."""
 
     def __init__(self, engine: _core.Engine, operation: _core.Operation, gpu: torch.device) -> None:
         super().__init__()
         self._engine, self._operation, self._gpu = engine, operation, gpu
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Make the current stream wait for it. With a timeout, block instead."""
+        """Make the current stream wait for the transfer. With a timeout, block instead."""
         if not timeout:
             self.block_current_stream()
         elif not self._engine.wait(self._operation, timeout.total_seconds()):
@@ -121,14 +124,14 @@ class DeviceWork(_Pending):
         return True
 
     def block_current_stream(self) -> None:
-        """Make the current stream wait for it."""
+        """Make the current stream wait for the transfer."""
         self._engine.wait_on(self._operation, current_stream(self._gpu))
 
     synchronize = block_current_stream
 
 
 class Reduced(dist.Work):
-    """A collective that has ended within its call."""
+    """The Work of an `all_reduce` that has ended within its call."""
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         super().__init__()
@@ -154,22 +157,22 @@ class Reduced(dist.Work):
 
 
 class Joined(MessageWork):
-    """Stands for all the calls of a coalescing block."""
+    """One Work for all the calls of a coalescing block, such as a `batch_isend_irecv`."""
 
     def __init__(self, works: list[dist.Work]) -> None:
         super().__init__()
         self.works = works
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Wait for each in turn."""
+        """Wait for each call in turn."""
         return all([work.wait(timeout or timedelta()) for work in self.works])
 
     def is_completed(self) -> bool:
-        """Whether all have ended."""
+        """Whether all the calls have ended."""
         return all([work.is_completed() for work in self.works])
 
     def is_success(self) -> bool:
-        """Whether none has failed so far."""
+        """Whether no call has failed so far."""
         return all(work.is_success() for work in self.works)
 
     def exception(self) -> Any:
@@ -177,7 +180,7 @@ class Joined(MessageWork):
         return next((work.exception() for work in self.works if not work.is_success()), None)
 
     def block_current_stream(self) -> None:
-        """Make the current stream wait for all."""
+        """Make the current stream wait for all the calls."""
         self.wait()
 
     synchronize = block_current_stream
@@ -204,7 +207,10 @@ class InnerWork(dist.Work):
 
 
 class StridedWork(InnerWork):
-    """A receive into `packed`, which is copied to `tensor` by the first call that sees its end."""
+    """The Work of NCCL's receive for a strided `tensor`.
+
+    NCCL fills the contiguous `packed`. The first method that sees the end copies it to `tensor`.
+    """
 
     def __init__(
         self, work: dist.Work, matcher: _core.Matcher, tensor: torch.Tensor, packed: torch.Tensor
@@ -222,7 +228,7 @@ class StridedWork(InnerWork):
         return done
 
     def is_completed(self) -> bool:
-        """Whether it has ended. The current stream's later work then sees the data."""
+        """Whether the receive has ended. The current stream's later work then sees the data."""
         completed = self._work.is_completed()
         if completed:
             with suppress(RuntimeError):  # A failure is for `wait` to raise.
@@ -230,7 +236,7 @@ class StridedWork(InnerWork):
         return completed
 
     def block_current_stream(self) -> None:
-        """Make the current stream wait for it, which is all that NCCL's `wait` does."""
+        """Make the current stream wait for the receive, which is all that NCCL's `wait` does."""
         self.wait()
 
     synchronize = block_current_stream
@@ -277,7 +283,7 @@ def _passed_on(name: str) -> Any:
     return method
 
 
-# All else is the inner Work's to answer, including what a later PyTorch adds.
+# InnerWork passes every other method on to the inner Work, including any that a later PyTorch adds.
 for _name in vars(dist.Work).keys() - vars(InnerWork) - {"unbox"}:
     if not _name.endswith("_"):
         setattr(InnerWork, _name, _passed_on(_name))
