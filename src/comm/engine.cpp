@@ -182,7 +182,17 @@ void Engine::exchange(std::span<const Call> calls) {
     }
     held.unlock();
     auto unfinished = calls.begin();
-    progress_until(connector_.doorbell(), each_of(queues), [&] {
+    const auto for_queues = [&](const auto& visit) {
+      // Each queue's lock would otherwise make the cache misses come one after another.
+      for (const Call& call : std::span(unfinished, calls.end())) {
+        const Transfer& transfer = *call.transfer;
+        if (!transfer.message.sending && !transfer.done) {
+          transfer.queue->prefetch(transfer.message.bytes());
+        }
+      }
+      each_of(queues)(visit);
+    };
+    progress_until(connector_.doorbell(), for_queues, [&] {
       while (unfinished != calls.end() && unfinished->transfer->done) ++unfinished;
       return unfinished == calls.end();
     });

@@ -64,13 +64,16 @@ void TransferQueue::push_and_advance(Transfer& transfer) {
 
 void TransferQueue::prefetch(std::uint64_t message_bytes) const {
   const std::uint64_t chunk = next_chunk_.load(std::memory_order_relaxed);
-  if (!sending_) return __builtin_prefetch(&ring_.slot(chunk));
-  ends_.peer_doorbell.prefetch();
-  prefetch_for_writing(&ring_.slot(chunk));
+  const auto fetch = [&](const void* line) {
+    if (sending_) return prefetch_for_writing(line);
+    __builtin_prefetch(line);
+  };
+  if (sending_) ends_.peer_doorbell.prefetch();
+  fetch(&ring_.slot(chunk));
   constexpr std::size_t most_bytes = 4 * cache_line;  // A longer copy overlaps its own misses.
   if (message_bytes <= sizeof(Slot::short_payload) || message_bytes > most_bytes) return;
   const std::byte* const payload = ring_.memory() + ring_.offset_of_payload(chunk, message_bytes);
-  for (std::size_t at = 0; at < message_bytes; at += cache_line) prefetch_for_writing(payload + at);
+  for (std::size_t at = 0; at < message_bytes; at += cache_line) fetch(payload + at);
 }
 
 /// Guesses, without the lock, whether `advance_locked` would find anything to do.
