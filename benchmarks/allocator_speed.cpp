@@ -1,4 +1,5 @@
-// The host allocator's speed, beside mimalloc and glibc in the same run.
+// The host allocator's speed, beside mimalloc and glibc in the same run. Each line of the output
+// is a name and its samples, separated by tabs. allocator.py makes the tables from them.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -6,7 +7,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <fstream>
 #include <random>
 #include <string>
 #include <thread>
@@ -18,7 +18,8 @@ using namespace transduct;
 
 namespace {
 
-constexpr int rounds = 9;
+int rounds = 9;
+std::size_t least_steps = 200'000, large_bytes = 485'000'000;
 
 template <class Work>
 double seconds(const Work& work) {
@@ -30,15 +31,10 @@ double seconds(const Work& work) {
 struct Samples {
   std::vector<double> values;
 
-  double median() {
-    std::ranges::sort(values);
-    return values[values.size() / 2];
-  }
-
-  void print(const std::string& name, const char* unit) {
-    const double middle = median();
-    std::printf("  %-34s %9.1f %s  (%.1f to %.1f)\n", name.c_str(), middle, unit, values.front(),
-                values.back());
+  void print(const std::string& name) const {
+    std::printf("%s", name.c_str());
+    for (const double value : values) std::printf("\t%g", value);
+    std::puts("");
   }
 };
 
@@ -62,7 +58,7 @@ template <class Source>
 class Churn {
  public:
   Churn(Source source, std::size_t live, bool uniform, unsigned seed = 1)
-      : source_(std::move(source)), steps_(std::max<std::size_t>(200'000, 2 * live)) {
+      : source_(std::move(source)), steps_(std::max(least_steps, 2 * live)) {
     std::mt19937 random(seed);
     const auto size = [&] {
       const double x = std::uniform_real_distribution()(random);
@@ -102,8 +98,6 @@ class Churn {
 };
 
 void warm_pool(Malloc mimalloc, bool uniform) {
-  std::printf("Allocate and release, 256 live blocks, %s sizes\n",
-              uniform ? "uniform" : "log-uniform");
   Allocator allocator;
   Churn ours(Ours{allocator}, 256, uniform);
   Churn mi(mimalloc, 256, uniform), glibc(Malloc{std::malloc, std::free}, 256, uniform);
@@ -113,14 +107,13 @@ void warm_pool(Malloc mimalloc, bool uniform) {
     mi_times.values.push_back(mi.run());
     glibc_times.values.push_back(glibc.run());
   }
-  our_times.print("transduct", "ns");
-  mi_times.print("mimalloc", "ns");
-  glibc_times.print("glibc", "ns");
-  std::printf("  %.2f times as fast as mimalloc, %.2f as glibc (target: 2)\n",
-              mi_times.median() / our_times.median(), glibc_times.median() / our_times.median());
+  const std::string sizes = uniform ? "uniform" : "log-uniform";
+  our_times.print(sizes + ", transduct");
+  mi_times.print(sizes + ", mimalloc");
+  glibc_times.print(sizes + ", glibc");
 }
 
-/// The rate of two threads as a percentage of the rate of one.
+/// The rate of two threads divided by the rate of one.
 double scaling(Churn<Ours>& first, Churn<Ours>& second) {
   const auto work = [](Churn<Ours>& churn) {
     for (int i = 0; i < 2; ++i) churn.run();
@@ -133,11 +126,10 @@ double scaling(Churn<Ours>& first, Churn<Ours>& second) {
     const std::jthread other([&] { work(second); });
     work(first);
   });
-  return 100 * in_turn / together;
+  return in_turn / together;
 }
 
 void two_threads() {
-  std::puts("Two streams on two threads, over one thread (target: 170)");
   Allocator shared, own[2];
   Churn first(Ours{shared}, 256, false, 1), second(Ours{shared}, 256, false, 2);
   Churn first_apart(Ours{own[0]}, 256, false, 1), second_apart(Ours{own[1]}, 256, false, 2);
@@ -146,12 +138,11 @@ void two_threads() {
     one_allocator.values.push_back(scaling(first, second));
     two_allocators.values.push_back(scaling(first_apart, second_apart));
   }
-  one_allocator.print("one allocator", "% ");
-  two_allocators.print("an allocator each: the ceiling", "% ");
+  one_allocator.print("threads, shared");
+  two_allocators.print("threads, apart");
 }
 
 void many_blocks() {
-  std::puts("Allocate and release, by live blocks (target: 2.5 times from the first to the last)");
   for (const std::size_t live : {100, 1'000, 10'000, 100'000}) {
     Allocator allocator;
     Churn churn(Ours{allocator}, live, false);
@@ -160,20 +151,19 @@ void many_blocks() {
       times.values.push_back(churn.run());
       with_handles_cached.values.push_back(churn.run(/*prefetches=*/true));
     }
-    times.print(std::to_string(live), "ns");
-    with_handles_cached.print("  with the caller's handle cached", "ns");
+    times.print("live, " + std::to_string(live));
+    with_handles_cached.print("cached, " + std::to_string(live));
   }
 }
 
 template <class Source, class Address>
 Samples get_and_touch(Source source, const Address& address) {
-  constexpr std::size_t bytes = 485'000'000;
   Samples times;
   for (int round = 0; round <= 5; ++round) {
     const double time = seconds([&] {
-      const auto block = source.allocate(bytes);
+      const auto block = source.allocate(large_bytes);
       auto* memory = static_cast<volatile char*>(address(block));
-      for (std::size_t offset = 0; offset < bytes; offset += 4096) memory[offset] = 1;
+      for (std::size_t offset = 0; offset < large_bytes; offset += 4096) memory[offset] = 1;
       source.release(block);
     });
     if (round > 0) times.values.push_back(1e3 * time);
@@ -181,28 +171,24 @@ Samples get_and_touch(Source source, const Address& address) {
   return times;
 }
 
-void large_buffer() {
-  std::puts("Get a 485 MB buffer again, and write to each 4 KiB of it");
+/// Milliseconds to get a large buffer again, and to write to each 4 KiB of it.
+void large_buffer(Malloc mimalloc) {
   Allocator allocator;
-  Samples ours = get_and_touch(Ours{allocator}, [](const Block& block) { return block.ptr; });
-  Samples glibc = get_and_touch(Malloc{std::malloc, std::free}, std::identity());
-  ours.print("transduct", "ms");
-  glibc.print("glibc", "ms");
-  std::printf("  %.0f times as fast (target: 10)\n", glibc.median() / ours.median());
-}
-
-void print_hardware() {
-  std::ifstream cpus("/proc/cpuinfo");
-  std::string line;
-  while (std::getline(cpus, line) && !line.starts_with("model name")) {
-  }
-  std::printf("%u cores, %s. Medians, with the range.\n", std::thread::hardware_concurrency(),
-              line.substr(line.find(':') + 1).c_str());
+  get_and_touch(Ours{allocator}, [](const Block& block) {
+    return block.ptr;
+  }).print("large, transduct");
+  get_and_touch(mimalloc, std::identity()).print("large, mimalloc");
+  get_and_touch(Malloc{std::malloc, std::free}, std::identity()).print("large, glibc");
 }
 
 }  // namespace
 
-int main() {  // NOLINT(bugprone-exception-escape)
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc > 1 && std::string(argv[1]) == "--smoke") {
+    rounds = 1;
+    least_steps = 1000;
+    large_bytes = 1 << 20;
+  }
   // Loaded privately: linked, it would replace glibc's malloc.
   void* library = dlopen(MIMALLOC_LIBRARY, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
@@ -211,10 +197,9 @@ int main() {  // NOLINT(bugprone-exception-escape)
   }
   const Malloc mimalloc{reinterpret_cast<void* (*)(std::size_t)>(dlsym(library, "mi_malloc")),
                         reinterpret_cast<void (*)(void*)>(dlsym(library, "mi_free"))};
-  print_hardware();
   warm_pool(mimalloc, false);
   warm_pool(mimalloc, true);
   two_threads();
   many_blocks();
-  large_buffer();
+  large_buffer(mimalloc);
 }

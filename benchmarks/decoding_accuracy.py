@@ -1,19 +1,19 @@
 """Word error of the real Parakeet on all of Asterisk's English prompts that are speech.
 
-python benchmarks/decoding_accuracy.py FOLDER
-
-The encoder's outputs are kept in FOLDER, since making them takes most of the time.
+The encoder's outputs are kept beside `parakeet8`'s, since making them takes most of the time.
 """
 
 import gzip
 import re
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jiwer
 import numpy as np
 import torch
+from real_model import model_and_processor
+from runner import Page
+from targets import Figure
 from torch.nn.utils.rnn import pad_sequence
 
 from transduct import Decoder
@@ -43,11 +43,13 @@ def encoded(model: Any, processor: Any, name: str, folder: Path) -> torch.Tensor
     return torch.from_numpy(np.load(path))
 
 
-def main(folder: Path) -> None:
-    parakeet.check_sources()
+def word_error(page: Page) -> Iterator[Figure]:
+    import jiwer
+
+    model, processor = model_and_processor(page.smoke)
+    folder = (page.path if page.smoke else parakeet.cache_file()).with_name("prompts")
     folder.mkdir(parents=True, exist_ok=True)
-    model, processor = parakeet.load_model()
-    prompts = spoken_prompts()
+    prompts = dict(list(spoken_prompts().items())[: 2 if page.smoke else None])
     said = list(prompts.values())
     frames = [encoded(model, processor, name, folder) for name in prompts]
     inputs = pad_sequence(frames, batch_first=True), [len(x) for x in frames]
@@ -64,9 +66,4 @@ def main(folder: Path) -> None:
             f"{edits.substitutions + edits.deletions + edits.insertions} of them not as in float32",
             flush=True,
         )
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+        yield f"beam {beam}, {dtype}: empty results", heard.count(""), "<=", 0

@@ -1,26 +1,22 @@
 """Long streams on the real Parakeet: the tokens that they keep, and what they cost.
 
-python benchmarks/decoding_streams.py [hour] [beam-hour] [languages] [short] [pauses] [runaway]
-    [growth]
-
-Every recording is encoded alone. `languages` and `short` need asterisk-core-sounds-fr-wav and
--ru-wav.
+Every recording is encoded alone. `restarts` needs asterisk-core-sounds-fr-wav and -ru-wav.
 """
 
 import random
 import statistics
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jiwer
 import numpy as np
 import soundfile
 import torch
 from alignment_recordings import HOUR_ROUNDS, Passage, encoded_sound, joined, shuffled
+from real_model import encoded_batch, model_and_processor
+from runner import Page, number
 from scipy.signal import resample_poly
-from targets import Figure, print_chosen_figures
+from targets import Figure
 from torch.nn.utils.rnn import pad_sequence
 
 from transduct import Decoder, Hypothesis, StatelessPredictor
@@ -30,6 +26,7 @@ from transduct._cli.bench.measure import Host
 
 RATE = 16_000
 FRAMES_A_PUSH = 8
+STREAM_ROUNDS = 4  # Of all of parakeet8, which makes twelve minutes.
 BYTES_PER_TOKEN = 500  # The memory target: a token's place in C++ and in a few Python lists.
 VOICES = {"French": "fr_CA_f_June", "Russian": "ru_RU_f_IvrvoiceRU"}
 UNFINISHED = ["conf-thereare", "privacy-to-blacklist-last-caller", "vm-num-i-have"]
@@ -49,6 +46,8 @@ def decoded_apart(model: Any, beam: int, recordings: Sequence[torch.Tensor]) -> 
 
 def kept(title: str, apart: list[int], together: list[int]) -> Iterator[Figure]:
     """Counts by edit distance, so a wrong or doubled token can't stand in for a lost one."""
+    import jiwer
+
     edits = jiwer.process_words(*(" ".join(map(str, x)) for x in (apart, together)))
     print(
         f"{title}: {len(together):,} of {len(apart):,} tokens; {edits.substitutions} replaced, "
@@ -58,25 +57,41 @@ def kept(title: str, apart: list[int], together: list[int]) -> Iterator[Figure]:
     yield f"{title}: share that is added", edits.insertions / len(apart), "<=", 0.02
 
 
+def utterances(page: Page) -> list[torch.Tensor]:
+    """The frames of each of parakeet8's."""
+    batch = encoded_batch(page.smoke)
+    return [x[:n] for x, n in zip(batch["encoder_out"], batch["logit_lengths"], strict=True)]
+
+
+def cost(page: Page) -> Iterator[Figure]:
+    """The time and the memory of one long stream."""
+    model, _ = model_and_processor(page.smoke)
+    quarter, rows = torch.cat(utterances(page)[: 1 if page.smoke else None]), []
+    for beam in (1, BEAM):
+        stream, meter = Decoder.from_model(model, beam).stream(), Host()
+        seconds, open_tokens, bytes_before = [], 0, meter.start_peak()
+        for _ in range(STREAM_ROUNDS):
+            start = time.perf_counter()
+            for piece in quarter.split(FRAMES_A_PUSH):
+                partial = stream.push(piece)
+                open_tokens = max(open_tokens, len(partial.tokens) - partial.final)
+            seconds.append(time.perf_counter() - start)
+        grown = meter.peak() - bytes_before
+        rows.append([str(beam), number(sum(seconds)), number(grown / 1e6), str(open_tokens)])
+        yield f"beam {beam}: the last quarter / the first", seconds[-1] / seconds[0], "<=", 1.2
+    heading = "Beam", "Seconds", "Growth of peak memory, MB", "Most tokens that were not final"
+    page.table("stream", heading, rows)
+
+
 def hour(model: Any, recordings: Sequence[torch.Tensor], beam: int) -> Iterator[Figure]:
-    """Times are of the processor."""
     whole = joined(shuffled(decoded_apart(model, beam, recordings), HOUR_ROUNDS))
     stream, meter = Decoder.from_model(model, beam).stream(), Host()
-    seconds, open_tokens, bytes_before = [], 0, meter.start_peak()
-    for quarter in whole.frames.chunk(4):
-        start = time.process_time()
-        for piece in quarter.split(FRAMES_A_PUSH):
-            partial = stream.push(piece)
-            open_tokens = max(open_tokens, len(partial.tokens) - partial.final)
-        seconds.append(time.process_time() - start)
-    growth, tokens = meter.peak() - bytes_before, stream.finish()[0].tokens
-    print(
-        f"beam {beam}: {stream.frames:,} frames in {sum(seconds):.0f} s, growing by "
-        f"{growth / 1e6:.1f} MB, with at most {open_tokens} tokens not final"
-    )
+    bytes_before = meter.start_peak()
+    for piece in whole.frames.split(FRAMES_A_PUSH):
+        stream.push(piece)
+    grown, tokens = meter.peak() - bytes_before, stream.finish()[0].tokens
     yield from kept(f"hour, beam {beam}", whole.tokens, tokens)
-    yield "time of the last quarter / the first", seconds[-1] / seconds[0], "<=", 1.2
-    yield "bytes of growth a token", growth / len(tokens), "<=", BYTES_PER_TOKEN
+    yield "bytes of growth a token", grown / len(tokens), "<=", BYTES_PER_TOKEN
 
 
 def languages(model: Any, processor: Any, least: float, most: float) -> Iterator[Figure]:
@@ -137,14 +152,15 @@ def runaway(model: Any, processor: Any) -> Iterator[Figure]:
         yield f"beam {beam}: most tokens after the speech", max(counts), "<=", 32
 
 
-def growth() -> Iterator[Figure]:
+def growth(page: Page) -> Iterator[Figure]:
     """A push of one frame, and a look at its token. The model is tiny, so it takes no time."""
     frames = 9 * np.eye(4, dtype=np.float32)[np.arange(100_000) % 3 + 1]
     options: dict[str, Any] = {"blank": 0, "activation": "identity", "topology": "modified"}
+    rows = []
     for beam in (1, BEAM):
         predictor = StatelessPredictor(np.zeros((4, 4)))
         decoder = Decoder(predictor, np.eye(4), beam=beam, restart_after=16, **options)
-        streams = {count: decoder.stream() for count in (1_000, 100_000)}
+        streams = {count: decoder.stream() for count in (1_000, 2_000 if page.smoke else 100_000)}
         seconds: dict[int, list[float]] = {count: [] for count in streams}
         for count, stream in streams.items():
             stream.push(frames[:count])
@@ -154,25 +170,19 @@ def growth() -> Iterator[Figure]:
                 stream.push(frame[None]).tokens[-1:]
                 seconds[count].append(time.perf_counter() - start)
         early, late = (statistics.median(x) for x in seconds.values())
-        print(f"beam {beam}: {early * 1e6:.0f} and {late * 1e6:.0f} us")
+        rows.append([str(beam), number(early * 1e6), number(late * 1e6)])
         yield "a push after 100,000 tokens / after 1,000", late / early, "<=", 1.2
+    page.table("push", ["Beam", "After 1,000 tokens, µs", "After 100,000 tokens, µs"], rows)
 
 
-def main() -> int:
-    torch.set_grad_enabled(False)
-    batch, (model, processor) = parakeet.parakeet8(), parakeet.load_model()
-    recordings = [x[:n] for x, n in zip(batch["encoder_out"], batch["logit_lengths"], strict=True)]
-    groups = {
-        "hour": hour(model, recordings, 1),
-        "beam-hour": hour(model, recordings, BEAM),
-        "languages": languages(model, processor, 2, 8),
-        "short": languages(model, processor, 0.6, 2),
-        "pauses": pauses(model, processor, recordings),
-        "runaway": runaway(model, processor),
-        "growth": growth(),
-    }
-    return print_chosen_figures(groups, __doc__)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def restarts(page: Page) -> Iterator[Figure]:
+    """Joined recordings must keep the tokens that they give apart."""
+    (model, processor), recordings = model_and_processor(page.smoke), utterances(page)
+    yield from hour(model, recordings[: 1 if page.smoke else None], 1)
+    if page.smoke:  # The rest needs the whole encoder.
+        return
+    yield from hour(model, recordings, BEAM)
+    yield from languages(model, processor, 2, 8)
+    yield from languages(model, processor, 0.6, 2)
+    yield from pauses(model, processor, recordings)
+    yield from runaway(model, processor)

@@ -1,24 +1,26 @@
-"""The variants beside the plain loss, and the pruned pipeline beside fast_rnnt's, on `libri8`."""
+"""The loss's variants beside the plain loss, and the pruned pipeline beside fast_rnnt's."""
 
-import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
-from targets import Figure, print_figures
+from runner import Page, milliseconds
+from targets import Figure
 from torch import Tensor
 
 from transduct import k2
 from transduct._cli.bench.devices import Gpu
-from transduct._cli.bench.measure import Contender, Host, measure
+from transduct._cli.bench.measure import Contender, Result, measure
 from transduct._cli.bench.torch_contenders import Inputs, import_peer
-from transduct._cli.bench.workloads import WORKLOADS, Workload
-from transduct._runtime.machine import describe_machine
+from transduct._cli.bench.workloads import WARM_UP, WORKLOADS, Workload
 from transduct.torch import multiblank_loss, rnnt_loss, tdt_loss
 
+PIPELINE = "pruned pipeline, "
 
-def variants(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
+
+def losses(workload: Workload, device: str) -> list[Contender]:
+    """The plain loss, and then each variant."""
     inputs = Inputs(workload, "float32", device, check=False)
     targets, frames, labels = inputs.integers
     targets.clamp_(max=workload.symbols - 5)  # Clear of the big blanks and the blank above them.
@@ -43,23 +45,11 @@ def variants(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
     steps.append(
         inputs.autograd("TDT, 0 to 4", tdt, torch.cat([inputs.packed, inputs.packed[:, :5]], 1))
     )
-    unit, *results = measure(steps, 21, meter)
-    for result in results:
-        target = 1.6 if result.name.startswith(("TDT", "multi")) else 1.2
-        yield (
-            f"{result.name} / plain ({unit.median * 1e3:.1f} ms)",
-            result.median / unit.median,
-            "<=",
-            target,
-        )
+    return steps
 
 
-def pipeline(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
-    """Forward plus backward. Given logits and gradients stand in for the joiner."""
-    peer = import_peer("fast_rnnt")
-    if not peer:
-        print("the pruned pipeline beside fast_rnnt's: not run, as it is not installed")
-        return
+def pipelines(workload: Workload, device: str) -> list[Contender]:
+    """Ours, and fast_rnnt's if it is installed. Given tensors stand in for the joiner."""
     batch, length, columns, symbols = workload.padded_shape
     targets, frames, labels = (
         torch.from_numpy(x).to(device, torch.int64) for x in workload.integers
@@ -87,17 +77,29 @@ def pipeline(workload: Workload, device: str, meter: Host) -> Iterator[Figure]:
         )
         return torch.autograd.grad([loss, *pruned], leaves, [None, upstream, upstream])
 
-    steps = [Contender(library.__name__, partial(step, library)) for library in (k2, peer)]
-    ours, theirs = (result.median for result in measure(steps, 21, meter))
-    yield f"pruned pipeline, fast_rnnt / ours ({ours * 1e3:.1f} ms)", theirs / ours, ">=", 2
+    libraries = filter(None, (k2, import_peer("fast_rnnt")))
+    return [Contender(PIPELINE + x.__name__, partial(step, x)) for x in libraries]
 
 
-def main(device: str) -> int:
-    if device == "cpu":
-        print("{cpu}, {instruction_set}, {threads} threads".format(**describe_machine()))
-    arguments = WORKLOADS["libri8"], device, Host() if device == "cpu" else Gpu()
-    return print_figures([variants(*arguments), pipeline(*arguments)])
+def bars(results: list[Result]) -> Iterator[Figure]:
+    plain, *others = (x for x in results if not x.name.startswith(PIPELINE))
+    for result in others:
+        most = 1.6 if result.name.startswith(("TDT", "multi")) else 1.2
+        label = f"{result.name} / plain ({plain.median * 1e3:.1f} ms)"
+        yield label, result.median / plain.median, "<=", most
+    ours, *peers = (x for x in results if x.name.startswith(PIPELINE))
+    for peer in peers:
+        yield f"{peer.name} / ours", peer.median / ours.median, ">=", 2
 
 
-if __name__ == "__main__":
-    raise SystemExit(main(sys.argv[1] if sys.argv[1:] else "cpu"))
+def variants(page: Page) -> Iterator[Figure]:
+    batch = WARM_UP if page.smoke else WORKLOADS["libri8"], "cpu"
+    results = list(page.measure([*losses(*batch), *pipelines(*batch)], 11).values())
+    rows = [[x.name, milliseconds(x), f"{x.median / results[0].median:.2f}"] for x in results]
+    page.table("variants", ["Loss", "ms", "Relative to the plain loss"], rows)
+    yield from bars(results)
+
+
+def on_cuda(_page: Page) -> Iterator[Figure]:
+    batch = WORKLOADS["libri8"], "cuda"
+    yield from bars(measure([*losses(*batch), *pipelines(*batch)], 21, Gpu()))

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from targets import Figure, print_figures
+from runner import Page, milliseconds
+from targets import Figure
 
 import transduct
 import transduct.jax
 from transduct._cli.bench.batch import pad
-from transduct._cli.bench.measure import Contender, Host, measure
-from transduct._cli.bench.workloads import BLANK, WORKLOADS
-from transduct._runtime.machine import describe_machine
+from transduct._cli.bench.measure import Contender
+from transduct._cli.bench.workloads import BLANK, WARM_UP, WORKLOADS
 
 
 def value_and_gradient(logits: jax.Array, *integers: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -20,8 +20,8 @@ def value_and_gradient(logits: jax.Array, *integers: jax.Array) -> tuple[jax.Arr
     )
 
 
-def against_numpy(name: str) -> Iterator[Figure]:
-    workload = WORKLOADS[name]
+def in_jax(page: Page) -> Iterator[Figure]:
+    workload = WARM_UP if page.smoke else WORKLOADS["libri8"]
     logits = jax.device_put(pad(workload, workload.logits(), np.zeros(workload.padded_shape, "f4")))
     arguments = (logits, *map(jax.numpy.asarray, workload.integers))
     on_host = [np.asarray(array) for array in arguments]  # The same memory.
@@ -36,18 +36,13 @@ def against_numpy(name: str) -> Iterator[Figure]:
         last.append(recycling(last.pop(), *arguments)[1].block_until_ready())
 
     steps = [
-        Contender("NumPy", lambda: transduct.rnnt_loss(*on_host, BLANK)),
-        Contender("fresh gradient", lambda: jax.block_until_ready(fresh(*arguments))),
-        Contender("donated gradient", recycle),
+        Contender("The NumPy function", lambda: transduct.rnnt_loss(*on_host, BLANK)),
+        Contender("JAX", lambda: jax.block_until_ready(fresh(*arguments))),
+        Contender("JAX, with the last gradient donated", recycle),
     ]
-    numpy, *results = measure(steps, 21, Host())
+    numpy, *results = page.measure(steps, 11).values()
+    page.table("jax", ["Call", "ms"], [[x.name, milliseconds(x)] for x in (numpy, *results)])
     for result in results:
-        label = f"{name}, {result.name} / NumPy ({numpy.median * 1e3:.0f} ms)"
-        yield label, result.median / numpy.median, "<=", 1.15
+        yield f"{result.name} / NumPy", result.median / numpy.median, "<=", 1.15
     # The gradient is 1, and a copy of the logits would make it 2.
-    yield f"{name}, peak memory / logits", results[0].peak_bytes / logits.nbytes, "<=", 1.1
-
-
-if __name__ == "__main__":
-    print("{cpu}, {instruction_set}, {threads} threads".format(**describe_machine()))
-    raise SystemExit(print_figures([against_numpy("libri8")]))
+    yield "JAX, peak memory / logits", results[0].peak_bytes / logits.nbytes, "<=", 1.1

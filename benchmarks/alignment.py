@@ -1,16 +1,13 @@
-"""Alignment on the real Parakeet, beside each of its targets.
-
-python benchmarks/alignment_targets.py [exact] [hour] [mismatches]
+"""Alignment on Parakeet. It writes docs/benchmarks/alignment.md.
 
 `mismatches` needs Debian's asterisk-moh-opsound-wav, for music.
 """
 
-import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
@@ -24,13 +21,14 @@ from alignment_recordings import (
     joined,
     shuffled,
 )
+from real_model import encoded_batch, model_and_processor
+from runner import Page, megabytes, milliseconds, number, run
 from scipy.signal import resample_poly
-from targets import Figure, print_chosen_figures
+from targets import Figure
 
 from transduct import Decoder
 from transduct._cli.bench import parakeet
-from transduct._cli.bench.measure import Contender, Host, measure
-from transduct._runtime.machine import describe_machine
+from transduct._cli.bench.measure import Contender, Host
 from transduct.torch import joint_rnnt_align
 
 RATE = 16_000
@@ -64,18 +62,33 @@ def plain_viterbi(batch: parakeet.EncodedBatch, b: int) -> tuple[float, list[int
     return best[frames, labels]
 
 
-def exact(decoder: Decoder, batch: parakeet.EncodedBatch) -> Iterator[Figure]:
+@cache
+def aligned(smoke: bool) -> tuple[Decoder, list[Passage]]:
+    """Parakeet's decoder, and each utterance of parakeet8 as that aligns it alone."""
+    decoder = Decoder.from_model(model_and_processor(smoke)[0])
+    return decoder, aligned_alone(decoder, encoded_batch(smoke))
+
+
+def whole_batch(page: Page) -> Iterator[Figure]:
+    (decoder, _), batch = aligned(page.smoke), encoded_batch(page.smoke)
     contenders = [
-        Contender("joint_rnnt_align", lambda: joint_rnnt_align(**batch, activation="relu")),
-        Contender("tolerance=0", lambda: joint_rnnt_align(**batch, activation="relu", tolerance=0)),
-        Contender("decoder.align, one by one", lambda: aligned_alone(decoder, batch)),
+        Contender("`joint_rnnt_align`", lambda: joint_rnnt_align(**batch, activation="relu")),
+        Contender(
+            "The same with `tolerance=0`",
+            lambda: joint_rnnt_align(**batch, activation="relu", tolerance=0),
+        ),
+        Contender("`decoder.align`, one by one", lambda: aligned_alone(decoder, batch)),
     ]
-    for result in measure(contenders, 3, Host()):
-        print(
-            f"{result.name:28}{result.median:6.2f} s{result.peak_bytes / 1e6:6.0f} MB", flush=True
-        )
-    fused, errors, differing = contenders[0].step(), [], 0
-    for b, passage in enumerate(aligned_alone(decoder, batch)):
+    default, dense, _ = results = page.measure(contenders, 3, patience=3).values()
+    rows = [[x.name, milliseconds(x), megabytes(x)] for x in results]
+    page.table("batch", ["Call", "ms", "Peak MB"], rows)
+    yield "by default / with tolerance=0", default.median / dense.median, "<=", 1.15
+
+
+def exact(page: Page) -> Iterator[Figure]:
+    (decoder, own), batch = aligned(page.smoke), encoded_batch(page.smoke)
+    fused, errors, differing = joint_rnnt_align(**batch, activation="relu"), [], 0
+    for b, passage in enumerate(own):
         score, frames = plain_viterbi(batch, b)
         found = decoder.align(passage.frames, passage.tokens)
         errors.append([abs(fused.score[b].item() - score), abs(found.score - score)])
@@ -89,12 +102,14 @@ class Trial:
     """One alignment, measured."""
 
     def __init__(self, title: str, decoder: Decoder, passages: Sequence[Passage]) -> None:
+        self.title = title
         recording, meter = joined(passages), Host()
         before, start = meter.start_peak(), time.perf_counter()
         with warnings.catch_warnings(record=True) as self.warnings:
             warnings.simplefilter("always")
             found = decoder.align(recording.frames, recording.tokens)
         self.seconds, self.megabytes = time.perf_counter() - start, (meter.peak() - before) / 1e6
+        self.size = f"{len(recording.frames):,}", f"{len(recording.tokens):,}"
         said, confidences = recording.truth != UNSAID, np.array(found.confidences)
         near = abs(found.frames - recording.truth) <= NEAR
         self.percent_near = 100 * near.sum() / max(said.sum(), 1)
@@ -110,44 +125,59 @@ class Trial:
         )
 
 
-def hour(model: Any, processor: Any, decoder: Decoder, own: list[Passage]) -> Iterator[Figure]:
-    sound = np.resize(parakeet.read_prompt(parakeet.PROMPTS[0], RATE)[0], WINDOW_SECONDS * RATE)
+def hour(page: Page) -> Iterator[Figure]:
+    (model, processor), (decoder, own) = model_and_processor(page.smoke), aligned(page.smoke)
+    window = 1 if page.smoke else WINDOW_SECONDS
+    sound = np.resize(parakeet.read_prompt(parakeet.PROMPTS[0], RATE)[0], window * RATE)
     encode = Contender("encoder", lambda: encoded_sound(model, processor, sound))
-    encoder_seconds = measure([encode], 3, Host(), patience=60)[0].median * 3600 / WINDOW_SECONDS
-    print(f"The encoder takes {encoder_seconds:.0f} s for an hour")
-
-    passages = shuffled(own, HOUR_ROUNDS)
-    tenth = Trial("a tenth", decoder, shuffled(own, HOUR_ROUNDS // 10))
-    whole = Trial("hour", decoder, passages)
+    encoder_seconds = page.measure([encode], 1, patience=60)["encoder"].median * 3600 / window
+    rounds = 1 if page.smoke else HOUR_ROUNDS
+    passages = shuffled(own, rounds)
+    tenth = Trial("Six minutes", decoder, shuffled(own, max(rounds // 10, 1)))
+    whole = Trial("An hour", decoder, passages)
+    missing = slice(len(passages) // 2, len(passages) // 2 + 3)
+    passages[missing] = [x.unwritten() for x in passages[missing]]
+    gap = Trial("An hour whose transcript lacks a minute", decoder, passages)
+    rows = [
+        [x.title, *x.size, number(x.seconds), number(x.megabytes), f"{x.percent_near:.1f}%"]
+        for x in (tenth, whole, gap)
+    ]
+    rows.append(["The encoder, for an hour", "", "", number(encoder_seconds), "", ""])
+    page.table("hour", ["Recording", "Frames", "Tokens", "Seconds", "Peak MB", "In place"], rows)
     yield "hour: MB beyond the input", whole.megabytes, "<=", 1000
     yield "hour: time / the encoder's", whole.seconds / encoder_seconds, "<=", 0.15
     yield "hour: time / ten times a tenth's", whole.seconds / (10 * tenth.seconds), "<=", 1.2
     yield f"hour: % within {NEAR} frames", whole.percent_near, ">=", 98
-    passages[80:83] = [x.unwritten() for x in passages[80:83]]
-    gap = Trial("a minute missing", decoder, passages)
     yield f"a minute missing: % within {NEAR} frames", gap.percent_near, ">=", 95
-    wrong = Trial("another hour", decoder, other_recording(model, processor, decoder, own, 20))
-    yield "another hour: time / the encoder's", wrong.seconds / encoder_seconds, "<=", 0.15
-    yield "another hour: warnings", len(wrong.warnings), ">=", 1
 
 
-def other_recording(
-    model: Any, processor: Any, decoder: Decoder, own: list[Passage], rounds: int
-) -> list[Passage]:
-    """Our speech, with about as many tokens of other prompts."""
-    others = aligned_alone(decoder, parakeet.encode(model, processor, OTHER_PROMPTS))
+def other_prompts(page: Page) -> list[Passage]:
+    """Speech that parakeet8 lacks, aligned."""
+    if page.smoke:
+        return aligned(page.smoke)[1][::-2]
+    batch = parakeet.encode(*model_and_processor(page.smoke), OTHER_PROMPTS)
+    return aligned_alone(aligned(page.smoke)[0], batch)
+
+
+def wrong_transcript(page: Page) -> Iterator[Figure]:
+    """An hour of our speech, with about as many tokens of other prompts."""
+    (decoder, own), others = aligned(page.smoke), other_prompts(page)
+    rounds = 1 if page.smoke else HOUR_ROUNDS
     text_rounds = rounds * len(joined(own).tokens) // len(joined(others).tokens)
     speech = [x.unwritten() for x in shuffled(own, rounds)]
-    return speech + [x.unsaid() for x in shuffled(others, text_rounds)]
+    text = [x.unsaid() for x in shuffled(others, text_rounds)]
+    right = Trial("its own transcript", decoder, shuffled(own, rounds))
+    wrong = Trial("another transcript", decoder, speech + text)
+    yield "time, another transcript / its own", wrong.seconds / right.seconds, "<=", 3.5
+    yield "another transcript: warnings", len(wrong.warnings), ">=", 1
 
 
-def mismatches(
-    model: Any, processor: Any, decoder: Decoder, own: list[Passage]
-) -> Iterator[Figure]:
-    others = aligned_alone(decoder, parakeet.encode(model, processor, OTHER_PROMPTS))
-    noise = np.random.default_rng(0).normal(0, 1e-4, WINDOW_SECONDS * RATE).astype(np.float32)
+def mismatches(page: Page) -> Iterator[Figure]:
+    (model, processor), (decoder, own) = model_and_processor(page.smoke), aligned(page.smoke)
+    others, window = other_prompts(page), 1 if page.smoke else WINDOW_SECONDS
+    noise = np.random.default_rng(0).normal(0, 1e-4, window * RATE).astype(np.float32)
     tune, tune_rate = soundfile.read(MUSIC, dtype="float32")
-    tune = resample_poly(tune[: WINDOW_SECONDS * tune_rate], RATE, tune_rate)
+    tune = resample_poly(tune[: window * tune_rate], RATE, tune_rate)
     silence, music = (encoded_sound(model, processor, x) for x in (noise, tune))
     first, second = own[:4], own[4:]
     speech, text = [x.unwritten() for x in others], [x.unsaid() for x in others]
@@ -165,19 +195,8 @@ def mismatches(
         yield f"{title}: % near", Trial(title, decoder, passages).percent_near, ">=", 95
 
 
-def main() -> int:
-    torch.set_grad_enabled(False)
-    print("{cpu}, {instruction_set}, {threads} threads".format(**describe_machine()))
-    batch, (model, processor) = parakeet.parakeet8(), parakeet.load_model()
-    decoder = Decoder.from_model(model)
-    own = aligned_alone(decoder, batch)
-    groups = {
-        "exact": exact(decoder, batch),
-        "hour": hour(model, processor, decoder, own),
-        "mismatches": mismatches(model, processor, decoder, own),
-    }
-    return print_chosen_figures(groups, __doc__)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    torch.set_grad_enabled(False)
+    timed = {"batch": whole_batch, "hour": hour}
+    checks = {"exact": exact, "mismatches": mismatches, "wrong-transcript": wrong_transcript}
+    raise SystemExit(run("alignment", ["torch", "transformers"], timed, checks))

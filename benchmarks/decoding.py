@@ -1,47 +1,29 @@
-"""The decoder on the real Parakeet, beside each of its targets.
+"""The decoder on Parakeet. It writes docs/benchmarks/decoding.md.
 
-python benchmarks/decoding_targets.py [speed] [search]
-
-`speed` includes NeMo's decoders if NeMo is installed.
+NeMo's decoders are included if NeMo is installed.
 """
 
 import importlib.util
 import random
-import statistics
-import sys
-import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from targets import Figure, print_chosen_figures
+from decoding_accuracy import word_error
+from decoding_streams import cost, growth, restarts
+from real_model import encoded_batch, model_and_processor
+from runner import Page, milliseconds, run
+from targets import Figure
 
 from transduct import Decoder
-from transduct._cli.bench import parakeet
 from transduct._cli.bench.decoding import BEAM, contenders, emitted_by, generate
 from transduct._cli.bench.measure import Contender
-from transduct._runtime.machine import describe_machine
 from transduct.torch import joint_rnnt_loss
 
-TURNS = 3
 HOTWORDS = 10_000
 UNSAID = ["Kubernetes cluster", "Digital Equipment", "Asteroid"]
-
-
-def median_seconds(title: str, steps: list[Contender]) -> dict[str, float]:
-    """The contenders take turns, so that all meet the same machine."""
-    seconds: dict[str, list[float]] = {step.name: [] for step in steps}
-    for _ in range(TURNS):
-        for step in steps:
-            start = time.perf_counter()
-            step.step()
-            seconds[step.name].append(time.perf_counter() - start)
-    print(title)
-    for name, times in seconds.items():
-        spread = f"{min(times) * 1e3:,.0f} - {max(times) * 1e3:,.0f}"
-        print(f"  {name:36}{statistics.median(times) * 1e3:8,.0f} ms  ({spread})")
-    return {name: statistics.median(times) for name, times in seconds.items()}
 
 
 def made_up_words(processor: Any) -> list[str]:
@@ -60,31 +42,32 @@ def made_up_words(processor: Any) -> list[str]:
     ]
 
 
-def speed(model: Any, processor: Any, batch: parakeet.EncodedBatch) -> Iterator[Figure]:
-    halved = Decoder.from_model(model, weight_dtype="bfloat16")
-    boosted = Decoder.from_model(model, BEAM, made_up_words(processor), tokenizer=processor)
-    for count, target in ((1, 3), (8, 4)):
+def speed(page: Page) -> Iterator[Figure]:
+    (model, processor), batch = model_and_processor(page.smoke), encoded_batch(page.smoke)
+    words = made_up_words(processor)[: 10 if page.smoke else None]
+    boosted = f"transduct, beam {BEAM}, {HOTWORDS:,} made-up hotwords"
+    decoders = {
+        "transduct, greedy, bfloat16 weights": Decoder.from_model(model, weight_dtype="bfloat16"),
+        boosted: Decoder.from_model(model, BEAM, words, tokenizer=processor),
+    }
+    columns = []
+    for count, speed_up in ((1, 3), (8, 4)):
         lengths = batch["logit_lengths"][:count]
         inputs = batch["encoder_out"][:count, : lengths.max()], lengths
         steps = contenders(model, *inputs, "float32", with_peers=True)
-        steps.append(Contender("transduct, greedy, bfloat16", lambda x=inputs: halved.decode(*x)))
-        steps.insert(
-            3, Contender("transduct, beam with hotwords", lambda x=inputs: boosted.decode(*x))
-        )
+        steps[3:3] = [Contender(name, partial(x.decode, *inputs)) for name, x in decoders.items()]
         if importlib.util.find_spec("nemo"):
             from decoding_nemo import nemo_contenders
 
             steps += nemo_contenders(model, *inputs, BEAM)
-        times = median_seconds(f"{count} of parakeet8", steps)
+        columns.append(page.measure(steps, 3))
+        times = {name: result.median for name, result in columns[-1].items()}
         theirs, beam = times["transformers, greedy"], times[f"transduct, beam {BEAM}"]
-        yield f"{count}: transformers / greedy", theirs / times["transduct, greedy"], ">=", target
+        yield f"{count}: transformers / greedy", theirs / times["transduct, greedy"], ">=", speed_up
+    rows = [[name, *(milliseconds(x[name]) for x in columns)] for name in times]
+    page.table("speed", ["Decoder", "The first utterance (30 s), ms", "All eight, ms"], rows)
     yield "8: beam / transformers' greedy", beam / theirs, "<=", 1
-    yield (
-        f"8: {HOTWORDS:,} hotwords / none",
-        times["transduct, beam with hotwords"] / beam,
-        "<=",
-        1.2,
-    )
+    yield f"8: {HOTWORDS:,} hotwords / none", times[boosted] / beam, "<=", 1.2
 
 
 def exact_loss(model: Any, frames: torch.Tensor, tokens: list[int]) -> float:
@@ -97,7 +80,8 @@ def exact_loss(model: Any, frames: torch.Tensor, tokens: list[int]) -> float:
     return joint_rnnt_loss(*inputs, blank=config.blank_token_id, **options).item()
 
 
-def search(model: Any, processor: Any, batch: parakeet.EncodedBatch) -> Iterator[Figure]:
+def search(page: Page) -> Iterator[Figure]:
+    (model, processor), batch = model_and_processor(page.smoke), encoded_batch(page.smoke)
     inputs = batch["encoder_out"], batch["logit_lengths"]
     greedy_decoder, beam_decoder = (Decoder.from_model(model, width) for width in (1, BEAM))
     greedy, beam = greedy_decoder.decode(*inputs), beam_decoder.decode(*inputs)
@@ -131,16 +115,8 @@ def search(model: Any, processor: Any, batch: parakeet.EncodedBatch) -> Iterator
     yield "tokens in silence", invented, "<=", 0
 
 
-def main() -> int:
-    torch.set_grad_enabled(False)
-    print("{cpu}, {instruction_set}, {threads} threads".format(**describe_machine()))
-    batch, (model, processor) = parakeet.parakeet8(), parakeet.load_model()
-    groups = {
-        "speed": speed(model, processor, batch),
-        "search": search(model, processor, batch),
-    }
-    return print_chosen_figures(groups, __doc__)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    torch.set_grad_enabled(False)
+    timed = {"speed": speed, "stream": cost, "push": growth}
+    checks = {"search": search, "word-error": word_error, "restarts": restarts}
+    raise SystemExit(run("decoding", ["torch", "transformers", "nemo_toolkit"], timed, checks))
