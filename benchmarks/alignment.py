@@ -126,6 +126,7 @@ class Trial:
 
 
 def hour(page: Page) -> Iterator[Figure]:
+    parakeet.check_sources()
     (model, processor), (decoder, own) = model_and_processor(page.smoke), aligned(page.smoke)
     window = 1 if page.smoke else WINDOW_SECONDS
     sound = np.resize(parakeet.read_prompt(parakeet.PROMPTS[0], RATE)[0], window * RATE)

@@ -46,6 +46,7 @@ def encoded(model: Any, processor: Any, name: str, folder: Path) -> torch.Tensor
 def word_error(page: Page) -> Iterator[Figure]:
     import jiwer
 
+    parakeet.check_sources()
     model, processor = model_and_processor(page.smoke)
     folder = (page.path if page.smoke else parakeet.cache_file()).with_name("prompts")
     folder.mkdir(parents=True, exist_ok=True)

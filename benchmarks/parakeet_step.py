@@ -34,6 +34,7 @@ def step_of(name: str, model: Any, inputs: dict[str, Any], leaves: Sequence[Tens
 
 def training_step(page: Page) -> Iterator[Figure]:
     """Forward and backward, fused and as transformers has it, with and without the encoder."""
+    parakeet.check_sources()
     own, processor = model_and_processor(page.smoke)
     rate = processor.feature_extractor.sampling_rate
     prompts = [parakeet.read_prompt(x, rate) for x in (SMOKE_PROMPTS if page.smoke else PROMPTS)]

@@ -11,7 +11,6 @@ _SMOKE_FRAMES, _SMOKE_LABELS = 24, 8
 @cache
 def model_and_processor(smoke: bool) -> tuple[Any, Any]:
     """In a smoke run the encoder has one layer."""
-    parakeet.check_sources()
     model, processor = parakeet.load_model()
     if smoke:
         model.encoder.layers = model.encoder.layers[:1]
