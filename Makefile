@@ -12,7 +12,7 @@ IN_DEV := PATH="$(DEV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/python" PYTHONDONTWRITE
 CXX_FILES = $(shell git ls-files '*.h' '*.hpp' '*.c' '*.cpp' '*.cu' '*.cuh')
 
 .PHONY: run test test-native test-python test-asan test-tsan test-neon test-clang test-package \
-        test-oldest test-nemo test-peers lint format tools tools-oldest release build-asan \
+        test-oldest test-nemo test-peers lint format docs tools tools-oldest release build-asan \
         build-tsan build-neon build-clang gpu-check wheel test-wheel clean
 
 RUN_PACKAGES := g++ python3-venv python3-dev
@@ -134,6 +134,9 @@ lint: $(DEV)/installed
 format: $(DEV)/installed
 	$(IN_DEV) clang-format -i $(CXX_FILES)
 	$(IN_DEV) ruff format
+
+docs: release
+	$(IN_DEV) python docs/api/generate.py
 
 clean:
 	rm -rf build dist python/transduct/*.so

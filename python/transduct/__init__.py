@@ -1,4 +1,7 @@
-"""The transducer (RNN-T) loss and its gradient, on the CPU and on CUDA."""
+"""The transducer (RNN-T) losses on plain arrays, the decoder, the allocator, and send and receive.
+
+This module needs only NumPy. To train with autograd, use `transduct.torch` or `transduct.jax`.
+"""
 
 from transduct import _core, _moved, hooks  # noqa: F401
 from transduct._comm.communicator import Communicator

@@ -164,7 +164,7 @@ class SigmaOption(TypedDict, total=False):
     """Taken where arcs may have durations."""
 
     sigma: Annotated[
-        Scalar, Option(0.0, scheduled, "With durations: is subtracted from every arc's score.")
+        Scalar, Option(0.0, scheduled, "With durations, lowers every arc's score by this.")
     ]
 
 

@@ -45,7 +45,8 @@ def rnnt_loss(
         logit_lengths: `[B]` frames.
         target_lengths: `[B]` labels.
         blank: The blank symbol. A negative one counts from the end.
-        out: Receives the gradient, in float32 or the logits' dtype. It may be `logits` itself.
+        out: Receives the gradient, in float32 or the logits' dtype. It may be `logits` itself,
+            but not a JAX array or a read-only one.
         windows: `[B, U, 2]` integers: the first and the last frame at which each label may be
             emitted. Cells that no allowed path visits count as padding.
 

@@ -139,9 +139,13 @@ class Allocator:
     It hands memory to a stream only if every earlier use is ordered before that point of the
     stream, or is complete. A stream of None stands for the host.
 
-    It reserves at most `limit` bytes. `upstream(nbytes)`, if given, supplies them: it returns a
-    contiguous array on the device, which is dropped when no longer needed, or None if it has no
-    memory. It runs with no lock held, so it may release blocks of this allocator.
+    Args:
+        limit: It reserves at most this many bytes, in whole pages. Under 128 MiB, host pages shrink
+            to 1/64 of the limit or less.
+        upstream: A function that supplies the memory. `upstream(nbytes)` returns a contiguous array
+            on the device, or None if it has no memory. Idle arrays are dropped before it is asked
+            for more. It runs with no lock held, so it may release blocks of this allocator. Threads
+            take turns at it, but one that has waited two seconds for a turn to end goes ahead.
     """
 
     def __init__(
@@ -203,19 +207,48 @@ class Allocator:
         return Block(self._native.adopt(ptr, nbytes, delete, native_stream(stream)))
 
     def trim(self) -> None:
-        """Give back the free memory whose uses are complete. Waits for no stream."""
+        """Give back the free memory whose uses are complete. Waits for no stream.
+
+        Its addresses go back too: on CUDA in whole pieces, and on the host all but those after a
+        partly used page, which stay unless `ulimit -v` is set.
+        """
         self._native.trim()
 
     def stats(self) -> AllocatorStats:
-        """The totals over all streams."""
+        """The totals over all streams.
+
+        Attributes:
+            allocated, peak_allocated: Bytes in blocks with a reference, each rounded up to 256.
+            reserved, peak_reserved: Bytes held from the system or the upstream.
+            pending: Bytes that are released, but not yet back in their pool.
+            adopted: Bytes of outside memory.
+            moved: Bytes of pages that were ever moved.
+            allocations, birth_recycles, borrow_recycles, local_recycles: How often each happened.
+            homecomings: Pending blocks that went back to their pool.
+            waits, failures: Requests that waited, and requests that failed.
+        """
         return AllocatorStats(*self._native.stats())
 
     def stream_stats(self) -> dict[int, StreamStats]:
-        """The statistics of each stream that has a pool here, by `Stream.id`. None has 0."""
+        """The statistics of each stream that has a pool here, by `Stream.id`. None has 0.
+
+        An entry goes when its stream is gone and its pool is empty. Its counts stay in the totals.
+
+        Attributes:
+            allocated, peak_allocated: Bytes in the blocks that were born on the stream.
+            cached: Free bytes in its pool.
+            borrowed: Free bytes of other pools that it may reuse.
+            allocations, birth_recycles, borrow_recycles, local_recycles: How often each happened.
+        """
         return {fields[0]: StreamStats(*fields) for fields in self._native.stream_stats()}
 
     def start_recording(self, max_records: int = 1 << 20) -> None:
-        """Start anew, with records for the present memory. The last `max_records` are kept."""
+        """Start anew, with records for the present memory. The last `max_records` are kept.
+
+        The records balance: `allocate` less `free` is `allocated`, `reserve` less `unreserve` is
+        `reserved`, and each `allocate` or `share` has its `release`. They have no stack traces.
+        While it records, every call takes the global lock.
+        """
         self._native.start_recording(_size(max_records, "max_records"))
 
     def stop_recording(self) -> None:

@@ -7,7 +7,7 @@ ACTIONS = ("allocate", "share", "release", "free", "reserve", "unreserve", "out_
 
 @dataclass(frozen=True)
 class AllocatorStats:
-    """The totals of one allocator: seven in bytes, then counts. See docs/allocator.md."""
+    """The totals of one allocator: `Allocator.stats` describes the fields."""
 
     allocated: int
     reserved: int
@@ -27,7 +27,7 @@ class AllocatorStats:
 
 @dataclass(frozen=True)
 class StreamStats:
-    """One stream's part: its id, four figures in bytes, then counts. See docs/allocator.md."""
+    """One stream's part: `Allocator.stream_stats` describes the fields."""
 
     stream: int
     allocated: int

@@ -21,6 +21,9 @@ class LstmLayer:
 
     `input` is `[4 N, the width below]` and `recurrent` `[4 N, N]`. `gate_norm` is a layer norm of
     all the gates, and `cell_norm` one of the new cell, which is carried on normalised.
+
+    Each of these, like a predictor's other layers, is a pair `(weight, bias)`, whose bias may be
+    None, or a weight alone.
     """
 
     input: Layer

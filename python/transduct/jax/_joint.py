@@ -87,7 +87,8 @@ def joint_rnnt_loss(
         weight: `[V, H]`, of the output layer: the transpose of a Flax kernel.
         bias: `[V]`, or None.
         omega: With `durations`, as for `tdt_loss`.
-        key: The PRNG key of dropout's mask and of `omega`.
+        key: The PRNG key of dropout's mask and of `omega`. It is required if `dropout` is above 0
+            or `omega` is between 0 and 1.
 
     The other arguments are those of `rnnt_loss`.
 

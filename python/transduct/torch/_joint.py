@@ -49,6 +49,7 @@ def joint_rnnt_loss(
 
     Neither the activations nor the logits ever exist beyond a tile. The four float inputs may have
     any strides and mixed dtypes; products run in autocast's dtype, or else in the widest of theirs.
+    They may be computed tensors, and a gradient that nothing needs is not computed.
 
     Args:
         encoder_out: `[B, T, H]`. Its padding, like the next one's, is never used.
@@ -57,7 +58,9 @@ def joint_rnnt_loss(
         bias: `[V]`, or None.
         blank: The blank symbol. A negative one counts from the end.
         training: If false, nothing is dropped. If true, the seed of dropout's mask comes from
-            PyTorch's generator for the device.
+            PyTorch's generator for the device, so checkpointing sees the same mask and each replay
+            of a CUDA graph a fresh one. A seed gives the same mask on every device. The
+            activations that are kept are scaled by `1 / (1 - dropout)`.
         omega: With `durations`, as for `tdt_loss`.
 
     The other arguments are those of `rnnt_loss`.

@@ -25,10 +25,11 @@ class Alignment(NamedTuple):
     Attributes:
         frames: The frame at which each label is emitted. It is -1 in the padding, where the next
             two are 0.
-        durations: The frames that it takes: 0 under RNN-T, 1 if modified, any under TDT.
+        durations: The frames that it takes: 0 under RNN-T, 1 if modified or constrained, any under
+            TDT.
         confidences: Its probability at that frame.
-        score: `[B]`: the path's log-probability. An utterance with no path has -inf, one whose loss
-            would be NaN has NaN, and both are all padding.
+        score: `[B]`: the path's log-probability, with `sigma` and `delay_penalty`. An utterance
+            with no path has -inf, one whose loss would be NaN has NaN, and both are all padding.
     """
 
     frames: Tensor

@@ -53,11 +53,15 @@ def rnnt_loss(
         clamp: If positive, bounds each element of an utterance's gradient, before the upstream
             gradient and the reduction scale it.
         reduction: `none` or None; `sum`; `mean` or `mean_batch` (the sum over B); `mean_volume`
-            (the sum over the number of labels); `mean_per_label` (the mean of cost / U_b).
-        fused_log_softmax: If false, `logits` are log-probabilities.
+            (the sum over the number of labels); `mean_per_label` (the mean of cost / U_b). A zero
+            divisor counts as 1.
+        fused_log_softmax: If false, `logits` are log-probabilities, and only blank and the label
+            get a gradient.
         inplace: Backward writes the gradient over the logits, which saves a tensor of their size;
-            a later use of them in the graph is an error. Ignored under `torch.compile` and
-            saved-tensor hooks, such as those of checkpointing.
+            a later use of them in the graph is an error. That includes an operator that saved its
+            own output, such as `log_softmax` or `tanh`. A leaf's `.grad` then shares its memory.
+            It is ignored for broadcast logits, under `torch.compile`, which would copy them first,
+            and under saved-tensor hooks such as checkpointing's, which would miss the write.
         windows: `[B, U, 2]` integers: the first and the last frame at which each label may be
             emitted. Cells that no allowed path visits count as padding.
 

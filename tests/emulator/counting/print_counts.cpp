@@ -1,4 +1,4 @@
-// Prints the counts of docs/cuda-testing.md. With --kernels, each row is also split by kernel.
+// Prints the counts of docs/benchmarks/cuda.md. With --kernels, each row is also split by kernel.
 #include <cstdio>
 #include <string_view>
 

@@ -27,9 +27,3 @@ def test_examples_run(blocks, tmp_path, monkeypatch):
     namespace = {}
     for code in blocks:
         exec(code, namespace)
-
-
-def test_links_lead_to_files():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"

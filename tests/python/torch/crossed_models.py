@@ -121,7 +121,6 @@ class Pruned(Model):
         return simple / 2 + k2.rnnt_loss_pruned(logits, targets, ranges, **options)
 
 
-# By the headings of the table in docs/training.md.
 LOSSES = {
     "Plain": Plain,
     "Variants": lambda: Plain(packed=True, inplace=True, clamp=0.2, **VARIANTS),

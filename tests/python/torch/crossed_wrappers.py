@@ -136,7 +136,6 @@ def _of_model(function):
     return lambda model: partial(function, model)
 
 
-# By the rows of the table in docs/training.md.
 WRAPPERS = {
     "Checkpointing, reentrant": partial(checkpointed, reentrant=True),
     "Checkpointing, not reentrant": partial(checkpointed, reentrant=False),

@@ -28,7 +28,6 @@ def sharded_and_checkpointed(model):
     return sharded(model)
 
 
-# By the rows of the table in docs/training.md.
 WRAPPERS = {
     "DistributedDataParallel": torch.nn.parallel.DistributedDataParallel,
     "FSDP2, the output layer in the root's unit": partial(sharded, layer_is_a_unit=False),

@@ -60,7 +60,18 @@ def tiled_rnnt_loss(
     """The loss of the logits `joiner(encoder_out[b, t], predictor_out[b, u])`, on any device.
 
     The joiner is called on every cell, a tile at a time, and twice more on the cells that
-    `tolerance` keeps. Gradients reach every tensor that it uses, also through a closure.
+    `tolerance` keeps. Two calls on 16 rows come first, to learn V and to test the joiner. All the
+    tiles of a loss have one size, the last being filled with copies of a cell, and none holds
+    padding. Every call runs under the autocast of forward. A `parametrize.cached()` block must
+    include backward.
+
+    Gradients reach every tensor that the joiner uses, also through a closure, and 16-bit ones are
+    added in float32. A module's hooks run at every call, and a parameter's hooks once. An utterance
+    whose loss is NaN makes the joiner's gradients NaN.
+
+    `scratch_limit` bounds four copies of a tile's two inputs and logits, so lower it if the
+    joiner's hidden layers are much wider than those. On the CPU, the loss calls glibc's
+    `malloc_trim` whenever its tiles have left 16 MiB of freed memory in the process.
 
     Args:
         joiner: A function or module from `[N, He]` and `[N, Hp]` rows to `[N, V]` logits. A row of
