@@ -1,6 +1,4 @@
 // Between hosts, a large message is read from the user's array until its send has ended.
-#include <algorithm>
-
 #include "job.hpp"
 
 namespace {
@@ -13,44 +11,39 @@ class ZeroCopy : public testing::Test {
   }
 };
 
-/// Stops rank 1 by a signal, so that the sockets fill, and has rank 0 send it `bytes` and give up.
+struct CtrlC {};
+
+/// Stops rank 1 by a signal, so that the sockets fill, and interrupts rank 0's send of `bytes`.
 /// Rank 0 then overwrites its array and lets rank 1 go on, which must not receive the new bytes.
-void overwrite_after_giving_up(std::size_t bytes, bool by_abort) {
+void overwrite_after_an_interruption(std::size_t bytes) {
   const Job job(2, Transport::ucx);
-  job.fork_each(2, [&](int rank) {
-    comm::Roster roster = job.meet(rank);
-    if (rank == 0 && !by_abort) roster.settings.timeout = is_slow_build ? 2s : 1s;
-    const Communicator comm =
-        comm::CommunicatorAccess::make(comm::Engine::create(std::move(roster)), nullptr);
-    Bytes data(bytes, rank == 0 ? 1 : 0);
-    if (rank == 1) {
+  job.run([&](const Communicator& comm) {
+    Bytes data(bytes, comm.rank() == 0 ? 1 : 0);
+    if (comm.rank() == 1) {
       send_int(comm, getpid(), 0);
+      job.await_stage(1);
+      std::this_thread::sleep_for(100ms);  // The proxy takes in whatever is still being sent.
       try {
         comm.recv(data.data(), bytes, DType::uint8, 0);
         EXPECT_TRUE(data == Bytes(bytes, 1));
       } catch (const Error& error) {
         EXPECT_NE(std::string(error.what()).find("rank 0"), std::string::npos);
       }
-      std::this_thread::sleep_for(50ms);
       EXPECT_EQ(std::memchr(data.data(), 2, bytes), nullptr);
       return job.advance_stage();
     }
     const pid_t peer = recv_int(comm, 1);
     kill(peer, SIGSTOP);
-    const Stream stream(Device::cpu());
-    comm.send(data.data(), bytes, DType::uint8, 1, stream);
-    if (by_abort) {
-      std::this_thread::sleep_for(50ms);
-      comm.abort();
+    try {
+      const detail::os::InterruptionScope at_first_sleep([] { throw CtrlC(); });
+      comm.send(data.data(), bytes, DType::uint8, 1);
+    } catch (const CtrlC&) {
+      EXPECT_TRUE(fails_saying({"interrupted"}, [&] { send_int(comm, 0, 1); }));
     }
-    stream.record().synchronize();
-    if (bytes > comm::Ring::slots * network_chunk) {
-      EXPECT_TRUE(fails_saying({by_abort ? "aborted" : "timed out"}, [&] { comm.check(); }));
-    }
-    std::ranges::fill(data, 2);
+    std::memset(data.data(), 2, bytes);
     kill(peer, SIGCONT);
-    job.await_stage(1);
-    comm.abort();
+    job.advance_stage();
+    job.await_stage(2);
   });
 }
 
@@ -85,9 +78,5 @@ TEST_F(ZeroCopy, BothRanksMaySendFirstWhatFitsTheRing) {
 }
 
 TEST_F(ZeroCopy, AnArrayIsNotReadAfterItsSendHasFailed) {
-  for (const std::size_t chunks : {31, 40}) {
-    for (const bool by_abort : {true, false}) {
-      overwrite_after_giving_up(chunks * network_chunk, by_abort);
-    }
-  }
+  for (const std::size_t chunks : {31, 40}) overwrite_after_an_interruption(chunks * network_chunk);
 }
