@@ -7,7 +7,8 @@
 //   choose_shortlists()      calls `choose_shortlist` for each utterance;
 //   bound()                  normalises the listed cells over their utterances' shortlists;
 //   sum(with_posteriors)     scores the arcs from the reduced rows, sums, and writes the costs;
-//   sum_again()              does as `sum(true)`, but may skip utterances that have no listed cell;
+//   sum_for_round(round)     does as `sum(true)`, but may skip utterances unless `needs_plan`;
+//   finish_sums()            sums again any lattice that was skipped and whose arcs are lost;
 //   plan_round(round)        assesses the cells, and calls `plan_round` for each utterance;
 //   report()                 writes the job's `outputs`;
 //   select_for_backward()    turns the reduced rows into their gradient, and lists `to_backward`.
@@ -23,13 +24,13 @@ namespace transduct::detail {
 /// Sums the lattices, and makes bounded cells exact until those that are left don't matter.
 template <class Steps>
 void sum_in_rounds(const Steps& steps) {
-  steps.sum(true);
+  steps.sum_for_round(0);
   for (int32_t round = 0; round <= last_round; ++round) {
     steps.plan_round(round);
     const int64_t count = steps.list(Selection::to_refine);
     if (count == 0) return;
     steps.make_exact(count);
-    steps.sum_again();
+    steps.sum_for_round(round + 1);
   }
 }
 
@@ -55,6 +56,7 @@ void run_joint_forward(const JointJob& job, bool shortlist, const StepsFor& step
   }
   if (any_bounded) {
     sum_in_rounds(steps);
+    steps.finish_sums();
   } else {
     steps.sum(job.phases.posteriors);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "joint/shortlist.hpp"
 #include "kernels/tensor_checks.hpp"
@@ -144,6 +145,10 @@ JointProblem plan_joint(const JointLayouts& layouts, int64_t blank, const JointO
                 blank, options.loss);
   add_to_checksum(p, {p.hidden, static_cast<int64_t>(p.product_dtype),
                       static_cast<int64_t>(p.activation), p.drop_below});
+  // The costs were measured on CPUs alone. The setting lets tests reach the method with small
+  // shapes.
+  p.weighs_shortlist =
+      !p.device.is_cuda() && std::getenv("TRANSDUCT_SHORTLIST_ANY_SIZE") == nullptr;
   p.may_shortlist = may_shortlist(p);
   plan_tiling(p, options.scratch_limit, threads);
   return p;

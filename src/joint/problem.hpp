@@ -37,6 +37,7 @@ struct JointProblem : Problem {
   Activation activation;
   double negative_slope, tolerance;
   bool may_shortlist;        // Whether forward tries the method of shortlist.hpp.
+  bool weighs_shortlist;     // Whether the costs of shortlist_cost.hpp have a say in that.
   std::uint32_t drop_below;  // Dropout drops an activation whose 32-bit draw is below this,
   double keep_scale;         // and multiplies the others by this.
   JointTiling tiling;

@@ -50,8 +50,7 @@ class ReducedSoftmax {
 
   /// Scores the cell's arcs, as `score_arcs` does. Returns NaN if any logit is NaN or +inf.
   template <class Logit, class Cell>
-  TRANSDUCT_ANYWHERE V score(double earliness, const Logit& duration_logit,
-                             const Cell& cell) const {
+  TRANSDUCT_ANYWHERE V score(V earliness, const Logit& duration_logit, const Cell& cell) const {
     const TokenLogits<V> tokens{arcs_.blank, arcs_.label, largest_, Math::log1p(rest_)};
     return score_arcs<Math>(p_, tokens, earliness, duration_logit, cell) + rest_;
   }

@@ -10,12 +10,9 @@
 #include "joint/bins.hpp"
 #include "joint/job.hpp"
 #include "joint/reduced_rows.hpp"
+#include "joint/shortlist_cost.hpp"
 
 namespace transduct::detail {
-
-/// A shortlist is used only if the vocabulary is this many times as long. Otherwise it and the
-/// exact cells would together cost about as much as making every cell exact.
-inline constexpr int32_t least_shortening = 3;
 
 /// Rounds count from 0. This one makes all of an utterance's cells exact, unless it needs none.
 inline constexpr int32_t last_round = 7;
@@ -24,7 +21,8 @@ inline constexpr int32_t last_round = 7;
 inline bool may_shortlist(const JointProblem& p) {
   constexpr int32_t least_symbols = 48;  // Below this the activations cost more than the product.
   constexpr int32_t most_labels = 1 << 15;  // Finding the distinct ones takes their count squared.
-  return p.tolerance > 0 && p.symbols >= least_symbols && p.max_labels <= most_labels && p.rows > 0;
+  return p.tolerance > 0 && p.symbols >= least_symbols && p.max_labels <= most_labels &&
+         p.rows > 0 && shortlist_may_pay(p, {p.frames, p.max_labels});
 }
 
 template <class Math, class Real>
@@ -93,16 +91,37 @@ TRANSDUCT_ANYWHERE void give_up_shortlist(Progress& progress) {
   progress.gradient_error = 0;
 }
 
+/// The cells that an utterance's windows allow: all, if it has none.
+TRANSDUCT_ANYWHERE int64_t allowed_cells(const JointJob& job, const Job& lattices, int32_t b) {
+  const Lattice lattice = job.lattices.utterances[b].lattice;
+  if (!job.problem.variant.windowed) return lattice.cells();
+  int64_t cells = 0;
+  for (int32_t u = 0; u <= lattice.labels; ++u) {
+    const int32_t frames = lattices.last_frame(b, u) - lattices.first_frame(b, u) + 1;
+    cells += frames < 0 ? 0 : (frames < lattice.frames ? frames : lattice.frames);
+  }
+  return cells;
+}
+
 /// Decides whether an utterance is bounded first, or made exact at once.
 template <class Math, class Real>
-TRANSDUCT_ANYWHERE void choose_shortlist(const JointJob& job, int32_t b) {
+TRANSDUCT_ANYWHERE void choose_shortlist(const JointJob& job, const Job& lattices, int32_t b) {
   Progress& progress = job.workspace.progress[b];
   give_up_shortlist(progress);
-  if (!has_paths(job.lattices.utterances[b]) || !looks_trained<Math, Real>(job, b)) return;
+  const Utterance& utterance = job.lattices.utterances[b];
+  if (!has_paths(utterance) || !shortlist_may_pay(job.problem, utterance.lattice)) return;
+  if (!looks_trained<Math, Real>(job, b)) return;
   const int32_t size = write_shortlist(job, b);
-  if (size * least_shortening > job.problem.symbols) return;
+  if (!shortlist_pays(job.problem, utterance.lattice, allowed_cells(job, lattices, b), size))
+    return;
   progress.shortlist_size = size;
   progress.threshold = bin_count;
+}
+
+/// Whether a round assesses an utterance. One of which the last round listed nothing is done.
+TRANSDUCT_ANYWHERE bool needs_plan(const JointJob& job, int32_t b, int32_t round) {
+  const Progress& progress = job.workspace.progress[b];
+  return progress.shortlist_size > 0 && (round == 0 || progress.count > 0);
 }
 
 /// What a summed lattice says of a cell, or of all an utterance's.
@@ -157,12 +176,14 @@ TRANSDUCT_ANYWHERE void plan_round(const JointJob& job, int32_t b, int32_t round
     return give_up_shortlist(progress);
   }
 
+  const bool is_last =
+      round == last_round || is_cheaper_to_finish(p, utterance.lattice, progress.bounded);
   if (p.variant.best_path) {
     // Bounds only raise the other paths, so one that visits no bounded cell is the true best.
     constexpr double on_the_path = 0.5;  // A cell's occupancy is 1 on the path and 0 off it.
     progress.gradient_error = 0;
     if (total.bounded_occupancy < on_the_path) return;
-    if (round == last_round) return give_up_shortlist(progress);
+    if (is_last) return give_up_shortlist(progress);
     progress.threshold = bin_of(on_the_path);
     return;
   }
@@ -178,7 +199,7 @@ TRANSDUCT_ANYWHERE void plan_round(const JointJob& job, int32_t b, int32_t round
     progress.gradient_error = 2 * path_norm * total.bounded_occupancy;
     return;
   }
-  if (round == last_round || (round > 0 && !is_trusted)) return give_up_shortlist(progress);
+  if (is_last || (round > 0 && !is_trusted)) return give_up_shortlist(progress);
 
   // Making cells exact lowers the total, and so raises the occupancy of those that stay bounded.
   // So each round aims below what is allowed, by a margin that grows: 4, 256, 2^18 and so on.

@@ -50,13 +50,15 @@ TRANSDUCT_ANYWHERE LabelEmission emission_of(const Job& job, int64_t b, int32_t 
   return {};
 }
 
-/// Writes one entry of `label_frames` and of `label_durations`, as far as they are wanted.
-TRANSDUCT_ANYWHERE void write_label_outputs(const Job& job, const LatticeOutputs& out,
-                                            int64_t index) {
+/// Writes one entry of `label_frames` and of `label_durations`, as far as they are wanted, and
+/// returns both.
+TRANSDUCT_ANYWHERE LabelEmission write_label_outputs(const Job& job, const LatticeOutputs& out,
+                                                     int64_t index) {
   const int64_t slots = job.problem.label_slots;
   const LabelEmission found = emission_of(job, index / slots, static_cast<int32_t>(index % slots));
   if (out.label_frames != nullptr) out.label_frames[index] = found.frame;
   if (out.label_durations != nullptr) out.label_durations[index] = found.duration;
+  return found;
 }
 
 }  // namespace transduct::detail

@@ -72,19 +72,6 @@ void plan_pruning(Problem& p, const Layout& starts) {
   p.cells = static_cast<int64_t>(cells);
 }
 
-void plan_vocabulary(Problem& p, int64_t blank) {
-  const int32_t count = p.variant.duration_count;
-  const bool multi_blank = p.variant.kind == Durations::big_blanks;
-  p.tokens = multi_blank ? p.symbols : p.symbols - count;
-  require(p.tokens > 0, p.names.vocabulary, " has ", p.symbols,
-          " symbols, but needs more than the ", count, " that durations take");
-  require(blank >= -p.tokens && blank < p.tokens, "blank is ", blank,
-          ", outside the vocabulary of ", p.tokens, " symbols");
-  p.blank = static_cast<int32_t>(blank < 0 ? blank + p.tokens : blank);
-  require(!multi_blank || p.blank >= count, "blank is ", p.blank,
-          ", but big_blank_durations needs ", count, " columns below it");
-}
-
 }  // namespace
 
 void add_to_checksum(Problem& p, std::initializer_list<int64_t> parts) {
@@ -101,7 +88,9 @@ void plan_lattices(Problem& p, const IntegerLayouts& integers, int64_t blank,
   if (integers.range_starts) plan_pruning(p, *integers.range_starts);
   if (integers.windows) plan_windows(p, *integers.windows);
   p.variant = plan_variant(options, integers.windows.has_value());
-  plan_vocabulary(p, blank);
+  const Vocabulary vocabulary = plan_vocabulary(p.variant, p.symbols, blank, p.names.vocabulary);
+  p.tokens = vocabulary.tokens;
+  p.blank = vocabulary.blank;
   require(!std::isnan(options.clamp), "clamp is NaN");
   p.clamp = options.clamp > 0 ? options.clamp : infinity;
   p.fused_log_softmax = options.fused_log_softmax;

@@ -1,4 +1,4 @@
-// Checks the options that choose a member of the family.
+// Checks the options that choose a member of the family. The losses and the decoder share this.
 #include <algorithm>
 #include <cmath>
 
@@ -55,6 +55,21 @@ void check_variant(const RnntOptions& options, bool windowed) {
 Variant plan_variant(const RnntOptions& options, bool windowed) {
   check_variant(options, windowed);
   return variant_of(options, windowed);
+}
+
+Vocabulary plan_vocabulary(const Variant& variant, int32_t symbols, int64_t blank,
+                           const char* name) {
+  const int32_t count = variant.duration_count;
+  const bool multi_blank = variant.kind == Durations::big_blanks;
+  const int32_t tokens = multi_blank ? symbols : symbols - count;
+  require(tokens > 0, name, " has ", symbols, " symbols, but needs more than the ", count,
+          " that durations take");
+  require(blank >= -tokens && blank < tokens, "blank is ", blank, ", outside the vocabulary of ",
+          tokens, " symbols");
+  const auto column = static_cast<int32_t>(blank < 0 ? blank + tokens : blank);
+  require(!multi_blank || column >= count, "blank is ", column, ", but big_blank_durations needs ",
+          count, " columns below it");
+  return {tokens, column};
 }
 
 }  // namespace transduct::detail

@@ -45,7 +45,7 @@ TRANSDUCT_ANYWHERE V score_durations(const Problem& p, V blank, V label, const L
 /// Gives `cell` the score of each arc and the probability of each duration. Returns NaN if a logit
 /// that `log_sum` does not cover is NaN or +inf, and else some finite number.
 template <class Math, class V, class Logit, class Cell>
-TRANSDUCT_ANYWHERE V score_arcs(const Problem& p, const TokenLogits<V>& row, double earliness,
+TRANSDUCT_ANYWHERE V score_arcs(const Problem& p, const TokenLogits<V>& row, V earliness,
                                 const Logit& logit, const Cell& cell) {
   const Variant& variant = p.variant;
   V blank = row.blank - row.largest - row.log_sum, label = row.label - row.largest - row.log_sum;

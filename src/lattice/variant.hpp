@@ -60,6 +60,11 @@ struct Variant {
     return {k == 0 ? 1 : durations[k - 2], 0};
   }
 
+  /// Which duration arc k has the logit of, or -1 if none.
+  TRANSDUCT_ANYWHERE int32_t duration_of(int32_t k) const {
+    return kind == Durations::tokens ? k / 2 : (k < 2 ? -1 : k - 2);
+  }
+
   /// Whether a path may end with this arc, which must then land on (T, U).
   TRANSDUCT_ANYWHERE bool may_end(Arc last) const { return last.labels == 0 || label_takes_frame; }
 };

@@ -86,6 +86,14 @@ def _ctrl_c_interrupts():
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
+@pytest.fixture(scope="module")
+def shortlists_at_any_size():
+    """The fused loss takes a shortlist even for shapes that are too small to gain by it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRANSDUCT_SHORTLIST_ANY_SIZE", "1")
+        yield
+
+
 @pytest.fixture
 def jax():
     """JAX, where it is installed. Elsewhere `import jax` would find our folder of its tests."""

@@ -3,6 +3,7 @@
 
 #include "joint/cpu/pass.hpp"
 #include "kernels/cpu/normaliser.hpp"
+#include "lattice/cpu/cell_batch.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
@@ -16,6 +17,8 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
   auto* others_largest = static_cast<Real*>(job.workspace.others_largest);
   auto* others_rest = static_cast<Real*>(job.workspace.others_rest);
   RowNormaliser<Real, true> normalise(pass.columns_of(block), tile.logits.stride, 1);
+  int64_t offsets[count];
+  write_progression<int64_t>(offsets, count, 0, tile.logits.stride);
   for (int first = 0; first < tile.count; first += count) {
     const int rows = tile.count - first < count ? tile.count - first : count;
     const int32_t* cells = tile.cells + first;
@@ -34,7 +37,7 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
         logits[v] = masked;
       });
     }
-    Normalisers<Real> sum = normalise(tile.logits.row(first), rows);
+    Normalisers<Real> sum = normalise({tile.logits.row(first), offsets}, rows);
     if (block.first > 0) sum.add({load(largest), load(rest)});
     for (int i = 0; i < rows; ++i) {
       others_largest[cells[i]] = sum.largest[i];

@@ -2,6 +2,7 @@
 
 #include "joint/cpu/cells.hpp"
 #include "joint/cpu/stages.hpp"
+#include "joint/shortlist_cost.hpp"
 #include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::cpu {
@@ -22,7 +23,12 @@ int32_t threshold_of(const JointJob& job, int32_t b) {
 void list_utterance(const JointJob& job, const Job& lattices, Selection selection, int32_t b) {
   Progress& progress = job.workspace.progress[b];
   if (selection == Selection::to_backward) progress.threshold = threshold_of(job, b);
-  int32_t* own = job.workspace.list + job.lattices.utterances[b].first_row;
+  const Utterance& utterance = job.lattices.utterances[b];
+  if (selection == Selection::probes && !shortlist_may_pay(job.problem, utterance.lattice)) {
+    selection = Selection::all;
+  }
+  if (!may_list(progress, selection)) return note_count(progress, selection, 0);
+  int32_t* own = job.workspace.list + utterance.first_row;
   int32_t count = 0;
   for_each_cell(job, b, [&](JointCell cell, int32_t row) {
     const bool listed = is_listed(job, lattices, selection, cell, row);

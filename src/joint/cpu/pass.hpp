@@ -74,16 +74,21 @@ struct Pass {
 
   /// Packs a block's weights and bias. `both` also packs them for the inputs' gradient.
   void pack_block(SymbolBlock block, bool both) const {
-    constexpr int rows = 16;
-    on_workers(divide_up(block.count, rows), [&](int64_t i, Tile<Real> tile) {
+    // A task takes as many rows as the worker's tile holds, up to a few cache lines of each column
+    // of a transposed weight.
+    constexpr int64_t unit = 16, most_rows = 64;
+    const bool is_transposed = p.weight.column_stride != 1 && block.shortlist == nullptr;
+    const int64_t step = is_transposed ? std::min<int64_t>(p.tiling.tile, most_rows) : unit;
+    on_workers(divide_up(block.count, step), [&](int64_t i, Tile<Real> tile) {
       const Matrix<Real> weights = tile.activations;
-      const int64_t first = i * rows,
-                    count = block.count - first < rows ? block.count - first : rows;
-      for (int64_t v = 0; v < count; ++v) {
-        copy_row(p.weight, p.weight.row_offset(0, block.symbol(first + v)), p.hidden,
-                 weights.row(v));
-        round_to(p.product_dtype, weights.row(v), p.hidden);
+      const int64_t first = i * step, count = std::min(block.count - first, step);
+      const int64_t rows = round_up(count, unit);
+      const int64_t together = block.shortlist == nullptr ? count : 1;
+      for (int64_t v = 0; v < count; v += together) {
+        copy_rows(p.weight, p.weight.row_offset(0, block.symbol(first + v)), together, p.hidden,
+                  weights.from(v, 0));
       }
+      for (int64_t v = 0; v < count; ++v) round_to(p.product_dtype, weights.row(v), p.hidden);
       clear_rows(weights, count, rows);
       if (both) {
         pack_rows<strip_width<Real>>(weights, rows, hidden, for_inputs().from(0, depth_of(first)),

@@ -10,39 +10,37 @@
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
-/// Up to a vector's worth of consecutive cells of a frame.
+/// Up to a vector's worth of cells: the entries of a batch from `first` on.
 template <class Real>
 struct ReducedCells {
   const JointJob& job;
-  int64_t b;
-  int32_t t, u, row;
-  int count;
-  const SlotCursor& slots;
+  const CellBatch& batch;
+  int first, count;
+  const int64_t* rows;
+  const int64_t* offsets;  // Of their reduced rows.
 
-  Real* column(int32_t index) const { return job.reduced_row<Real>(row) + index; }
+  Real* column(int32_t index) const { return static_cast<Real*>(job.workspace.reduced) + index; }
 
   bool any_exact() const {
     bool found = false;
-    for (int i = 0; i < count; ++i) found |= job.workspace.statuses[row + i] == exact_cell;
+    for (int i = 0; i < count; ++i) found |= job.workspace.statuses[rows[i]] == exact_cell;
     return found;
   }
 
-  Doubles read(int32_t index) const {
-    return read_column(column(index), job.problem.reduced_width(), count);
-  }
+  Doubles read(int32_t index) const { return read_column<Real>({column(index), offsets}, count); }
 
   void write(int32_t index, Doubles values) const {
-    for (int i = 0; i < count; ++i) {
-      column(index)[int64_t{i} * job.problem.reduced_width()] = static_cast<Real>(values[i]);
-    }
+    for (int i = 0; i < count; ++i) column(index)[offsets[i]] = static_cast<Real>(values[i]);
   }
 
   TRANSDUCT_INLINE auto softmax() const {
-    const auto plane = [&](const void* reals) {
-      return to_doubles(load_first(static_cast<const Real*>(reals) + row, count), 0);
+    const auto plane = [&](const void* address) {
+      const auto* reals = static_cast<const Real*>(address);
+      if (rows[count - 1] - rows[0] >= count) return read_column<Real>({reals, rows}, count);
+      return to_doubles(load_first(reals + rows[0], count), 0);
     };
-    const auto label_is_blank = load_as<double>(job.lattices.labels_of(b) + u, count) ==
-                                static_cast<double>(job.problem.blank);
+    const auto label_is_blank =
+        load_as<double>(batch.labels + first, count) == static_cast<double>(job.problem.blank);
     const ReducedTokens<Doubles> tokens{read(reduced_blank), read(reduced_label),
                                         plane(job.workspace.others_largest),
                                         plane(job.workspace.others_rest)};
@@ -55,31 +53,35 @@ struct ReducedCells {
 template <class Real, class Visit>
 void for_reduced_cells(const JointJob& job, const Job& lattices, int64_t first, int64_t end,
                        const Visit& visit) {
+  const int64_t width = job.problem.reduced_width();
+  CellBatch batch(lattices, most_cells_in_batch);
+  BatchArray<int64_t> rows, offsets;
+  const auto process = [&] {
+    for (int i = 0; i < batch.count; i += lanes<double>) {
+      visit(ReducedCells<Real>{job, batch, i, batch.lanes_from<double>(i), rows + i, offsets + i});
+    }
+  };
   for_each_run(lattices, first, end, [&](const Run& run) {
     const Utterance& utterance = job.lattices.utterances[run.b];
     if (run.cells_begin == run.cells_end || utterance.state != State::ordinary) return;
-    prefetch_arcs(lattices, utterance, run);
-    SlotCursor slots(utterance, run.t, run.cells_begin);
-    for (int32_t u = run.cells_begin; u < run.cells_end; u += lanes<double>) {
-      const int count = run.cells_end - u < lanes<double> ? run.cells_end - u : lanes<double>;
-      const auto row = static_cast<int32_t>(run.row) + (u - run.u);
-      visit(ReducedCells<Real>{job, run.b, run.t, u, row, count, slots});
-      slots.advance(count);
-    }
+    const auto note = [&](int i, int32_t u, int count) {
+      const int64_t row = run.row + (u - run.u);
+      write_progression<int64_t>(rows + i, count, row, 1);
+      write_progression(offsets + i, count, row * width, width);
+    };
+    batch.add(run, note, process);
   });
+  batch.finish(process);
 }
 
 template <class Real>
 void score_as(const JointJob& job, int64_t first, int64_t end) {
   const Job lattices = job.lattice_job();
   for_reduced_cells<Real>(job, lattices, first, end, [&](const ReducedCells<Real>& cells) {
-    Utterance& utterance = job.lattices.utterances[cells.b];
+    const ArcWriter writer{lattices, cells.batch, cells.first};
     const Doubles nan_if_bad = cells.softmax().score(
-        lattices.earliness(cells.b, cells.t),
-        [&](int32_t j) { return cells.read(reduced_durations + j); },
-        ArcWriter{lattices, utterance.cell(cells.t, cells.u), cells.slots, cells.count});
-    const auto is_cell = lane_numbers<double>() < static_cast<double>(cells.count);
-    note_not_finite(utterance, is_cell ? nan_if_bad : Doubles{});
+        writer.earliness(), [&](int32_t j) { return cells.read(reduced_durations + j); }, writer);
+    note_not_finite(cells.batch.utterance(), writer.of_cells(nan_if_bad));
   });
 }
 
@@ -88,15 +90,17 @@ void differentiate_as(const JointJob& job, int64_t first, int64_t end) {
   const Job lattices = job.lattice_job();
   for_reduced_cells<Real>(job, lattices, first, end, [&](const ReducedCells<Real>& cells) {
     if (!cells.any_exact()) return;  // Backward never takes a bounded cell.
-    const Utterance& utterance = job.lattices.utterances[cells.b];
+    const CellBatch& batch = cells.batch;
     double blank[lanes<double>] = {}, label[lanes<double>] = {};
-    cells.slots.for_next(cells.count, [&](int i, int64_t slot) {
-      const Flows<double> flows = flows_at(lattices, utterance, cells.t, cells.u + i, slot);
-      blank[i] = flows.blank;
-      label[i] = flows.label;
-      write_duration_gradients(lattices, utterance.cell(cells.t, cells.u + i), slot,
-                               job.reduced_row<Real>(cells.row + i));
-    });
+    for (int lane = 0; lane < cells.count; ++lane) {
+      const int i = cells.first + lane;
+      const Flows<double> flows =
+          flows_at(lattices, batch.utterance(), batch.t[i], batch.u[i], batch.slots[i]);
+      blank[lane] = flows.blank;
+      label[lane] = flows.label;
+      write_duration_gradients(lattices, batch.cell(i), batch.slots[i],
+                               cells.column(0) + cells.offsets[lane]);
+    }
     const auto gradient = cells.softmax().gradient({load(blank), load(label), Doubles{}});
     cells.write(reduced_blank, gradient.blank);
     cells.write(reduced_label, gradient.label);

@@ -20,12 +20,12 @@ void choose_for(const JointJob& job, int32_t b) {
   for (int32_t u = 0; u < job.lattices.utterances[b].lattice.labels; ++u) {
     find_first_of_label(job, b, u);
   }
-  choose_shortlist<ScalarMath, Real>(job, b);
+  choose_shortlist<ScalarMath, Real>(job, job.lattice_job(), b);
 }
 
 template <class Real>
 void plan_round_for(const JointJob& job, int32_t b, int32_t round) {
-  if (job.workspace.progress[b].shortlist_size == 0) return;
+  if (!needs_plan(job, b, round)) return;
   const Job lattices = job.lattice_job();
   std::array<int32_t, bin_count> counts{};
   Assessment total{};
@@ -57,7 +57,7 @@ void write_confidences(const JointJob& job) {
   const auto write =
       p.is_float64() ? write_confidence<ScalarMath, double> : write_confidence<ScalarMath, float>;
   run_in_parts(p.batch * p.label_slots, p.frames + 1, [&](int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; ++i) write(job, lattices, job.outputs.label_confidences, i);
+    for (int64_t i = first; i < end; ++i) write(job, lattices, i);
   });
 }
 

@@ -1,4 +1,7 @@
 // The order of the fused joiner's stages on the CPU.
+#include <vector>
+
+#include "joint/confidences.hpp"
 #include "joint/cpu/stages.hpp"
 #include "joint/forward.hpp"
 #include "kernels/cpu/tasks.hpp"
@@ -8,9 +11,16 @@
 namespace transduct::detail::cpu {
 namespace {
 
-void over_reduced_rows(const JointJob& job, void (*kernel)(const JointJob&, int64_t, int64_t)) {
-  run_in_parts(job.problem.rows, cell_work,
-               [&](int64_t first, int64_t end) { kernel(job, first, end); });
+/// `wanted` is as for `sum_paths`.
+void over_reduced_rows(const JointJob& job, void (*kernel)(const JointJob&, int64_t, int64_t),
+                       const int32_t* wanted = nullptr) {
+  const int64_t size = job.problem.rows_per_utterance();
+  run_in_parts(job.problem.rows, cell_work, [&](int64_t first, int64_t end) {
+    if (wanted == nullptr) return kernel(job, first, end);
+    for (int64_t b = first / size; b * size < end; ++b) {
+      if (wanted[b] != 0) kernel(job, std::max(first, b * size), std::min(end, (b + 1) * size));
+    }
+  });
 }
 
 /// As forward.hpp describes them.
@@ -18,6 +28,8 @@ struct ForwardSteps {
   const JointJob& job;
   const JointKernels& kernels;
   const ExternalJoiner& joiner;
+  mutable std::vector<int32_t>
+      summed{};  // For each utterance: whether the last round's sum had it.
 
   void make_rows(bool over_shortlists) const {
     if (joiner.reduce) return ask_for_rows(job, joiner, over_shortlists);
@@ -48,17 +60,27 @@ struct ForwardSteps {
     in_stage(stages::shortlist, [&] { make_rows(true); });
   }
 
-  void sum(bool with_posteriors) const {
+  void sum(bool with_posteriors, const int32_t* wanted = nullptr) const {
     Job lattices = job.lattice_job();
     lattices.phases.posteriors = with_posteriors;
     in_stage(stages::scores, [&] {
-      remove_arcs(lattices);
-      over_reduced_rows(job, kernels.score_rows);
+      remove_arcs(lattices, wanted);
+      over_reduced_rows(job, kernels.score_rows, wanted);
     });
-    in_stage(stages::lattice, [&] { sum_paths(lattices); });
+    in_stage(stages::lattice, [&] { sum_paths(lattices, wanted); });
   }
 
-  void sum_again() const { sum(true); }
+  void sum_for_round(int32_t round) const {
+    summed.resize(job.problem.batch);
+    for (int32_t b = 0; b < job.problem.batch; ++b) summed[b] = needs_plan(job, b, round) ? 1 : 0;
+    sum(true, summed.data());
+  }
+
+  /// The tiles share their memory with the arcs, so only those of the last sum are left.
+  void finish_sums() const {
+    for (int32_t& flag : summed) flag = 1 - flag;
+    if (std::ranges::count(summed, 1) > 0) sum(true, summed.data());
+  }
 
   void plan_round(int32_t round) const {
     in_stage(stages::select_cells, [&] { plan_rounds(job, round); });
@@ -66,7 +88,7 @@ struct ForwardSteps {
 
   void report() const {
     const Stage stage(stages::lattice);
-    write_outputs(job.lattice_job(), job.outputs);
+    write_outputs(job.lattice_job(), outputs_without_confidences(job));
     if (job.outputs.label_confidences != nullptr) write_confidences(job);
   }
 

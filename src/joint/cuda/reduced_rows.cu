@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
   const JointJob& job = call.job;
   const int64_t index = int64_t{blockIdx.x} * joint_threads + threadIdx.x;
   if (index >= job.problem.batch * job.problem.label_slots) return;
-  write_confidence<Math, Real>(job, call.lattices, job.outputs.label_confidences, index);
+  write_confidence<Math, Real>(job, call.lattices, index);
 }
 
 }  // namespace

@@ -13,13 +13,7 @@ __global__ void __launch_bounds__(joint_threads, 2)
   const int32_t labels = call.job.lattices.utterances[b].lattice.labels;
   for (int32_t u = thread; u < labels; u += joint_threads) find_first_of_label(call.job, b, u);
   __syncthreads();
-  if (thread == 0) choose_shortlist<Math, Real>(call.job, b);
-}
-
-/// An utterance of which the last round listed nothing is done, and would only be found so again.
-__device__ __forceinline__ bool needs_plan(const JointJob& job, int32_t b, int32_t round) {
-  const Progress& progress = job.workspace.progress[b];
-  return progress.shortlist_size > 0 && (round == 0 || progress.count > 0);
+  if (thread == 0) choose_shortlist<Math, Real>(call.job, call.lattices, b);
 }
 
 template <class Real>

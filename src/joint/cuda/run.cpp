@@ -1,4 +1,5 @@
 // The order of the fused joiner's kernels.
+#include "joint/confidences.hpp"
 #include "joint/cuda/stages.hpp"
 #include "joint/forward.hpp"
 #include "lattice/cuda/stages.hpp"
@@ -49,7 +50,11 @@ struct ForwardSteps {
     in_range(stages::lattice, [&] { sum_paths(lattices, stream, wanted); });
   }
 
-  void sum_again() const { sum(true, call.scratch.listed_counts); }
+  void sum_for_round(int32_t round) const {
+    sum(true, round == 0 ? nullptr : call.scratch.listed_counts);
+  }
+
+  void finish_sums() const {}  // The arcs of the utterances that were skipped are still there.
 
   void plan_round(int32_t round) const {
     in_range(stages::select_cells, [&] { launch_plan_round(call, round, stream); });
@@ -57,7 +62,7 @@ struct ForwardSteps {
 
   void report() const {
     const ProfiledStage range(stages::lattice);
-    write_outputs(call.lattices, call.job.outputs, stream);
+    write_outputs(call.lattices, outputs_without_confidences(call.job), stream);
     if (call.job.outputs.label_confidences != nullptr) launch_confidences(call, stream);
   }
 

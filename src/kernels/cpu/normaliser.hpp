@@ -29,38 +29,37 @@ class RowNormaliser {
   using Real = RealOf<Element>;
   using V = Vector<Real>;
   using Logits = Row<const Element, Real, dense>;
+  using Rows = RowList<const Element>;
   static constexpr int count = lanes<Real>;
 
+  /// `row_stride` is the usual distance between rows, and only guides prefetching.
   RowNormaliser(int64_t symbols, int64_t row_stride, int64_t symbol_stride)
-      : row_stride_(row_stride),
-        symbol_stride_(symbol_stride),
+      : symbol_stride_(symbol_stride),
         last_(symbols - count),
         ahead_(prefetch_distance(row_stride, symbols, sizeof(Element))),
         own_lanes_(lane_numbers<Real>() >= static_cast<Real>(-symbols & (count - 1))) {}
 
-  TRANSDUCT_INLINE Logits row(const Element* first, int i) const {
-    return {first + i * row_stride_, symbol_stride_};
-  }
+  TRANSDUCT_INLINE Logits row(Rows list, int i) const { return {list[i], symbol_stride_}; }
 
-  /// Of `rows` rows from `first`; the other lanes hold nothing of use.
-  [[gnu::noinline]] Normalisers<Real> operator()(const Element* first, int rows) {
-    if (!dense && last_ < 0) return by_columns(first, rows);
+  /// Of the list's first `rows` rows; the other lanes hold nothing of use.
+  [[gnu::noinline]] Normalisers<Real> operator()(Rows list, int rows) {
+    if (last_ + count <= most_columns) return by_columns(list, rows);
     Real largest[count];
     if (last_ + count < short_row) {
       // Short rows share one reduction across lanes, and stay in L1 between their two passes.
       for_rows_abreast<dense, Real>(
-          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { find_maxima(first, i, n); });
+          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { find_maxima(list, i, n); });
       store(largest, max(lowest(), reduce_each(below_, max_vectors)));
       for_rows_abreast<dense, Real>(
-          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { sum_terms(first, i, n, largest); });
+          rows, [&](int i, auto n) TRANSDUCT_INLINE_LAMBDA { sum_terms(list, i, n, largest); });
     } else {
       store(largest, V{});
       for_rows_abreast<dense, Real>(rows, [&](int i, auto n) {
-        find_maxima(first, i, n);
+        find_maxima(list, i, n);
         TRANSDUCT_UNROLL for (int r = i; r < i + decltype(n)::value; ++r) {
           largest[r] = max(lowest(), reduce(below_[r], max_vectors))[0];
         }
-        sum_terms(first, i, n, largest);
+        sum_terms(list, i, n, largest);
       });
     }
     const V other_ties = reduce_each(ties_, add_vectors) - 1;
@@ -68,7 +67,9 @@ class RowNormaliser {
   }
 
   /// The sum of a row's terms, but for those of two symbols.
-  [[gnu::noinline]] Real sum_without(Logits logits, Real largest, int32_t a, int32_t b) const {
+  [[gnu::noinline]] Real sum_without(const Element* start, Real largest, int32_t a,
+                                     int32_t b) const {
+    const Logits logits{start, symbol_stride_};
     const auto terms = [&](int64_t v) {
       const V symbols = lane_numbers<Real>() + static_cast<Real>(v);
       const auto skipped = (symbols == static_cast<Real>(a)) | (symbols == static_cast<Real>(b));
@@ -80,6 +81,8 @@ class RowNormaliser {
   }
 
  private:
+  /// The longest rows for which `by_columns` is the quicker way.
+  static constexpr int64_t most_columns = 3 * count;
   /// Rows shorter than this are so small that a whole group of them fits L1.
   static constexpr int64_t short_row = 8 * count;
   /// Elements summed before the sum is set aside, which bounds the rounding error of long rows.
@@ -87,33 +90,49 @@ class RowNormaliser {
 
   TRANSDUCT_INLINE static V lowest() { return splat(std::numeric_limits<Real>::lowest()); }
 
-  /// Rows that are shorter than a vector would leave most of its lanes idle.
-  Normalisers<Real> by_columns(const Element* first, int rows) {
+  /// Gives each row a lane, so that no lane idles and nothing is reduced across lanes.
+  TRANSDUCT_INLINE Normalisers<Real> by_columns(Rows list, int rows) const {
     const int64_t symbols = last_ + count;
-    V largest = lowest(), below{}, ties{};
-    for (int64_t v = 0; v < symbols; ++v) {
-      below_[v] = load_column(first + v * symbol_stride_, row_stride_, rows);
-      largest = max(largest, below_[v]);
+    V columns[most_columns], largest = lowest(), below{}, all{};
+    for (int64_t v = 0; !dense && v < symbols; ++v) {
+      columns[v] = load_column(list.shifted(v * symbol_stride_), rows);
+      largest = max(largest, columns[v]);
+    }
+    for (int64_t v = 0; dense && v < symbols; v += count) {
+      const int64_t start = v < last_ ? v : last_;
+      V square[count];
+      TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) {
+        const Element* values = list[i < rows ? i : 0] + start;
+        prefetch(values, ahead_);
+        square[i] = load(values);
+      }
+      transpose(square);
+      TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) columns[start + i] = square[i];
+      TRANSDUCT_UNROLL for (int half = count / 2; half > 0; half /= 2) {
+        TRANSDUCT_UNROLL for (int i = 0; i < half; ++i) square[i] =
+            max(square[i], square[i + half]);
+      }
+      largest = max(largest, square[0]);
     }
     for (int64_t v = 0; v < symbols; ++v) {
-      const V difference = below_[v] - largest, term = exp(difference);
-      below += difference < 0 ? term : V{};
-      ties += difference < 0 ? V{} : term;
+      const V difference = columns[v] - largest, term = exp(difference);
+      all += term;
+      below = difference < 0 ? below + term : below;
     }
-    return {largest, (ties - 1) + below};
+    return {largest, (round_small(all - below) - 1) + below};
   }
 
   /// Leaves the lanes' maxima of rows [i, i + n) in `below_`. It fetches ahead for one of the
   /// rows and `sum_terms` for the others, so that memory is busy during both passes.
   template <int n>
-  TRANSDUCT_INLINE void find_maxima(const Element* first, int i, Count<n>) {
+  TRANSDUCT_INLINE void find_maxima(Rows list, int i, Count<n>) {
     V maxima[n];
-    TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) maxima[r] = row(first, i + r).load_at(last_);
-    prefetch(&row(first, i)[last_ + count - 1], ahead_);
+    TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) maxima[r] = row(list, i + r).load_at(last_);
+    prefetch(&row(list, i)[last_ + count - 1], ahead_);
     for (int64_t v = 0; v < last_; v += count) {
-      prefetch(&row(first, i)[v], ahead_);
+      prefetch(&row(list, i)[v], ahead_);
       TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
-        maxima[r] = max(maxima[r], row(first, i + r).load_at(v));
+        maxima[r] = max(maxima[r], row(list, i + r).load_at(v));
       }
     }
     TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) below_[i + r] = maxima[r];
@@ -122,10 +141,10 @@ class RowNormaliser {
   /// Leaves in `below_` the lanes' sums of the terms below the largest, and in `ties_` the number
   /// of terms that equal it, which are exactly 1. NaN reaches `ties_`.
   template <int n>
-  TRANSDUCT_INLINE void sum_terms(const Element* first, int i, Count<n>, const Real* largest) {
+  TRANSDUCT_INLINE void sum_terms(Rows list, int i, Count<n>, const Real* largest) {
     V top[n], below[n], all[n];
     TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
-      const Logits logits = row(first, i + r);
+      const Logits logits = row(list, i + r);
       if (r > 0) prefetch(&logits[last_ + count - 1], ahead_);
       top[r] = splat(largest[i + r]);
       const V difference = logits.load_at(last_) - top[r];
@@ -136,7 +155,7 @@ class RowNormaliser {
       const int64_t stop = end < last_ ? end : last_;
       for (; v < stop; v += count) {
         TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
-          const Logits logits = row(first, i + r);
+          const Logits logits = row(list, i + r);
           if (r > 0) prefetch(&logits[v], ahead_);
           const V difference = logits.load_at(v) - top[r];
           const V term = exp(difference);
@@ -155,7 +174,7 @@ class RowNormaliser {
     }
   }
 
-  int64_t row_stride_, symbol_stride_;
+  int64_t symbol_stride_;
   int64_t last_;  // Where a row's last vector starts.
   int64_t ahead_;
   decltype(V{} < V{}) own_lanes_;  // Of the last vector: those that no other vector has.
@@ -174,14 +193,14 @@ class ColumnsNormaliser {
         dense_(end - first, row_stride, symbol_stride),
         any_(end - first, row_stride, symbol_stride) {}
 
-  TRANSDUCT_INLINE Normalisers<Real> operator()(const Element* first, int rows) {
-    return is_dense_ ? dense_(first + offset_, rows) : any_(first + offset_, rows);
+  TRANSDUCT_INLINE Normalisers<Real> operator()(RowList<const Element> list, int rows) {
+    return is_dense_ ? dense_(list.shifted(offset_), rows) : any_(list.shifted(offset_), rows);
   }
 
   /// The sum of a row's terms, but for those of two of these columns, counted from the first.
   Real sum_without(const Element* row, Real largest, int32_t a, int32_t b) const {
-    return is_dense_ ? dense_.sum_without(dense_.row(row + offset_, 0), largest, a, b)
-                     : any_.sum_without(any_.row(row + offset_, 0), largest, a, b);
+    return is_dense_ ? dense_.sum_without(row + offset_, largest, a, b)
+                     : any_.sum_without(row + offset_, largest, a, b);
   }
 
  private:

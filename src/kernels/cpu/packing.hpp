@@ -18,9 +18,11 @@ template <class Real>
     const int64_t stride = source.column_stride;
     for (int64_t i = 0; i < round_up(count, lanes<Real>); i += step) {
       const auto rest = static_cast<int>(count - i < step ? count - i : step);
-      const auto values = stride == 1 && rest == step
-                              ? load(row + i)
-                              : load_column(rest > 0 ? row + i * stride : row, stride, rest);
+      const auto values =
+          stride == 1 && rest == step
+              ? load(row + i)
+              : load_column(EvenRows<const Element>{rest > 0 ? row + i * stride : row, stride},
+                            rest);
       if constexpr (step > lanes<Real>) {
         for (const int half : {0, lanes<Real>}) store(target + i + half, to_doubles(values, half));
       } else {
@@ -28,6 +30,38 @@ template <class Real>
       }
     }
   });
+}
+
+/// `copy_row` for `rows` consecutive rows from `offset` on. A transposed tensor is read in squares,
+/// along its own order.
+template <class Real>
+void copy_rows(const Operand& source, int64_t offset, int64_t rows, int64_t columns,
+               Matrix<Real> target) {
+  constexpr int count = lanes<Real>;
+  int64_t whole_rows = 0;
+  const int64_t whole_columns = columns / count * count;
+  visit_element(source.dtype, [&]<class Element>(Element) {
+    if constexpr (std::is_same_v<RealOf<Element>, Real>) {
+      if (source.row_stride != 1 || source.column_stride == 1) return;
+      whole_rows = rows / count * count;
+      const Element* first = static_cast<const Element*>(source.data) + offset;
+      for (int64_t j = 0; j < whole_columns; j += count) {
+        for (int64_t i = 0; i < whole_rows; i += count) {
+          Vector<Real> square[count];
+          TRANSDUCT_UNROLL for (int k = 0; k < count; ++k) {
+            square[k] = load(first + (j + k) * source.column_stride + i);
+          }
+          transpose(square);
+          TRANSDUCT_UNROLL for (int k = 0; k < count; ++k) store(target.row(i + k) + j, square[k]);
+        }
+      }
+    }
+  });
+  for (int64_t i = 0; i < rows; ++i) {
+    const int64_t done = i < whole_rows ? whole_columns : 0;
+    copy_row(source, offset + i * source.row_stride + done * source.column_stride, columns - done,
+             target.row(i) + done);
+  }
 }
 
 /// A row where it lies, if it is of dense reals, and otherwise its copy in `buffer`.
@@ -41,6 +75,13 @@ const Real* row_of(const Operand& source, int64_t offset, int64_t count, Real* b
   return buffer;
 }
 
+/// Rounding to 16 bits needs a NaN whose low bits are clear.
+template <class V>
+TRANSDUCT_INLINE V with_plain_nan(V values) {
+  const auto is_number = values == values;  // NOLINT(misc-redundant-expression)
+  return is_number ? values : splat(static_cast<LaneOf<V>>(not_a_number));
+}
+
 /// Rounds `count` reals into elements [offset, offset + count) of a tensor of `dtype`.
 template <class Real>
 [[gnu::noinline]] void write_as(DType dtype, void* target, int64_t offset, const Real* source,
@@ -49,12 +90,16 @@ template <class Real>
     using Own = RealOf<Element>;
     for (int64_t i = 0; i < count; i += lanes<Own>) {
       const auto rest = static_cast<int>(count - i < lanes<Own> ? count - i : lanes<Own>);
-      Own values[lanes<Own>] = {};
-      for (int j = 0; j < rest; ++j) {
-        // Rounding to 16 bits needs a NaN whose low bits are clear.
-        values[j] = static_cast<Own>(__builtin_isnan(source[i + j]) ? not_a_number : source[i + j]);
+      if constexpr (std::is_same_v<Own, Real>) {
+        if (rest == lanes<Own>) {
+          store(static_cast<Element*>(target) + offset + i, with_plain_nan(load(source + i)));
+          continue;
+        }
       }
-      store_column(static_cast<Element*>(target) + offset + i, 1, rest, load(values));
+      Own values[lanes<Own>] = {};
+      for (int j = 0; j < rest; ++j) values[j] = static_cast<Own>(source[i + j]);
+      store_column(EvenRows<Element>{static_cast<Element*>(target) + offset + i, 1}, rest,
+                   with_plain_nan(load(values)));
     }
   });
 }
@@ -66,13 +111,9 @@ void round_to([[maybe_unused]] DType dtype, [[maybe_unused]] Real* row,
   if constexpr (std::is_same_v<Real, float>) {
     const auto round = [&]<class Element>(Element) {
       for (int64_t i = 0; i < count; i += lanes<float>) {
-        const Floats values = load(row + i);
         Element rounded[lanes<float>];
-        store(rounded, values);
-        store(row + i,
-              values == values
-                  ? load(rounded)
-                  : splat(static_cast<float>(not_a_number)));  // NOLINT(misc-redundant-expression)
+        store(rounded, with_plain_nan(load(row + i)));
+        store(row + i, load(rounded));
       }
     };
     if (dtype == DType::bfloat16) round(BFloat16{});

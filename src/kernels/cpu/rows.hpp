@@ -5,6 +5,20 @@
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
+/// The vector whose lane i is `element_at(i)`. Floats and doubles are put together in registers,
+/// since a vector load right after scalar stores would stall.
+template <class Element, class At>
+TRANSDUCT_INLINE auto gather_lanes(const At& element_at) {
+  return [&]<int... i>(std::integer_sequence<int, i...>) TRANSDUCT_INLINE_LAMBDA {
+    if constexpr (std::is_floating_point_v<Element>) {
+      return Vector<Element>{element_at(i)...};
+    } else {
+      const Element values[] = {element_at(i)...};
+      return load(values);
+    }
+  }(std::make_integer_sequence<int, lanes<RealOf<Element>>>{});
+}
+
 /// A row of elements, read and written in vectors of `Real`. The last vector ends with the row,
 /// and so overlaps the one before it or, if the row is shorter than a vector, starts before it.
 /// A `dense` row has stride 1 and at least one whole vector.
@@ -37,9 +51,8 @@ struct Row {
  private:
   /// Lanes before the row's start repeat its first element.
   [[gnu::noinline]] Vector<Real> gather(int64_t v) const {
-    Value values[count];
-    for (int lane = 0; lane < count; ++lane) values[lane] = (*this)[v + lane < 0 ? 0 : v + lane];
-    return load(values);
+    if (v >= 0) return gather_lanes<Value>([&](int lane) { return (*this)[v + lane]; });
+    return gather_lanes<Value>([&](int lane) { return (*this)[v + lane < 0 ? 0 : v + lane]; });
   }
 
   [[gnu::noinline]] void scatter(int64_t v, Vector<Real> vector) const {
@@ -49,35 +62,55 @@ struct Row {
   }
 };
 
-/// One element of each of `rows` rows, a row to a lane.
+/// Rows that start at any offsets in a tensor.
 template <class Element>
-TRANSDUCT_INLINE auto load_column(const Element* first, int64_t row_stride, int rows) {
+struct RowList {
+  Element* base;
+  const int64_t* offsets;
+
+  TRANSDUCT_INLINE Element* operator[](int i) const { return base + offsets[i]; }
+  /// The same rows, from the element that is `offset` into each.
+  TRANSDUCT_INLINE RowList shifted(int64_t offset) const { return {base + offset, offsets}; }
+};
+
+/// Rows that are evenly spaced.
+template <class Element>
+struct EvenRows {
+  Element* first;
+  int64_t stride;
+
+  TRANSDUCT_INLINE Element* operator[](int i) const { return first + i * stride; }
+};
+
+/// The first element of each of `count` rows, a row to a lane.
+template <template <class> class Rows, class Element>
+TRANSDUCT_INLINE auto load_column(Rows<const Element> rows, int count) {
+  if (count == lanes<RealOf<Element>>)
+    return gather_lanes<Element>([&](int i) { return *rows[i]; });
   Element values[lanes<RealOf<Element>>] = {};
-  for (int i = 0; i < rows; ++i) values[i] = first[i * row_stride];
+  for (int i = 0; i < count; ++i) values[i] = *rows[i];
   return load(values);
 }
 
-/// One element of each of `rows` rows, as doubles.
+/// The same as doubles.
 template <class Element>
-[[gnu::noinline]] Doubles read_column(const Element* first, int64_t row_stride, int rows) {
+[[gnu::noinline]] Doubles read_column(RowList<const Element> rows, int count) {
   if constexpr (std::is_floating_point_v<Element>) {
-    // Built in registers, since a vector load stalls on the scalar stores of `load_column`.
-    if (rows == lanes<double>) {
+    if (count == lanes<double>) {
       return [&]<int... i>(std::integer_sequence<int, i...>) {
-        return __builtin_convertvector((Vector<Element, lanes<double>>{first[i * row_stride]...}),
-                                       Doubles);
+        return __builtin_convertvector((Vector<Element, lanes<double>>{*rows[i]...}), Doubles);
       }(std::make_integer_sequence<int, lanes<double>>{});
     }
   }
-  return to_doubles(load_column(first, row_stride, rows), 0);
+  return to_doubles(load_column(rows, count), 0);
 }
 
 /// The reverse of `load_column`.
-template <class Element, class V>
-TRANSDUCT_INLINE void store_column(Element* first, int64_t row_stride, int rows, V vector) {
+template <template <class> class Rows, class Element, class V>
+TRANSDUCT_INLINE void store_column(Rows<Element> rows, int count, V vector) {
   Element values[lanes<LaneOf<V>>];
   store(values, vector);
-  for (int i = 0; i < rows; ++i) first[i * row_stride] = values[i];
+  for (int i = 0; i < count; ++i) *rows[i] = values[i];
 }
 
 /// Rows that a kernel works on side by side. One row's exp is a long chain of dependent
@@ -105,8 +138,12 @@ TRANSDUCT_INLINE void for_rows_abreast(int rows, const Visit& visit) {
 /// The bytes from a row to the one that is fetched while it is worked on: whole rows, far enough
 /// to cover memory's latency, and past the rows abreast of it.
 inline int64_t prefetch_distance(int64_t row_stride, int64_t columns, int64_t element_size) {
-  constexpr int64_t bytes_in_flight = 4096;  // About what a core reads during one trip to memory.
-  const int64_t rows = columns > 0 ? bytes_in_flight / (columns * element_size) + 1 : 0;
+  // About what a core reads during one trip to memory. Short rows are read in bursts, a batch at a
+  // time, and so need more.
+  constexpr int64_t short_row = 256;
+  const int64_t row_bytes = columns * element_size;
+  const int64_t bytes_in_flight = row_bytes <= short_row ? 10'000 : 4096;
+  const int64_t rows = columns > 0 ? bytes_in_flight / row_bytes + 1 : 0;
   return (rows < abreast ? abreast : rows) * row_stride * element_size;
 }
 

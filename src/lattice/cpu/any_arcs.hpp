@@ -6,6 +6,7 @@
 // cell's sum. The occupancy then spreads from the start along the shares, by multiplication alone.
 #pragma once
 
+#include "lattice/cpu/narrow.hpp"
 #include "lattice/cpu/two_arcs.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
@@ -74,11 +75,18 @@ TRANSDUCT_INLINE void merge_arcs(const LevelArcs& leaving, int32_t u, int count,
     winner = terms[k] > top ? splat(static_cast<double>(k)) : winner;
     top = terms[k] > top ? terms[k] : top;
   }
+  if (best_path) {
+    for (int k = 0; k < leaving.count; ++k) {
+      const Doubles share = winner == static_cast<double>(k) ? splat(1.0) : Doubles{};
+      store_first(leaving.all[k].arcs + u, share, count);
+    }
+    return store_first(leaving.sums + u, top, count);
+  }
   const Doubles base = winner < 0 ? Doubles{} : top;
   Doubles rest{};
   for (int k = 0; k < leaving.count; ++k) {
     const auto wins = winner == static_cast<double>(k);
-    const Doubles ratio = best_path ? Doubles{} : exp(terms[k] - base);
+    const Doubles ratio = exp(terms[k] - base);
     rest += wins ? Doubles{} : ratio;
     terms[k] = wins ? splat(1.0) : ratio;
   }
@@ -94,6 +102,7 @@ inline double sum_any_arcs(const Job& job, int64_t b) {
   const Utterance& utterance = job.workspace.utterances[b];
   const Lattice lattice = utterance.lattice;
   if (variant.label_pays_blank) pay_blanks(job, utterance);
+  if (is_narrow(lattice)) return sum_narrow(job, utterance);
   for (int32_t level = lattice.levels() - 1; level >= 0 && !stops_at(level); --level) {
     const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(lattice.first_column(level), lattice.last_column(level) + 1,
@@ -117,6 +126,7 @@ inline void spread_any_arcs(const Job& job, int64_t b) {
   }
   clear(job.workspace.sums);  // It now holds the occupancy.
   job.workspace.sums[utterance.first_cell] = 1;
+  if (is_narrow(lattice)) return spread_narrow(job, utterance);
   for (int32_t level = 0; level < lattice.levels() && !stops_at(level); ++level) {
     const LevelArcs leaving(job, utterance, level);
     for_each_vector<1>(

@@ -3,39 +3,52 @@
 #include <atomic>
 
 #include "kernels/cpu/reduce.hpp"
-#include "lattice/cpu/runs.hpp"
+#include "lattice/cpu/cell_batch.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
-/// Stores what `score_arcs` finds for `rows` consecutive cells of a frame, one to a lane of
+/// Stores what `score_arcs` finds for the entries of a batch from `first` on, one to a lane of
 /// doubles.
 struct ArcWriter {
   const Job& job;
-  int64_t first_cell;
-  const SlotCursor& slots;  // At the first of the cells.
-  int rows;
+  const CellBatch& batch;
+  int first;
+
+  template <class Visit>
+  TRANSDUCT_INLINE void for_each_slot(const Visit& visit) const {
+    const int64_t* slots = batch.slots + first;
+    const int rows = batch.lanes_from<double>(first);
+    if (rows == lanes<double>) {
+      TRANSDUCT_UNROLL for (int i = 0; i < lanes<double>; ++i) visit(i, slots[i]);
+    } else {
+      for (int i = 0; i < rows; ++i) visit(i, slots[i]);
+    }
+  }
 
   TRANSDUCT_INLINE void put_arc(int32_t k, Doubles scores) const {
     double values[lanes<double>];
     store(values, scores);
     double* plane = job.workspace.arcs(k);
-    slots.for_next(rows, [&](int i, int64_t slot) { plane[slot] = values[i]; });
+    for_each_slot([&](int i, int64_t slot) TRANSDUCT_INLINE_LAMBDA { plane[slot] = values[i]; });
   }
 
   TRANSDUCT_INLINE void put_arcs(int32_t k, Doubles blank, Doubles label) const {
-    double blanks[lanes<double>], labels[lanes<double>];
-    store(blanks, blank);
-    store(labels, label);
-    double* const first = job.workspace.arcs(k);
-    double* const second = job.workspace.arcs(k + 1);
-    slots.for_next(rows, [&](int i, int64_t slot) TRANSDUCT_INLINE_LAMBDA {
-      first[slot] = blanks[i];
-      second[slot] = labels[i];
-    });
+    put_arc(k, blank);
+    put_arc(k + 1, label);
   }
 
   TRANSDUCT_INLINE void put_probability(int32_t j, Doubles values) const {
-    store_first(job.workspace.probabilities(j) + first_cell, values, rows);
+    batch.write(job.workspace.probabilities(j), first, values);
+  }
+
+  /// `Job::earliness` of each cell.
+  TRANSDUCT_INLINE Doubles earliness() const {
+    return job.earliness(batch.b, 0) - load_as<double>(batch.t + first, lanes<int32_t>);
+  }
+
+  /// The values in the lanes that have a cell, and 0 in the others.
+  TRANSDUCT_INLINE Doubles of_cells(Doubles values) const {
+    return lane_numbers<double>() < static_cast<double>(batch.count - first) ? values : Doubles{};
   }
 };
 

@@ -13,23 +13,26 @@ namespace {
 /// The steps of summing one utterance's lattice. Each does nothing where it does not apply.
 struct LatticeSteps {
   const Job& job;
+  const int32_t* wanted;
   const LatticeKernels& kernels = TRANSDUCT_CHOSEN_BUILD(lattice_kernels);
   const bool is_general = job.problem.variant.has_general_arcs();
 
-  bool is_summed(int64_t b) const { return has_paths(job.workspace.utterances[b]); }
+  bool is_wanted(int64_t b) const { return wanted == nullptr || wanted[b] != 0; }
+  bool is_summed(int64_t b) const { return is_wanted(b) && has_paths(job.workspace.utterances[b]); }
 
-  void sweep(int64_t b, Half half) const {
-    if (is_summed(b)) kernels.sweep(job, b, half);
+  void sweep(int64_t b, LatticeHalves halves) const {
+    if (is_summed(b)) kernels.sweep(job, b, halves);
   }
 
   void write_cost(int64_t b) const {
+    if (!is_wanted(b)) return;
     if (!is_summed(b)) return job.finish(b, state_after_scores(job.workspace.utterances[b]), 0);
     const double log_probability = is_general ? kernels.sum_any_arcs(job, b) : meet(job, b);
     job.finish(b, job.state_after_sums(log_probability), log_probability);
   }
 
-  void spread(int64_t b, Half half) const {
-    if (job.phases.posteriors && is_summed(b)) kernels.spread(job, b, half);
+  void spread(int64_t b, LatticeHalves halves) const {
+    if (job.phases.posteriors && is_summed(b)) kernels.spread(job, b, halves);
   }
 
   void all(int64_t b) const {
@@ -38,42 +41,49 @@ struct LatticeSteps {
       if (job.phases.posteriors && is_summed(b)) kernels.spread_any_arcs(job, b);
       return;
     }
-    for (const Half half : {Half::early, Half::late}) sweep(b, half);
+    sweep(b, {true, true});
     write_cost(b);
-    for (const Half half : {Half::late, Half::early}) spread(b, half);
+    spread(b, {true, true});
   }
 };
 
 }  // namespace
 
-void remove_arcs(const Job& job) {
+void remove_arcs(const Job& job, const int32_t* wanted) {
   const Problem& p = job.problem;
   if (!p.is_banded()) return;
-  const int64_t cells = std::min(job.workspace.utterances[p.batch].first_cell, p.cells);
-  run_in_parts(cells, 1, [&](int64_t first, int64_t end) {
+  const Utterance* utterances = job.workspace.utterances;
+  const auto remove = [&](int64_t first, int64_t end) {
     for (int32_t k = 0; k < p.variant.arc_count(); ++k) {
       std::fill_n(job.workspace.arcs(k) + first, end - first, -infinity);
     }
+  };
+  if (wanted == nullptr) {
+    return run_in_parts(std::min(utterances[p.batch].first_cell, p.cells), 1, remove);
+  }
+  run_tasks(p.batch, [&](int64_t b) {
+    const int64_t first = utterances[b].first_cell;
+    if (wanted[b] != 0) remove(first, first + utterances[b].lattice.cells());
   });
 }
 
-void sum_paths(const Job& job) {
+void sum_paths(const Job& job, const int32_t* wanted) {
   // With this many utterances to a thread, the threads stay busy without halving the lattices.
   constexpr int64_t plenty = 4;
-  const LatticeSteps steps{job};
-  const int64_t batch = job.problem.batch;
+  const LatticeSteps steps{job, wanted};
+  const int64_t batch = job.problem.batch, threads = current_team().size;
   if (job.problem.rows * cell_work < smallest_task) {
     run_tasks(1, [&](int64_t) {
       for (int64_t b = 0; b < batch; ++b) steps.all(b);
     });
-  } else if (steps.is_general || batch >= plenty * current_team().size) {
+  } else if (steps.is_general || threads == 1 || batch >= plenty * threads) {
     run_tasks(batch, [&](int64_t b) { steps.all(b); });  // Each stays in one core's cache.
   } else {
-    run_tasks(2 * batch, [&](int64_t i) { steps.sweep(i / 2, static_cast<Half>(i % 2)); });
+    run_tasks(2 * batch, [&](int64_t i) { steps.sweep(i / 2, {i % 2 == 0, i % 2 == 1}); });
     run_tasks(1, [&](int64_t) {
       for (int64_t b = 0; b < batch; ++b) steps.write_cost(b);
     });
-    run_tasks(2 * batch, [&](int64_t i) { steps.spread(i / 2, static_cast<Half>(i % 2)); });
+    run_tasks(2 * batch, [&](int64_t i) { steps.spread(i / 2, {i % 2 == 0, i % 2 == 1}); });
   }
   if (job.phases.posteriors) job.workspace.header->layout_checksum = job.problem.layout_checksum;
 }

@@ -30,7 +30,8 @@ int32_t first_column_without(int32_t first, int32_t end, Predicate holds) {
 }
 
 /// The run of `rows` rows from `row` on, which is row `place` of frame t of utterance b.
-inline Run run_of(const Job& job, int64_t b, int64_t row, int32_t t, int32_t place, int32_t rows) {
+TRANSDUCT_INLINE Run run_of(const Job& job, int64_t b, int64_t row, int32_t t, int32_t place,
+                            int32_t rows) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
   if (t >= lattice.frames) return {b, row, t, place, place + rows, place, place, place};
   const int32_t u = job.first_column(b, t) + place, end = u + rows;
@@ -47,7 +48,7 @@ inline Run run_of(const Job& job, int64_t b, int64_t row, int32_t t, int32_t pla
 
 /// Calls `visit(run)` for the logits' rows [first, end).
 template <class Visit>
-void for_each_run(const Job& job, int64_t first, int64_t end, Visit visit) {
+void for_each_run(const Job& job, int64_t first, int64_t end, Visit&& visit) {
   int64_t row = first;
   for (int64_t b = job.owner_of(first); row < end; ++b) {
     const Utterance& utterance = job.workspace.utterances[b];
@@ -67,48 +68,11 @@ void for_each_run(const Job& job, int64_t first, int64_t end, Visit visit) {
   }
 }
 
-/// Steps through the slots (see `Lattice`) of a frame's cells. They are evenly spaced, except that
-/// they wrap round to the first row wherever the level is a multiple of T.
-class SlotCursor {
- public:
-  SlotCursor(const Utterance& utterance, int32_t t, int32_t u)
-      : lattice_(utterance.lattice), before_wrap_(lattice_.frames - (t + u) % lattice_.frames) {
-    slot_ = utterance.first_cell + int64_t{lattice_.frames - before_wrap_} * lattice_.width() + u;
-  }
-
-  /// Calls `visit(i, slot)` for the next `count` cells, and stays where it is.
-  template <class Visit>
-  TRANSDUCT_INLINE void for_next(int count, const Visit& visit) const {
-    const int64_t step = lattice_.width() + 1;
-    int64_t slot = slot_;
-    int i = 0;
-    for (int wrap = before_wrap_;; wrap += lattice_.frames) {
-      for (const int end = count < wrap ? count : wrap; i < end; ++i) {
-        visit(i, slot);
-        slot += step;
-      }
-      if (i == count) return;
-      slot -= lattice_.cells();
-    }
-  }
-
-  TRANSDUCT_INLINE void advance(int count) {
-    slot_ += int64_t{count} * (lattice_.width() + 1);
-    for (before_wrap_ -= count; before_wrap_ <= 0; before_wrap_ += lattice_.frames) {
-      slot_ -= lattice_.cells();
-    }
-  }
-
- private:
-  Lattice lattice_;
-  int32_t before_wrap_;  // Cells until the slots wrap.
-  int64_t slot_;
-};
-
 /// A frame's arcs lie in as many levels as it has cells, which no prefetcher follows. But only one
 /// level is new to each frame, so that is fetched whole, a few frames ahead.
 TRANSDUCT_INLINE void prefetch_arcs(const Job& job, const Utterance& utterance, const Run& run) {
   constexpr int32_t frames_ahead = 2, per_line = cache_line / sizeof(double);
+  if (utterance.lattice.width() <= per_line / 2) return;  // So few levels are nearly in order.
   const int32_t new_level = run.t + run.cells_end + frames_ahead;
   const int64_t start = utterance.first_cell + utterance.lattice.level_start(new_level);
   for (int32_t k = 0; k < job.problem.variant.arc_count(); ++k) {

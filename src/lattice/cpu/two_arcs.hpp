@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/math.hpp"
-#include "lattice/job.hpp"
+#include "lattice/cpu/kernels.hpp"
 #include "runtime/observation.hpp"
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
@@ -23,22 +23,46 @@ TRANSDUCT_INLINE bool stops_at(int32_t level) {
 struct Level {
   double* blank;
   double* label;
-  int32_t first, last;
+  int32_t number, first, last;
 };
 
-/// Calls `visit(level)` for `count` levels from `level` on, in steps of +1 or -1.
-template <int step, class Visit>
-TRANSDUCT_INLINE void for_each_level(const Job& job, int64_t b, int32_t level, int32_t count,
-                                     const Visit& visit) {
-  const Lattice lattice = job.workspace.utterances[b].lattice;
-  const int64_t base = job.workspace.utterances[b].first_cell;
-  double* blank = job.workspace.arcs(0) + base;
-  double* label = job.workspace.arcs(1) + base;
-  int64_t start = lattice.level_start(level);
-  for (const int32_t end = level + step * count; level != end && !stops_at(level); level += step) {
-    visit(Level{blank + start, label + start, lattice.first_column(level),
-                lattice.last_column(level)});
-    start = step > 0 ? lattice.next_start(start) : lattice.previous_start(start);
+/// Goes through a lattice's levels from a given one on, in steps of +1 or -1.
+template <int step>
+class LevelWalk {
+ public:
+  LevelWalk(const Job& job, int64_t b, int32_t level)
+      : lattice_(job.workspace.utterances[b].lattice),
+        blank_(job.workspace.arcs(0) + job.workspace.utterances[b].first_cell),
+        label_(job.workspace.arcs(1) + job.workspace.utterances[b].first_cell),
+        start_(lattice_.level_start(level)),
+        level_(level) {}
+
+  TRANSDUCT_INLINE Level next() {
+    const Level at{blank_ + start_, label_ + start_, level_, lattice_.first_column(level_),
+                   lattice_.last_column(level_)};
+    start_ = step > 0 ? lattice_.next_start(start_) : lattice_.previous_start(start_);
+    level_ += step;
+    return at;
+  }
+
+ private:
+  Lattice lattice_;
+  double *blank_, *label_;
+  int64_t start_;
+  int32_t level_;
+};
+
+/// Calls `early()` once for each level before the middle, and `late()` for each of the others, as
+/// far as `halves` has them. Each level waits for the one before it, but the two halves don't wait
+/// for each other. So they take turns, and the CPU overlaps them.
+template <class Early, class Late>
+TRANSDUCT_INLINE void for_each_level(Lattice lattice, LatticeHalves halves, const Early& early,
+                                     const Late& late) {
+  const int32_t before = halves.early ? lattice.middle() : 0;
+  const int32_t after = halves.late ? lattice.levels() - lattice.middle() : 0;
+  for (int32_t i = 0; (i < before || i < after) && !stops_at(i); ++i) {
+    if (i < before) early();
+    if (i < after) late();
   }
 }
 
@@ -77,45 +101,57 @@ TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* la
   store_first(label, blank_wins ? minor : major, count);
 }
 
-/// Sums the paths from (0, 0) to each cell of the middle level.
-inline void sweep_early(const Job& job, int64_t b) {
+/// Takes `alpha`, the sums of the paths from (0, 0), from a level to the next.
+TRANSDUCT_INLINE void sum_from_start(Lattice lattice, Level at, double* alpha) {
+  // A level's last label arc and its first blank arc either leave the lattice, with the share 0,
+  // or are the only way into their cell, with the share 1.
+  const bool label_stays = lattice.last_column(at.number + 1) > at.last;
+  const bool blank_stays = lattice.first_column(at.number + 1) == at.first;
+  if (label_stays) alpha[at.last + 1] = alpha[at.last] + at.label[at.last];
+  for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
+    merge(at.blank + u, alpha + u, at.label + u - 1, alpha + u - 1, alpha + u, count);
+  });
+  at.label[at.last] = label_stays ? 1 : 0;
+  alpha[at.first] += at.blank[at.first];
+  at.blank[at.first] = blank_stays ? 1 : 0;
+}
+
+/// Takes `beta`, the sums of the paths to the end, from the next level to this one.
+TRANSDUCT_INLINE void sum_to_end(Lattice lattice, Level at, double* beta) {
+  // The last column has no label arc, and with one frame the other columns have no blank arc.
+  const bool has_last_column = at.last == lattice.labels;
+  if (!has_last_column && lattice.frames == 1) {
+    beta[at.last] = beta[at.last + 1] + at.label[at.last];
+    at.blank[at.last] = 0;
+    at.label[at.last] = 1;
+    return;
+  }
+  const int32_t end = has_last_column ? at.last : at.last + 1;
+  for_each_vector<1>(at.first, end, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
+    merge(at.blank + u, beta + u, at.label + u, beta + u + 1, beta + u, count);
+  });
+  if (!has_last_column) return;
+  beta[at.last] += at.blank[at.last];
+  at.blank[at.last] = 1;
+  at.label[at.last] = 0;
+}
+
+/// Sums the paths from the start, or to the end, for each cell of the middle level.
+inline void sweep(const Job& job, int64_t b, LatticeHalves halves) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
   double* alpha = job.workspace.wavefront(b, Half::early);
-  alpha[0] = 0;
-  int32_t next = 0;
-  for_each_level<1>(job, b, 0, lattice.middle(), [&](Level at) {
-    ++next;
-    // A level's last label arc and its first blank arc either leave the lattice, with the share 0,
-    // or are the only way into their cell, with the share 1.
-    const bool label_stays = lattice.last_column(next) > at.last;
-    const bool blank_stays = lattice.first_column(next) == at.first;
-    if (label_stays) alpha[at.last + 1] = alpha[at.last] + at.label[at.last];
-    at.label[at.last] = label_stays ? 1 : 0;
-    for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) {
-      merge(at.blank + u, alpha + u, at.label + u - 1, alpha + u - 1, alpha + u, count);
-    });
-    alpha[at.first] += at.blank[at.first];
-    at.blank[at.first] = blank_stays ? 1 : 0;
-  });
-}
-
-/// Sums the paths from each cell of the middle level to the end.
-inline void sweep_late(const Job& job, int64_t b) {
-  const Lattice lattice = job.workspace.utterances[b].lattice;
   double* beta = job.workspace.wavefront(b, Half::late);
+  if (halves.early) alpha[0] = 0;
   // Arcs that leave the lattice find a column that is still -inf.
-  for (int32_t u = 0; u <= lattice.width(); ++u) beta[u] = u == lattice.labels ? 0 : -infinity;
-  const int32_t levels = lattice.levels();
-  for_each_level<-1>(job, b, levels - 1, levels - lattice.middle(), [&](Level at) {
-    for_each_vector<1>(at.first, at.last + 1, [&](int32_t u, int count) {
-      merge(at.blank + u, beta + u, at.label + u, beta + u + 1, beta + u, count);
-    });
-  });
-}
-
-inline void sweep(const Job& job, int64_t b, Half half) {
-  if (half == Half::early) return sweep_early(job, b);
-  sweep_late(job, b);
+  for (int32_t u = 0; halves.late && u <= lattice.width(); ++u) {
+    beta[u] = u == lattice.labels ? 0 : -infinity;
+  }
+  LevelWalk<1> early(job, b, 0);
+  LevelWalk<-1> late(job, b, lattice.levels() - 1);
+  for_each_level(
+      lattice, halves,
+      [&]() TRANSDUCT_INLINE_LAMBDA { sum_from_start(lattice, early.next(), alpha); },
+      [&]() TRANSDUCT_INLINE_LAMBDA { sum_to_end(lattice, late.next(), beta); });
 }
 
 /// Multiplies `count` shares by their occupancy, and returns the posteriors.
@@ -125,31 +161,39 @@ TRANSDUCT_INLINE Doubles weigh(double* shares, const double* occupancy, int coun
   return posteriors;
 }
 
+/// Takes the occupancy from the next level to this one, whose shares are of the cells entered.
+TRANSDUCT_INLINE void spread_back(Level at, double* occupancy) {
+  for_each_vector<1>(at.first, at.last, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
+    const Doubles blank = weigh(at.blank + u, occupancy + u, count);
+    store_first(occupancy + u, blank + weigh(at.label + u, occupancy + u + 1, count), count);
+  });
+  at.blank[at.last] *= occupancy[at.last];
+  at.label[at.last] *= occupancy[at.last + 1];
+  occupancy[at.last] = at.blank[at.last] + at.label[at.last];
+}
+
+/// Takes the occupancy from this level, whose shares are of the cells left, to the next.
+TRANSDUCT_INLINE void spread_on(Level at, double* occupancy) {
+  at.label[at.last] *= occupancy[at.last];
+  occupancy[at.last + 1] = at.label[at.last];
+  for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
+    const Doubles blank = weigh(at.blank + u, occupancy + u, count);
+    store_first(occupancy + u, blank + weigh(at.label + u - 1, occupancy + u - 1, count), count);
+  });
+  at.blank[at.first] *= occupancy[at.first];
+  occupancy[at.first] = at.blank[at.first];
+}
+
 /// Carries the occupancy from the middle level outward, and leaves each arc its posterior.
-inline void spread(const Job& job, int64_t b, Half half) {
+inline void spread(const Job& job, int64_t b, LatticeHalves halves) {
   const Lattice lattice = job.workspace.utterances[b].lattice;
-  double* occupancy = job.workspace.wavefront(b, half);
-  const int32_t middle = lattice.middle();
-  if (half == Half::early) {  // Shares are of the cell that an arc enters.
-    for_each_level<-1>(job, b, middle - 1, middle, [&](Level at) {
-      for_each_vector<1>(at.first, at.last + 1, [&](int32_t u, int count) {
-        const Doubles blank = weigh(at.blank + u, occupancy + u, count);
-        store_first(occupancy + u, blank + weigh(at.label + u, occupancy + u + 1, count), count);
-      });
-    });
-  } else {  // Shares are of the cell that an arc leaves.
-    for_each_level<1>(job, b, middle, lattice.levels() - middle, [&](Level at) {
-      at.label[at.last] *= occupancy[at.last];
-      occupancy[at.last + 1] = at.label[at.last];
-      for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) {
-        const Doubles blank = weigh(at.blank + u, occupancy + u, count);
-        store_first(occupancy + u, blank + weigh(at.label + u - 1, occupancy + u - 1, count),
-                    count);
-      });
-      at.blank[at.first] *= occupancy[at.first];
-      occupancy[at.first] = at.blank[at.first];
-    });
-  }
+  double* before = job.workspace.wavefront(b, Half::early);
+  double* after = job.workspace.wavefront(b, Half::late);
+  LevelWalk<-1> early(job, b, lattice.middle() > 0 ? lattice.middle() - 1 : 0);
+  LevelWalk<1> late(job, b, lattice.middle());
+  for_each_level(
+      lattice, halves, [&]() TRANSDUCT_INLINE_LAMBDA { spread_back(early.next(), before); },
+      [&]() TRANSDUCT_INLINE_LAMBDA { spread_on(late.next(), after); });
 }
 
 }  // namespace transduct::detail::cpu::TRANSDUCT_ISA

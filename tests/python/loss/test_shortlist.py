@@ -10,6 +10,8 @@ from transduct._arrays.frameworks import Framework
 from transduct._loss.joint import INPUT_NAMES, JointRun
 from transduct._loss.keywords import check_options
 
+pytestmark = pytest.mark.usefixtures("shortlists_at_any_size")
+
 FRAMES, LABELS, TOKENS = 90, 24, 120
 RIVAL = TOKENS - 1  # Never a label.
 VARIANTS = [

@@ -10,6 +10,8 @@ from planted_speech import PlantedModel
 from transduct.torch import joint_rnnt_align, joint_rnnt_occupancy, rnnt_align, rnnt_occupancy
 from variant_reference import make_joiner, paths, random_variants, utterances
 
+pytestmark = pytest.mark.usefixtures("shortlists_at_any_size")
+
 VARIANTS = [
     {},
     {"topology": "modified"},

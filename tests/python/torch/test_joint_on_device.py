@@ -8,6 +8,8 @@ from transduct._cli.bench.torch_contenders import captured
 from transduct._cli.bench.workloads import Workload
 from variant_reference import same_bits
 
+pytestmark = pytest.mark.usefixtures("shortlists_at_any_size")
+
 # One utterance has more labels than a tile has symbols, and one has none. H and V are odd.
 SHAPES = (300, 140), (61, 0), (170, 33)
 SYMBOLS, HIDDEN = 531, 521

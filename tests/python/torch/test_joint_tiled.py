@@ -20,6 +20,8 @@ from variant_reference import (
     make_joiner,
 )
 
+pytestmark = pytest.mark.usefixtures("shortlists_at_any_size")
+
 VARIANTS = [
     {},
     {"topology": "constrained", "fastemit_lambda": 0.5},
