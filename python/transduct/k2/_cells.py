@@ -18,6 +18,10 @@ from transduct.k2._operators import define, with_derivative
 LEAST_SUM = {torch.float32: 1e-25, torch.float64: 1e-200}
 _LOGITS_IN_A_TILE = 2**18
 _SHARE_FOR_A_PRODUCT = 1 / 16
+# Both factors of the product are raised by so many nats, which uses the upper half of float64's
+# range too. A term that underflows is then below exp(_RAISE - 708), which this sum dwarfs.
+_RAISE = 300
+_LEAST_RAISED_SUM = math.exp(_RAISE - 708 + 50)
 
 
 def _log_softmax(logits: Tensor) -> Tensor:
@@ -34,10 +38,10 @@ class _Product:
     """The denominators of all cells. `cells` marks the chosen ones that float64 can hold."""
 
     def __init__(self, lm: Tensor, am: Tensor, chosen: Tensor) -> None:
-        self.lm_scores, self.am_scores = _log_softmax(lm), _log_softmax(am)
+        self.lm_scores, self.am_scores = (_log_softmax(x).add_(_RAISE) for x in (lm, am))
         self.lm_terms, self.am_terms = self.lm_scores.exp(), self.am_scores.exp()
         self.sums = self.am_terms @ self.lm_terms.mT
-        self.cells = chosen & (self.sums >= LEAST_SUM[torch.float64])
+        self.cells = chosen & (self.sums >= _LEAST_RAISED_SUM)
 
 
 def _tiles(lm: Tensor, am: Tensor, chosen: Tensor) -> Iterator[tuple[Tensor, ...]]:

@@ -13,6 +13,7 @@ from transduct._loss.options import TOPOLOGIES
 from transduct._runtime.arguments import choice
 from transduct.k2._checks import Boundary, between, check_boundary, check_symbols
 from transduct.k2._losses import check_pruned, check_whole
+from transduct.k2._operators import read_any
 from transduct.k2._scores import smoothed_scores
 from transduct.k2._simple import check_halves
 
@@ -43,7 +44,9 @@ def _scores_at(
     inside, largest = in_time[..., None] & in_text, logits.detach().amax(3)
     has_no_arcs = inside & (largest == -math.inf)
     # A row that has no softmax would put NaN in the gradients.
-    logits = logits.where((largest.isfinite() | (inside & ~has_no_arcs))[..., None], 0)
+    is_replaced = ~largest.isfinite() & (~inside | has_no_arcs)
+    if read_any(is_replaced) is not False:
+        logits = logits.masked_fill(is_replaced[..., None], 0)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     labels = pad(symbols, (0, 1), value=blank)[:, None].expand(-1, logits.shape[1], -1)
     labels = labels.gather(2, columns)

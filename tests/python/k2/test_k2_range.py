@@ -194,6 +194,19 @@ def test_padding_without_a_softmax_counts_as_zeros(junk, spread):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("gap", [470.0, 940.0, 960.0, 1010.0])
+def test_gaps_round_the_limit_of_the_product(gap):
+    lm, am = halves(torch.float64, 0, 1.0)
+    am[..., 1] += gap
+    lm[..., 2] += gap
+    assert_right(
+        lambda *x: k2.get_rnnt_logprobs_smoothed(*x, SYMBOLS, 0, 0.2, 0.1, rnnt_type="modified"),
+        lambda *x: defined_arcs(defined_scores(*x, 0.2, 0.1)),
+        lm,
+        am,
+    )
+
+
 def test_cells_that_fill_many_tiles():
     lm, am = (x.repeat(1, 1, 5000) for x in halves(torch.float64, 0, 800.0))
     assert_right(
