@@ -8,6 +8,7 @@
 
 #include "gil.hpp"
 #include "loss_call.hpp"
+#include "loss_options.hpp"
 
 namespace transduct::python {
 namespace {
@@ -71,32 +72,18 @@ PredictorCallback callback_from(nb::handle step) {
   };
 }
 
-DecoderModel decoder_model_from(nb::handle given) {
-  DecoderModel model{
-      .output = affine_from(given["output"]),
-      .blank = nb::cast<int64_t>(given["blank"]),
-      .activation = static_cast<Activation>(nb::cast<int>(given["activation"])),
-      .negative_slope = nb::cast<double>(given["negative_slope"]),
-      .topology = static_cast<Topology>(nb::cast<int>(given["topology"])),
-      .hat = nb::cast<bool>(given["hat"]),
-      .durations = nb::cast<std::vector<int64_t>>(given["durations"]),
-      .big_blank_durations = nb::cast<std::vector<int64_t>>(given["big_blank_durations"])};
+DecoderModel decoder_model_from(const nb::dict& given) {
+  DecoderModel model = detail::model_trained_with(loss_options_of(given));
+  model.output = affine_from(given["output"]);
+  model.blank = blank_of(given);
+  read_option(model.activation, given, "activation");
+  read_option(model.negative_slope, given, "negative_slope");
   const auto kind = nb::cast<std::string>(given["predictor_kind"]);
   const nb::object predictor = given["predictor"];
   if (kind == "lstm") model.predictor = lstm_from(predictor);
   if (kind == "stateless") model.predictor = stateless_from(predictor);
   if (kind == "callback") model.predictor = callback_from(predictor);
   return model;
-}
-
-DecoderOptions decoder_options_from(nb::handle given) {
-  const auto dtype = nb::cast<std::string>(given["weight_dtype"]);
-  return {.beam = nb::cast<int64_t>(given["beam"]),
-          .max_symbols = nb::cast<int64_t>(given["max_symbols"]),
-          .hotwords = nb::cast<std::vector<std::vector<int64_t>>>(given["hotwords"]),
-          .hotword_boost = nb::cast<double>(given["hotword_boost"]),
-          .weight_dtype = dtype_named(dtype, "weight_dtype"),
-          .restart_after = nb::cast<int64_t>(given["restart_after"])};
 }
 
 /// The fields of the package's Hypothesis, by name.

@@ -1,5 +1,5 @@
-// The losses' options, from a Python dict that has them by name. One that is missing keeps its
-// C++ default. Python has checked the types, and the plan checks the values.
+// The options of the losses and the decoder, from a Python dict that has them by name. One that is
+// missing keeps its C++ default. Python has checked the types, and C++ checks the values.
 #pragma once
 
 #include <nanobind/stl/string.h>
@@ -14,7 +14,9 @@ template <class T>
 void read_option(T& option, const nb::dict& given, const char* name) {
   const nb::handle value = PyDict_GetItemString(given.ptr(), name);
   if (!value.is_valid()) return;
-  if constexpr (std::is_enum_v<T>) {
+  if constexpr (std::is_same_v<T, DType>) {
+    option = dtype_named(nb::cast<std::string>(value), name);
+  } else if constexpr (std::is_enum_v<T>) {
     option = static_cast<T>(nb::cast<std::int32_t>(value));
   } else if constexpr (std::is_same_v<T, std::optional<DType>>) {
     const auto dtype = nb::cast<std::string>(value);
@@ -38,6 +40,13 @@ inline RnntOptions loss_options_of(const nb::dict& given) {
 inline JointOptions joint_options_of(const nb::dict& given) {
   JointOptions options{.loss = loss_options_of(given)};
   detail::for_each_joiner_option(
+      [&](const char* name, auto field, auto) { read_option(options.*field, given, name); });
+  return options;
+}
+
+inline DecoderOptions decoder_options_from(const nb::dict& given) {
+  DecoderOptions options;
+  detail::for_each_decoder_option(
       [&](const char* name, auto field, auto) { read_option(options.*field, given, name); });
   return options;
 }

@@ -89,15 +89,11 @@ PredictorCallback callback_of(const transduct_callback_predictor& given) {
 }
 
 DecoderModel decoder_model_of(const transduct_decoder_model& given) {
-  const RnntOptions loss = detail::options_of(given.loss);
-  DecoderModel model{.output = affine_of(given.output, "output"),
-                     .blank = given.blank,
-                     .activation = static_cast<Activation>(given.activation),
-                     .negative_slope = given.negative_slope,
-                     .topology = loss.topology,
-                     .hat = loss.hat,
-                     .durations = loss.durations,
-                     .big_blank_durations = loss.big_blank_durations};
+  DecoderModel model = model_trained_with(detail::options_of(given.loss));
+  model.output = affine_of(given.output, "output");
+  model.blank = given.blank;
+  model.activation = static_cast<Activation>(given.activation);
+  model.negative_slope = given.negative_slope;
   const int kinds = (given.lstm ? 1 : 0) + (given.stateless ? 1 : 0) + (given.callback ? 1 : 0);
   require(kinds == 1, "the model must have exactly one of lstm, stateless and callback");
   if (given.lstm) model.predictor = lstm_of(read_sized(given.lstm, "lstm"));
@@ -106,15 +102,9 @@ DecoderModel decoder_model_of(const transduct_decoder_model& given) {
   return model;
 }
 
-DecoderOptions decoder_options_of(const transduct_decoder_options* options) {
-  if (options == nullptr) return {};
-  const auto given = read_sized(options, "options");
-  DecoderOptions result{.beam = given.beam,
-                        .max_symbols = given.max_symbols,
-                        .hotword_boost = given.hotword_boost,
-                        .weight_dtype = static_cast<DType>(given.weight_dtype),
-                        .restart_after = given.restart_after};
-  if (given.hotword_count == 0) return result;
+std::vector<std::vector<int64_t>> hotwords_of(const transduct_decoder_options& given) {
+  std::vector<std::vector<int64_t>> phrases;
+  if (given.hotword_count == 0) return phrases;
   require(given.hotword_count <= max_hotwords, "hotword_count is ", given.hotword_count,
           "; the limit is ", max_hotwords);
   const int64_t* tokens = &present(given.hotword_tokens, "hotword_tokens");
@@ -122,9 +112,23 @@ DecoderOptions decoder_options_of(const transduct_decoder_options* options) {
   for (std::size_t i = 0; i < given.hotword_count; ++i) {
     require(lengths[i] >= 1 && lengths[i] <= max_hotword_tokens, "hotword_lengths[", i, "] is ",
             lengths[i], ", but must be from 1 to ", max_hotword_tokens);
-    result.hotwords.emplace_back(tokens, tokens + lengths[i]);
+    phrases.emplace_back(tokens, tokens + lengths[i]);
     tokens += lengths[i];
   }
+  return phrases;
+}
+
+DecoderOptions decoder_options_of(const transduct_decoder_options* options) {
+  DecoderOptions result;
+  if (options == nullptr) return result;
+  const auto given = read_sized(options, "options");
+  for_each_decoder_option([&]<class Field>(const char* name, auto option, Field field) {
+    if constexpr (std::is_same_v<Field, Phrases>) {
+      result.*option = hotwords_of(given);
+    } else {
+      read_field(result.*option, given, field, name);
+    }
+  });
   return result;
 }
 

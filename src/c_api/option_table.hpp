@@ -1,8 +1,10 @@
-// Each option of the losses: its name in Python, and its field in the C++ and in the C struct. The
-// C API and the Python bindings both convert options by walking this table.
+// Each option of the losses and of the decoder: its name in Python, and its field in the C++ and in
+// the C struct. The C API and the Python bindings both convert options by walking this table.
 #pragma once
 
+#include "transduct/c/decoder.h"
 #include "transduct/c/joint.h"
+#include "transduct/decoder.hpp"
 #include "transduct/joint.hpp"
 
 namespace transduct::detail {
@@ -17,6 +19,9 @@ struct Counted {
   const int64_t* transduct_rnnt_options::* values;
   size_t transduct_rnnt_options::* count;
 };
+
+/// The decoder's hotwords in C, where they take three fields.
+struct Phrases {};
 
 /// Calls `visit(name, cpp_field, c_field)` for the options of every loss.
 template <class Visit>
@@ -52,6 +57,27 @@ void for_each_joiner_option(const Visit& visit) {
   visit("product_dtype", &Cpp::product_dtype, &C::product_dtype);
   visit("allow_tf32", &Cpp::allow_tf32, &C::allow_tf32);
   visit("scratch_limit", &Cpp::scratch_limit, &C::scratch_limit);
+}
+
+/// The same for the decoder's search.
+template <class Visit>
+void for_each_decoder_option(const Visit& visit) {
+  using Cpp = DecoderOptions;
+  using C = transduct_decoder_options;
+  visit("beam", &Cpp::beam, &C::beam);
+  visit("max_symbols", &Cpp::max_symbols, &C::max_symbols);
+  visit("hotwords", &Cpp::hotwords, Phrases{});
+  visit("hotword_boost", &Cpp::hotword_boost, &C::hotword_boost);
+  visit("weight_dtype", &Cpp::weight_dtype, &C::weight_dtype);
+  visit("restart_after", &Cpp::restart_after, &C::restart_after);
+}
+
+/// A decoder's model, as far as the options of the loss that trained it describe it.
+inline DecoderModel model_trained_with(const RnntOptions& loss) {
+  return {.topology = loss.topology,
+          .hat = loss.hat,
+          .durations = loss.durations,
+          .big_blank_durations = loss.big_blank_durations};
 }
 
 }  // namespace transduct::detail

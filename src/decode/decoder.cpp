@@ -1,3 +1,5 @@
+// `Decoder`, and its decoding of a whole batch. Streams are in stream.cpp, and alignment is in
+// align/.
 #include "transduct/decoder.hpp"
 
 #include "decode/steps.hpp"
@@ -39,7 +41,7 @@ std::vector<std::vector<Hypothesis>> Decoder::decode(const HostTensor& encoder_o
   std::vector<std::vector<Hypothesis>> found(batch);
   run_searches(*model_, model_->settings.beam, utterances, [&](int64_t b) {
     found[b] = utterances[b].results(model_->settings.beam);
-    utterances[b].search.reset();  // Its predictor states are most of the memory.
+    utterances[b].search.reset();  // Frees the predictor's states, which are most of the memory.
   });
   return found;
 }

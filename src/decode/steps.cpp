@@ -7,11 +7,13 @@
 namespace transduct::detail::decode {
 namespace {
 
-/// About as many rows as are multiplied in the time that the weights take to arrive from memory.
+/// A product of up to this many rows takes no longer than reading the weights, so a step with fewer
+/// adds cells that the searches may need later.
 constexpr int64_t free_rows = 8;
-/// More rows than this make a pass no more efficient, and only take memory.
+/// More rows than this make a product no more efficient, and only take memory.
 constexpr int64_t most_rows = 128;
 
+/// A cell to score, and the utterance whose search asked for it.
 struct Cell {
   Utterance* utterance;
   Request request;
@@ -21,7 +23,7 @@ class Step {
  public:
   explicit Step(const Model& model) : model_(model) {}
 
-  /// Lets a search advance. False if it then needs nothing.
+  /// Lets a search advance, and queues the cells that it asks for. Returns false if it needs none.
   bool gather(Utterance& utterance) {
     const Requests requests =
         utterance.search->advance(utterance.frames.extent(), utterance.settled);
@@ -32,6 +34,8 @@ class Step {
     return !requests.needed.empty();
   }
 
+  /// Scores the queued cells and hands the scores to their searches. Spare rows go to cells
+  /// `ahead`.
   void run() {
     for (std::vector<Cell>& equally_likely : ahead_) {
       for (const Cell& cell : equally_likely) {
@@ -50,7 +54,8 @@ class Step {
   }
 
  private:
-  /// Computes the prefixes that are new. If the predictor throws, they are left as they were.
+  /// Runs the predictor for those of the cells' prefixes that have no output yet. If the predictor
+  /// throws, no prefix is changed.
   void predict(std::span<const Cell> cells) {
     std::vector<Prefix*> prefixes;
     std::vector<int32_t> tokens;
@@ -73,6 +78,7 @@ class Step {
     }
   }
 
+  /// Runs the joiner for the cells, and gives each search its scores.
   void join(std::span<const Cell> cells) {
     const Joiner& joiner = model_.joiner;
     for (int64_t i = 0; i < std::ssize(cells); ++i) {
@@ -88,7 +94,7 @@ class Step {
 
   const Model& model_;
   std::vector<Cell> cells_;
-  std::vector<Cell> ahead_[free_rows];  // The searches' first guesses, their second, and so on.
+  std::vector<Cell> ahead_[free_rows];  // Entry i has each search's i-th cell of `Requests::ahead`.
   std::vector<float> outputs_, frame_;
   JoinerRows rows_;
 };
@@ -106,7 +112,7 @@ std::vector<Hypothesis> Utterance::results(int64_t count) const {
 
 void run_searches(const Model& model, int64_t beam, std::span<Utterance> utterances,
                   const std::function<void(int64_t)>& done) {
-  // The longest start first, so that few steps at the end serve one utterance alone.
+  // The longest utterances start first, so that few steps at the end serve one utterance alone.
   std::vector<int64_t> waiting(utterances.size()), running;
   std::iota(waiting.begin(), waiting.end(), 0);
   std::ranges::stable_sort(waiting, {},

@@ -1,3 +1,5 @@
+// `DecoderStream`: the search of one utterance, which runs as far as it can after each piece of
+// frames.
 #include <atomic>
 
 #include "decode/steps.hpp"
@@ -7,12 +9,13 @@
 namespace transduct {
 namespace detail::decode {
 
+/// What a `DecoderStream` holds. It keeps the model alive, so it may outlive its decoder.
 struct StreamState {
   std::shared_ptr<const Model> model;
   Utterance utterance;
   std::atomic<bool> in_use{false};
 
-  /// Decodes up to the end of `frames`. If that throws, the utterance is put back as it was.
+  /// Decodes up to the end of `frames`. If decoding throws, the utterance is put back as it was.
   void advance_to(Frames frames) {
     const Stage stage("transduct::decode");
     std::unique_ptr<Search> search = utterance.search->clone();
@@ -32,8 +35,8 @@ struct StreamState {
 
 namespace {
 
-/// One call's hold on a stream. It refuses rather than waits, because the other call may be the one
-/// that a signal handler or a predictor's callback has interrupted.
+/// Marks a stream as in use for the length of one call. A second call is refused, not made to wait:
+/// it may come from a signal handler or a predictor's callback on the same thread, and would hang.
 class StreamUse {
  public:
   explicit StreamUse(StreamState* state) : state_(state) {

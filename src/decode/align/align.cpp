@@ -1,5 +1,7 @@
-// Forced alignment of a recording of any length: decode it roughly, match the result to the
-// transcript, and search exactly in a band round the matches. docs/alignment.md has the method.
+// Forced alignment of a recording of any length. The whole lattice of frames and tokens would be
+// too large, so the recording is first decoded roughly, the heard tokens are matched to the
+// transcript, and the best path is searched for in a band of cells round the matches.
+// docs/alignment.md has the method.
 #include "decode/align/band_search.hpp"
 #include "decode/align/rough_decoding.hpp"
 #include "decode/align/windows.hpp"
@@ -10,6 +12,7 @@ namespace transduct {
 namespace detail::decode {
 namespace {
 
+/// Throws unless all tokens are labels, and the frames are enough to emit them.
 std::vector<int32_t> checked_transcript(std::span<const int64_t> tokens, const ArcRules& rules,
                                         int64_t frames) {
   const int64_t count = std::ssize(tokens);
@@ -23,14 +26,16 @@ std::vector<int32_t> checked_transcript(std::span<const int64_t> tokens, const A
             ", which is a blank; leave out blanks and padding");
     transcript.push_back(static_cast<int32_t>(tokens[u]));
   }
-  const int64_t closing_blank = rules.modified ? 0 : rules.shortest_blank;
-  const int64_t needed = count * std::ranges::min(rules.label_arc_durations()) + closing_blank;
+  const int64_t closing_blank = rules.may_land(0, /*by_label=*/true) ? 0 : rules.shortest_blank;
+  const int64_t needed = count * rules.shortest_label + closing_blank;
   require(count == 0 || frames >= needed, "encoder_out has ", frames, " frames, but ", count,
           " tokens need at least ", needed, " with this model");
   return transcript;
 }
 
-/// Widens the windows wherever the path touches their edge.
+/// Returns the best path in the band, or an empty one if there is none. Where that path emits a
+/// token at the edge of its window, a better one may lie outside, so the window is widened and the
+/// search is repeated.
 std::vector<PathStep> search_band(BandSearch& search, Windows& windows) {
   constexpr int32_t most_widenings = 6;
   std::vector<PathStep> path = search.best_path(windows.columns());
@@ -61,7 +66,8 @@ Hypothesis hypothesis_of(std::span<const PathStep> path, const Band& band,
   return found;
 }
 
-/// In floating-point operations: a row of the output layer, and an exponential, for each token.
+/// The floating-point operations that one cell takes over the whole vocabulary: for each token, a
+/// row of the output layer and an exponential.
 int64_t exact_cell_cost(const Joiner& joiner) {
   constexpr int64_t exponential = 32;
   return joiner.rules().tokens * (2 * joiner.hidden() + exponential);
@@ -95,8 +101,9 @@ Hypothesis Decoder::align(const HostTensor& encoder_out, std::span<const std::in
 
   const Stage stage("transduct::search_band");
   Band band(joiner.rules(), length, static_cast<int32_t>(transcript.size()));
-  const std::vector<Gap> gaps = gaps_between(heard, anchors, length, band.tokens());
-  // Blanks must be able to fill whatever is skipped.
+  const std::vector<AnchorGap> gaps = gaps_between(heard, anchors, length, band.tokens());
+  // A stretch that the search skips is later crossed by blanks, which only a blank of one frame can
+  // always do.
   if (joiner.rules().shortest_blank == 1) band.allow_skips(lulls_among(gaps));
   Windows windows(heard, anchors, gaps, joiner.rules());
   BandSearch search(band, scorer, exact_cell_cost(joiner));

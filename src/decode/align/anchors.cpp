@@ -1,9 +1,11 @@
-// A *seed* is a few consecutive tokens that both sequences have. The anchors are the tokens of the
-// best chain of seeds, found by sparse dynamic programming over the whole of both, so that a
-// repeated passage goes to the copy that fits everything else.
+// This is seeding and chaining, as used to align DNA. A *seed* is a run of a few tokens that occurs
+// both among the heard tokens and in the transcript. A *chain* is a series of seeds that moves
+// forward in both. The anchors are the tokens of the best chain, which sparse dynamic programming
+// finds over the whole recording, so that a repeated passage goes to the copy that fits the rest.
 //
-// Scores are in nats. A matched token earns its surprisal, and a link between seeds costs about the
-// log of the number of links like it, so chains of chance matches lose more than they earn.
+// Scores are in nats. A matched token earns its surprisal, which is minus the log of its frequency.
+// A link between two seeds costs about the log of the number of links like it, so a chain of chance
+// matches loses more than it earns.
 #include "decode/align/anchors.hpp"
 
 #include <numeric>
@@ -15,18 +17,19 @@ namespace transduct::detail::decode {
 namespace {
 
 constexpr int32_t no_seed = -1;
-/// Of a seed's places in the transcript, so many are tried round each place where it is expected.
+/// A common run occurs at many places in the transcript. Only this many are tried round each
+/// position where the run is expected.
 constexpr int64_t most_places = 24;
 /// A link that skips more tokens than this is a *jump*, whose cost does not depend on its length.
 constexpr int32_t longest_link = 32;
 
 struct Seed {
-  int32_t heard, position;  // Of its first token.
+  int32_t heard, position;  // The indices of the seed's first token in the two sequences.
   int32_t previous;
-  double score;  // Of the best chain that ends with it.
+  double score;  // The score of the best chain that ends with this seed, after `previous`.
 };
 
-/// A chain that a seed may follow, by its last seed.
+/// The best chain so far that a new seed could follow: its score, and its last seed.
 struct Link {
   double score = -infinity;
   int32_t seed = no_seed;
@@ -55,7 +58,7 @@ class BestBefore {
   std::vector<Link> nodes_;
 };
 
-/// The places of each run of `length` tokens in the transcript.
+/// An index of the transcript, which finds the places where a run of `length` tokens occurs.
 class RunIndex {
  public:
   RunIndex(std::span<const int32_t> transcript, int32_t length)
@@ -67,7 +70,8 @@ class RunIndex {
                              [&](int32_t place) { return run_at(place); });
   }
 
-  /// At most `most_places` of them round each of `expected`, from the last to the first.
+  /// The places of `run` that are nearest to each of the `expected` positions, at most
+  /// `most_places` for each, from the last to the first.
   std::vector<int32_t> places_of(std::span<const int32_t> run,
                                  std::initializer_list<int64_t> expected) const {
     // Not `equal_range`, since Clang 14 can't compile libstdc++'s subranges.
@@ -94,10 +98,12 @@ class RunIndex {
 
   std::span<const int32_t> transcript_;
   int32_t length_;
-  std::vector<int32_t> places_;  // Sorted by their runs, and then by themselves.
+  // All positions, sorted by the run that starts there, then by position.
+  std::vector<int32_t> places_;
 };
 
-/// Entry j is the surprisal of the transcript's first j tokens, by their counts in both sequences.
+/// Entry j is the summed surprisal of the transcript's first j tokens. A token's frequency is
+/// counted over both sequences.
 std::vector<double> running_surprisal(std::span<const Emission> heard,
                                       std::span<const int32_t> transcript, int32_t vocabulary) {
   constexpr double prior =
@@ -113,7 +119,8 @@ std::vector<double> running_surprisal(std::span<const Emission> heard,
   return sums;
 }
 
-/// About 3 word pieces, or 5 letters.
+/// The number of tokens in a seed, such that a match is seldom by chance: about 3 word pieces, or 5
+/// letters.
 int32_t seed_length(const std::vector<double>& surprisal) {
   constexpr double seed_nats = 12, shortest = 2, longest = 16;
   const double per_token = surprisal.back() / static_cast<double>(surprisal.size() - 1);
@@ -121,6 +128,7 @@ int32_t seed_length(const std::vector<double>& surprisal) {
   return static_cast<int32_t>(std::max(length, shortest));
 }
 
+/// Goes through the heard tokens in order, and finds the best chain that ends with each seed.
 class Chains {
  public:
   Chains(std::span<const Emission> heard, std::span<const int32_t> transcript, int32_t vocabulary)
@@ -140,19 +148,21 @@ class Chains {
       stop_if_cancelled();
       end_seeds_before(i);
       std::ranges::transform(heard_.subspan(i, length_), run.begin(), &Emission::token);
-      // Counted from the start, from the end, in proportion, and after the best chain so far.
+      // The run is expected at four positions: as far from the start as it was heard, as far from
+      // the end, at the same share of the length, and where the best chain so far ends.
       const int64_t written = std::ssize(transcript_), heard = std::ssize(heard_);
       const int64_t onward = leader_.seed == no_seed ? 0 : seeds_[leader_.seed].position;
       const auto places =
           index.places_of(run, {i, written - (heard - i), i * written / heard, onward});
-      // From the last, since each seed reads `newest_` at the position before its own.
+      // The places go from last to first, since `add_seed` must find the previous heard token's
+      // seed in `newest_`, not this token's.
       for (const int32_t place : places) add_seed(i, place);
     }
     return anchors_of(best_last_seed());
   }
 
  private:
-  /// The cost of skipping some tokens of both sequences, where that is no jump.
+  /// The cost of a link that skips so many heard and written tokens. It is infinite for a jump.
   static double link_cost(int64_t heard, int64_t written) {
     constexpr double least = 2;
     if (heard == 0 && written == 0) return 0;
@@ -161,7 +171,8 @@ class Chains {
            static_cast<double>(std::abs(heard - written));
   }
 
-  /// Where several cuts match equally well, this favours the one at a pause before heard token i.
+  /// A small reward for a jump that begins or ends before heard token i, if a pause comes before
+  /// that token. It decides between cuts that match equally well.
   double pause_bonus(int64_t i) const {
     constexpr int64_t long_pause = 8;  // In frames.
     constexpr double most = 2;
@@ -170,10 +181,11 @@ class Chains {
     return most * static_cast<double>(pause) / long_pause;
   }
 
-  /// The cost of leaving a sequence, or joining it, before heard token i. A jump does both.
+  /// The cost of one end of a jump, before heard token i. A chain that starts late or ends early
+  /// pays for one end.
   double half_jump_cost(int64_t i) const { return log_pairs_ + extra_nats - pause_bonus(i); }
 
-  /// Offers the seeds that end before heard token i to those that follow.
+  /// Makes the seeds that end before heard token i available for later seeds to link to.
   void end_seeds_before(int32_t i) {
     for (; ended_ < std::ssize(seeds_) && seeds_[ended_].heard + length_ <= i; ++ended_) {
       const Seed& seed = seeds_[ended_];
@@ -182,6 +194,9 @@ class Chains {
     }
   }
 
+  /// Adds the seed that starts at heard token i and position j. Its chain is the best of four: it
+  /// starts here, jumps here, links from a seed shortly before, or extends the seed that is one
+  /// token earlier in both sequences.
   void add_seed(int32_t i, int32_t j) {
     Link best{-std::min(link_cost(i, j), half_jump_cost(i)), no_seed};
     Link jump = jumps_.at(j - length_);
@@ -205,6 +220,7 @@ class Chains {
     leader_.offer({best.score, newest_[j]});
   }
 
+  /// The last seed of the best chain, once each chain has paid for the tokens left after it.
   int32_t best_last_seed() const {
     Link best{0, no_seed};
     for (int32_t s = 0; s < std::ssize(seeds_); ++s) {
@@ -235,7 +251,7 @@ class Chains {
   int32_t length_;
   double log_pairs_;         // The log of the number of places that a jump could lead to.
   std::vector<Seed> seeds_;  // In the order of `heard`.
-  int32_t ended_ = 0;        // So many of them have been offered to those that follow.
+  int32_t ended_ = 0;        // How many seeds `end_seeds_before` has made available.
   // For each position of the transcript: the last seed there, and the last one that has ended.
   std::vector<int32_t> newest_, newest_ended_;
   BestBefore jumps_;

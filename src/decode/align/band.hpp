@@ -1,4 +1,6 @@
-// The part of a lattice that alignment keeps: a run of frames in each column.
+// The *band* is the part of the lattice that alignment keeps. Column u of the lattice has the cells
+// that follow the transcript's first u tokens, and the band holds one range of frames of each
+// column.
 #pragma once
 
 #include "decode/align/gaps.hpp"
@@ -6,29 +8,32 @@
 namespace transduct::detail::decode {
 
 enum class CellState : std::int8_t {
-  absent,   // No path may visit it.
-  bounded,  // Normalised over a shortlist, so its scores are at least the true ones.
-  exact,
+  absent,   // Not scored, or ruled out. No path may visit the cell.
+  bounded,  // Scored with a softmax over a few tokens, so its scores are at least the true ones.
+  exact,    // Scored over the whole vocabulary.
 };
 
 struct BandCell {
   int32_t frame, column;
 };
 
-/// The cells that have had the same tokens. Its vectors start at the first of `frames`.
+/// One column of the band. Entry i of each vector belongs to frame `frames.first + i`.
 struct Column {
-  Window frames{0, -1};
+  FrameRange frames{0, -1};
   std::vector<CellState> states{};
-  /// `Band::width` for each cell: the next token's log-probability, and then each arc's.
+  /// `Band::width()` floats for each cell: the log-probability of the transcript's next token, and
+  /// then the scores of `CellArcs`, blanks first.
   std::vector<float> scores{};
-  /// The score of the best path from the lattice's start to each cell, and from it to the end.
+  /// For each cell, the score of the best path from the lattice's start to the cell, and of the
+  /// best from the cell to the end.
   std::vector<double> from_start{}, to_end{};
 
   CellState state(int64_t frame) const {
     return frames.holds(frame) ? states[frame - frames.first] : CellState::absent;
   }
 
-  void keep_only(Window kept) {
+  /// Makes the cells outside `kept` absent.
+  void keep_only(FrameRange kept) {
     for (int32_t t = frames.first; t <= frames.last; ++t) {
       if (!kept.holds(t)) states[t - frames.first] = CellState::absent;
     }
@@ -37,14 +42,10 @@ struct Column {
 
 struct Band {
   Band(const ArcRules& arc_rules, int32_t frame_count, int32_t tokens)
-      : rules(arc_rules),
-        frames(frame_count),
-        blank_durations(arc_rules.blank_arc_durations()),
-        label_durations(arc_rules.label_arc_durations()),
-        columns(tokens + 1) {}
+      : rules(arc_rules), frames(frame_count), columns(tokens + 1) {}
 
   int32_t tokens() const { return static_cast<int32_t>(columns.size()) - 1; }
-  int64_t width() const { return 1 + std::ssize(blank_durations) + std::ssize(label_durations); }
+  int64_t width() const { return 1 + std::ssize(rules.blank_arcs) + std::ssize(rules.label_arcs); }
 
   CellState state(BandCell cell) const { return columns[cell.column].state(cell.frame); }
   const float* scores(BandCell cell) const {
@@ -52,8 +53,9 @@ struct Band {
     return &column.scores[(cell.frame - column.frames.first) * width()];
   }
 
-  /// Gives each column the frames of `wider`, which hold those that it has. New cells are absent.
-  void grow(std::span<const Window> wider) {
+  /// Widens each column to its range in `wider`, which must contain its present one. The new cells
+  /// are absent.
+  void grow(std::span<const FrameRange> wider) {
     for (std::size_t u = 0; u < columns.size(); ++u) {
       Column& column = columns[u];
       const int64_t size = wider[u].size();
@@ -68,20 +70,21 @@ struct Band {
     }
   }
 
-  void allow_skips(std::span<const Window> found) {
+  /// Lets paths skip frames within these lulls.
+  void allow_skips(std::span<const FrameRange> found) {
     if (!found.empty()) lulls.assign(frames, no_lull);
-    for (const Window lull : found) std::fill_n(lulls.begin() + lull.first, lull.size() - 1, lull);
+    for (const FrameRange lull : found)
+      std::fill_n(lulls.begin() + lull.first, lull.size() - 1, lull);
   }
-  /// The lull that holds this frame and the next, or `no_lull`.
-  Window lull_at(int32_t frame) const { return lulls.empty() ? no_lull : lulls[frame]; }
-  static constexpr Window no_lull{0, -1};
+  /// The lull (see gaps.hpp) that holds both this frame and the next, or `no_lull`.
+  FrameRange lull_at(int32_t frame) const { return lulls.empty() ? no_lull : lulls[frame]; }
+  static constexpr FrameRange no_lull{0, -1};
 
   const ArcRules& rules;
   int32_t frames;
-  std::vector<int32_t> blank_durations, label_durations;  // Of the arcs, in `CellArcs`'s order.
   std::vector<Column> columns;
-  /// For each frame. Empty while paths may not skip: see best_path.hpp.
-  std::vector<Window> lulls{};
+  /// `lull_at` of each frame. It is empty while paths may not skip: see best_path.hpp.
+  std::vector<FrameRange> lulls{};
 };
 
 }  // namespace transduct::detail::decode

@@ -4,16 +4,19 @@ namespace transduct::detail::decode {
 
 BandSearch::BandSearch(Band& band, BandScorer& scorer, int64_t cell_cost)
     : band_(band), scorer_(scorer) {
-  constexpr int64_t free_work = int64_t{1} << 38;  // A few seconds.
-  constexpr int64_t exact_cells_per_step = 3;      // For each frame and each token.
-  cells_left_ =
-      free_work / cell_cost + exact_cells_per_step * (int64_t{band.frames} + band.tokens());
+  // Operations that any recording may take: a few seconds.
+  constexpr int64_t free_work = int64_t{1} << 38;
+  constexpr int64_t exact_cells_per_step = 3;  // For each frame and each token.
+  constexpr int64_t free_mismatch_cells = 1 << 16;
+  const int64_t by_length = exact_cells_per_step * (int64_t{band.frames} + band.tokens());
+  cells_left_ = free_work / cell_cost + by_length;
+  mismatch_cells_left_ = free_mismatch_cells + by_length;
   for (int32_t first = 0; first <= band.tokens(); first += block_columns) {
     blocks_.push_back({first, std::min(first + block_columns, band.tokens() + 1)});
   }
 }
 
-std::vector<PathStep> BandSearch::best_path(std::span<const Window> columns) {
+std::vector<PathStep> BandSearch::best_path(std::span<const FrameRange> columns) {
   band_.grow(columns);
   for (const Block& block : blocks_) {
     if (!block.is_closed) scorer_.bound(band_, block.first, block.end);
@@ -25,7 +28,7 @@ std::vector<PathStep> BandSearch::without_skips(std::vector<PathStep> path) {
   constexpr int32_t slack = 3;  // The frames by which tokens may still move into a skipped stretch.
   if (band_.lulls.empty()) return path;
   const int32_t tokens = band_.tokens();
-  std::vector<Window> kept(tokens + 1, Window{0, band_.frames - 1});
+  std::vector<FrameRange> kept(tokens + 1, FrameRange{0, band_.frames - 1});
   std::vector<BandCell> crossed;
   for (const PathStep& step : path) {
     if (!step.is_skip) continue;
@@ -46,59 +49,70 @@ std::vector<PathStep> BandSearch::without_skips(std::vector<PathStep> path) {
 
 std::vector<PathStep> BandSearch::search() {
   constexpr int32_t last_round = 48;
-  // It ends, because the last round closes every block.
+  // The loop ends, because the last round closes every block, and then no bounded cell is left.
   for (int32_t round = 0;; ++round) {
     std::vector<PathStep> path = find_best_path(band_);
-    std::vector<Doubt> doubts = doubts_on(path);
-    if (doubts.empty()) return path;
-    refine(std::move(doubts), round >= last_round);
+    std::vector<Crossing> crossings = bounded_crossings(path);
+    if (crossings.empty()) return path;
+    refine(std::move(crossings), round >= last_round);
   }
 }
 
-std::vector<BandSearch::Doubt> BandSearch::doubts_on(std::span<const PathStep> path) {
-  std::vector<Doubt> doubts;
+std::vector<BandSearch::Crossing> BandSearch::bounded_crossings(std::span<const PathStep> path) {
+  constexpr double unlikely = 0.1;  // A token's probability.
+  std::vector<Crossing> crossings;
   for (const PathStep& step : path) {
     Block* block = &blocks_[step.cell.column / block_columns];
-    if (doubts.empty() || doubts.back().block != block) doubts.push_back({block, 0, {}});
-    ++doubts.back().steps;
-    if (band_.state(step.cell) == CellState::bounded) doubts.back().bounded.push_back(step.cell);
+    if (crossings.empty() || crossings.back().block != block) crossings.push_back({block, 0, {}});
+    ++crossings.back().steps;
+    if (step.by_label) {
+      ++crossings.back().labels;
+      if (*band_.scores(step.cell) < std::log(unlikely)) ++crossings.back().unlikely_labels;
+    }
+    if (band_.state(step.cell) == CellState::bounded) crossings.back().bounded.push_back(step.cell);
   }
-  std::erase_if(doubts, [](const Doubt& doubt) { return doubt.bounded.empty(); });
-  return doubts;
+  std::erase_if(crossings, [](const Crossing& crossing) { return crossing.bounded.empty(); });
+  return crossings;
 }
 
-void BandSearch::refine(std::vector<Doubt> doubts, bool is_last_round) {
+void BandSearch::refine(std::vector<Crossing> crossings, bool is_last_round) {
   constexpr int32_t most_doublings = 24;
   std::vector<BandCell> cells;
-  for (const Doubt& doubt : doubts)
-    cells.insert(cells.end(), doubt.bounded.begin(), doubt.bounded.end());
+  const auto spend = [&](const Crossing& crossing, std::span<const BandCell> more) {
+    cells.insert(cells.end(), more.begin(), more.end());
+    cells_left_ -= std::ssize(more);
+    if (crossing.is_mismatch()) mismatch_cells_left_ -= std::ssize(more);
+  };
+  for (const Crossing& crossing : crossings) spend(crossing, crossing.bounded);
   scorer_.make_exact(band_, cells);
-  cells_left_ -= std::ssize(cells);
   if (is_last_round) {
     for (Block& block : blocks_) close(block);
     return;
   }
 
-  // The blocks that have had the fewest rounds go first, so a wrong stretch starves no other.
-  std::ranges::stable_sort(doubts, {}, [](const Doubt& doubt) { return doubt.block->rounds; });
+  // The blocks that have had the fewest rounds go first, so that a wrong stretch of the transcript
+  // does not use up the budget of the others.
+  std::ranges::stable_sort(crossings, {},
+                           [](const Crossing& crossing) { return crossing.block->rounds; });
   score_from_start(band_);
   cells.clear();
-  for (const Doubt& doubt : doubts) {
-    Block& block = *doubt.block;
-    const int64_t wanted = (doubt.steps << std::min(block.rounds, most_doublings)) / 4;
+  for (const Crossing& crossing : crossings) {
+    Block& block = *crossing.block;
+    const int64_t wanted = (crossing.steps << std::min(block.rounds, most_doublings)) / 4;
     const std::vector<BandCell> rivals = closest_rivals(block, wanted);
     ++block.rounds;
-    if (std::ssize(rivals) > cells_left_) {
+    const int64_t count = std::ssize(rivals);
+    if (count > cells_left_ || (crossing.is_mismatch() && count > mismatch_cells_left_)) {
       close(block);
-      continue;
+    } else {
+      spend(crossing, rivals);
     }
-    cells_left_ -= std::ssize(rivals);
-    cells.insert(cells.end(), rivals.begin(), rivals.end());
   }
   scorer_.make_exact(band_, cells);
 }
 
-/// Of a block's bounded cells, the `count` through which the best paths go.
+/// Returns `count` of a block's bounded cells: those whose best paths from start to end score
+/// highest.
 std::vector<BandCell> BandSearch::closest_rivals(const Block& block, int64_t count) const {
   std::vector<std::pair<double, BandCell>> ranked;
   for (int32_t u = block.first; u < block.end; ++u) {

@@ -1,12 +1,16 @@
-// The best path in a band, for which few cells are normalised over the whole vocabulary.
+// Finds the best path in a band, while computing the whole vocabulary's softmax for few of its
+// cells.
 //
-// Every cell is first bounded, which can only raise its arcs' scores. So a best path that visits
-// only exact cells is the best under the true scores too. Until it does, each round makes exact the
-// bounded cells on it, and those whose own best paths come closest to it.
+// Every cell is first *bounded*: its softmax covers only a shortlist of tokens, which can only
+// raise its arcs' scores. So a best path that visits only *exact* cells is the best under the true
+// scores too. Until the path does, each round makes exact the bounded cells on it, and also its
+// *rivals*: the bounded cells whose own best paths come closest to it.
 //
-// The columns go in *blocks*. A block that needs another round gets twice the cells of its last.
-// Where the transcript is wrong that would end only with the whole band, so the work is limited: a
-// block that asks for more than is left is *closed*, and keeps only its exact cells.
+// The columns are grouped in *blocks*, and a block that needs another round gets twice as many
+// rivals as in its last. Where the transcript is wrong, many paths are about equally bad, and the
+// rounds would end only once the whole band was exact. So the exact cells have a budget, and blocks
+// whose tokens are unlikely share a smaller one. A block that needs more than is left is *closed*:
+// paths may use only its exact cells from then on.
 #pragma once
 
 #include "decode/align/best_path.hpp"
@@ -19,9 +23,11 @@ class BandSearch {
   /// `cell_cost` is the work of making a cell exact, in floating-point operations.
   BandSearch(Band& band, BandScorer& scorer, int64_t cell_cost);
 
-  /// Grows the band to these columns. The path visits only exact cells, or is empty.
-  std::vector<PathStep> best_path(std::span<const Window> columns);
-  /// The best path without skips that crosses each stretch that `path` skips in the same column.
+  /// Grows the band to these columns, and returns its best path, which visits only exact cells. The
+  /// path is empty if there is none.
+  std::vector<PathStep> best_path(std::span<const FrameRange> columns);
+  /// Replaces the skips of `path` (see best_path.hpp) by blanks. Returns the best path that crosses
+  /// each skipped stretch between the same two tokens.
   std::vector<PathStep> without_skips(std::vector<PathStep> path);
   bool is_closed(int32_t column) const { return blocks_[column / block_columns].is_closed; }
 
@@ -29,28 +35,37 @@ class BandSearch {
   static constexpr int32_t block_columns = 16;
 
   struct Block {
-    int32_t first, end;  // Its columns.
+    int32_t first, end;  // The block's columns are [first, end).
     int32_t rounds = 0;
     bool is_closed = false;
   };
 
-  /// A block in which the best path visits bounded cells.
-  struct Doubt {
+  /// The part of the best path that lies in one block.
+  struct Crossing {
     Block* block;
-    int64_t steps;  // Of the path in the block.
+    int64_t steps;  // How many arcs the path takes there.
     std::vector<BandCell> bounded;
+    int64_t labels = 0, unlikely_labels = 0;
+
+    /// Whether the block's tokens seem not to have been said there.
+    bool is_mismatch() const { return 4 * unlikely_labels > 3 * labels; }
   };
 
+  /// Runs rounds until the best path visits only exact cells.
   std::vector<PathStep> search();
-  std::vector<Doubt> doubts_on(std::span<const PathStep> path);
-  void refine(std::vector<Doubt> doubts, bool is_last_round);
+  /// The path's crossings of those blocks in which it visits bounded cells.
+  std::vector<Crossing> bounded_crossings(std::span<const PathStep> path);
+  /// One round: makes the crossings' bounded cells exact, and then their rivals, within the
+  /// budgets.
+  void refine(std::vector<Crossing> crossings, bool is_last_round);
   std::vector<BandCell> closest_rivals(const Block& block, int64_t count) const;
   void close(Block& block);
 
   Band& band_;
   BandScorer& scorer_;
   std::vector<Block> blocks_;
-  int64_t cells_left_;
+  int64_t cells_left_;           // How many more cells may be made exact.
+  int64_t mismatch_cells_left_;  // How many of those may lie in blocks that are mismatches.
 };
 
 }  // namespace transduct::detail::decode

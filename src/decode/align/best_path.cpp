@@ -8,32 +8,33 @@ namespace {
 /// What the search charges for a label that takes no frame where the model has no such arc. It
 /// outweighs any real score, and leaves a double enough digits for those.
 constexpr double crowding_penalty = 1e4;
-/// In nats: less than a token costs where it was not said, and more than one gains by leaving its
-/// word for a likelier place.
+/// The cost of a skip, in nats. It is less than a token costs where it was not said, and more than
+/// a token gains by leaving its word for a likelier place.
 constexpr double skip_cost = 8;
 
 /// The arcs of a band, as the search sees them.
 class BandArcs {
  public:
-  explicit BandArcs(const Band& band)
-      : band_(band), may_crowd_(std::ranges::min(band.label_durations) > 0) {}
+  explicit BandArcs(const Band& band) : band_(band), may_crowd_(band.rules.shortest_label > 0) {}
 
-  /// Calls `visit(step, penalty)` for each arc that leaves a cell which is not absent.
+  /// Calls `visit(step, penalty)` for each arc that leaves a cell, which must not be absent. The
+  /// penalty steers the search, but is no part of the path's score.
   template <class Visit>
-  void for_each(BandCell cell, const Visit& visit) const {
+  [[gnu::always_inline]] void for_each(BandCell cell, const Visit& visit) const {
     const float* scores = band_.scores(cell);
     const double token = *scores;
-    // Blanks pay their share of a skip, so that no column is the cheaper one to cross a lull in.
-    const Window lull = band_.lull_at(cell.frame);
-    const double toll = lull.size() > 0 ? skip_cost / lull.size() : 0;
-    for (const int32_t duration : band_.blank_durations) {
+    // In a lull each blank pays its share of `skip_cost`. Otherwise a column in which blanks are
+    // nearly free would beat the others, which must skip.
+    const FrameRange lull = band_.lull_at(cell.frame);
+    const double skip_share = lull.size() > 0 ? skip_cost / lull.size() : 0;
+    for (const ArcKind arc : band_.rules.blank_arcs) {
       ++scores;
-      visit(PathStep{cell, false, duration, *scores}, toll * duration);
+      visit(PathStep{cell, false, arc.duration, *scores}, skip_share * arc.duration);
     }
     if (cell.column == band_.tokens()) return;
-    for (const int32_t duration : band_.label_durations) {
+    for (const ArcKind arc : band_.rules.label_arcs) {
       ++scores;
-      visit(PathStep{cell, true, duration, token + *scores}, 0.0);
+      visit(PathStep{cell, true, arc.duration, token + *scores}, 0.0);
     }
     if (may_crowd_) visit(PathStep{cell, true, 0, token}, crowding_penalty);
   }
@@ -48,7 +49,17 @@ class BandArcs {
            band_.rules.may_land(0, step.by_label);
   }
 
-  /// The first of the best arcs out of a cell, and the score of the best path that starts with it.
+  /// The score of the best path from a cell to the end.
+  double best_score_from(BandCell cell) const {
+    double best = -infinity;
+    for_each(cell, [&](const PathStep& step, double penalty) {
+      best = std::max(best, step.score - penalty + onward(step));
+    });
+    return best;
+  }
+
+  /// The best arc out of a cell, or the first of several that tie, and the score of the best path
+  /// that starts with it.
   std::pair<PathStep, double> best_from(BandCell cell) const {
     std::pair<PathStep, double> best{{}, -infinity};
     for_each(cell, [&](const PathStep& step, double penalty) {
@@ -58,7 +69,8 @@ class BandArcs {
     return best;
   }
 
-  /// How the best path from a cell starts, once `to_end` is filled.
+  /// The first step of the best path from a cell, once `to_end` is filled. If no arc reaches the
+  /// cell's `to_end`, the step is a skip.
   PathStep step_from(BandCell cell) const {
     constexpr double rounding = 1e-4;  // The compiler need not repeat a sum bit for bit.
     const Column& column = band_.columns[cell.column];
@@ -72,6 +84,7 @@ class BandArcs {
   }
 
  private:
+  /// The score of the best path from where a step lands. It is -inf outside the band.
   double onward(const PathStep& step) const {
     const BandCell next = target(step);
     const Column& column = band_.columns[next.column];
@@ -97,7 +110,7 @@ std::vector<PathStep> find_best_path(Band& band) {
       if (limit > t && t < column.frames.last) later = std::max(later, column.to_end[i + 1]);
       column.to_end[i] = column.states[i] == CellState::absent
                              ? -infinity
-                             : std::max(arcs.best_from({t, u}).second, later - skip_cost);
+                             : std::max(arcs.best_score_from({t, u}), later - skip_cost);
     }
   }
   if (band.columns[0].to_end[0] == -infinity) return {};

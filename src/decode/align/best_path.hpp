@@ -1,4 +1,4 @@
-// Viterbi's algorithm in a band.
+// Viterbi's algorithm in a band, with two kinds of step that the model's own lattice lacks.
 #pragma once
 
 #include "decode/align/band.hpp"
@@ -11,20 +11,22 @@ struct PathStep {
   bool by_label;
   int32_t duration;
   double score;
-  bool is_skip = false;
+  bool is_skip = false;  // No arc: the path passes over `duration` frames of a lull.
 };
 
-/// Fills each column's `to_end`, and returns the best path. It is empty if there is none.
+/// Fills each column's `to_end`, and returns the best path, which is empty if there is none.
 ///
 /// If every label of the model takes a frame, words that were never said would push all the others
-/// aside. So there a label may also take none, and a path does that as seldom as the band allows.
+/// aside. So in such a model a label may also take no frame, at a penalty so large that a path does
+/// so as seldom as the band allows.
 ///
-/// Within a lull a path may *skip* any number of frames, at a fixed cost. What blanks cost there
-/// depends on the tokens before them: a model expects an unfinished sentence to go on. Over a long
-/// lull that outweighs the sound, and would carry the words next to it across.
+/// Within a lull (see gaps.hpp) a path may *skip* any number of frames, at a fixed cost. The reason
+/// is that the cost of blanks depends on the tokens before them: a model expects an unfinished
+/// sentence to go on. Over a long lull that cost outweighs the sound, and the best path would move
+/// the words next to the lull to its other side.
 std::vector<PathStep> find_best_path(Band& band);
 
-/// Fills each column's `from_start`.
+/// Fills each column's `from_start`, with the same steps.
 void score_from_start(Band& band);
 
 }  // namespace transduct::detail::decode

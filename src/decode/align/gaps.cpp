@@ -2,16 +2,17 @@
 
 namespace transduct::detail::decode {
 
-bool Gap::is_mismatch() const {
+bool AnchorGap::is_mismatch() const {
   constexpr int64_t few_words = 8, sentence = 32;  // In tokens.
   return std::ranges::count_if(heard, is_sure) - written >= few_words ||
          written - std::ssize(heard) >= few_words ||
          std::max(written, std::ssize(heard)) >= sentence;
 }
 
-std::vector<Gap> gaps_between(std::span<const Emission> heard, std::span<const Anchor> anchors,
-                              int32_t frames, int32_t tokens) {
-  std::vector<Gap> gaps;
+std::vector<AnchorGap> gaps_between(std::span<const Emission> heard,
+                                    std::span<const Anchor> anchors, int32_t frames,
+                                    int32_t tokens) {
+  std::vector<AnchorGap> gaps;
   Anchor before{-1, -1};
   const auto end_gap = [&](Anchor next, int64_t frame) {
     gaps.push_back(
@@ -26,25 +27,25 @@ std::vector<Gap> gaps_between(std::span<const Emission> heard, std::span<const A
   return gaps;
 }
 
-std::vector<Window> lulls_among(std::span<const Gap> gaps) {
+std::vector<FrameRange> lulls_among(std::span<const AnchorGap> gaps) {
   constexpr int32_t shortest_lull = 32;  // In frames: longer than a pause between sentences.
   constexpr double slowest_pace = 2;     // As a multiple of the usual frames for a token.
   double frames = 0, tokens = 0;
-  for (const Gap& gap : gaps) {
+  for (const AnchorGap& gap : gaps) {
     if (gap.written > 0 || gap.frames.size() > shortest_lull) continue;
     frames += gap.frames.size() - 1;
     ++tokens;
   }
-  std::vector<Window> lulls;
+  std::vector<FrameRange> lulls;
   if (gaps.size() == 1 || tokens == 0) return lulls;
-  for (const Gap& gap : gaps) {
+  for (const AnchorGap& gap : gaps) {
     const double spoken = slowest_pace * frames / tokens * static_cast<double>(gap.written);
     if (gap.frames.size() > spoken + shortest_lull) lulls.push_back(gap.frames);
   }
   return lulls;
 }
 
-EvenPace::EvenPace(const Gap& gap) : written_(gap.written), marks_{gap.frames.first} {
+EvenPace::EvenPace(const AnchorGap& gap) : written_(gap.written), marks_{gap.frames.first} {
   constexpr int64_t most_written_per_heard = 8;
   if (std::ranges::count_if(gap.heard, is_sure) * most_written_per_heard >= gap.written) {
     for (const Emission& emission : gap.heard) {

@@ -6,15 +6,16 @@
 namespace transduct::detail::decode {
 
 /// The frames from `first` to `last`, both included.
-struct Window {
+struct FrameRange {
   int32_t first, last;
 
   int32_t size() const { return last - first + 1; }
   bool holds(int64_t frame) const { return frame >= first && frame <= last; }
 };
 
-/// Narrows the windows of consecutive tokens, or columns, until both their ends rise.
-inline void make_rising(std::span<Window> windows) {
+/// Narrows the ranges of consecutive tokens or columns until neither `first` nor `last` ever falls
+/// from one to the next. A path can't go back in time, so none is lost.
+inline void make_rising(std::span<FrameRange> windows) {
   for (int64_t i = 1; i < std::ssize(windows); ++i) {
     windows[i].first = std::max(windows[i].first, windows[i - 1].first);
   }
@@ -23,37 +24,42 @@ inline void make_rising(std::span<Window> windows) {
   }
 }
 
-/// Whether a token was well heard.
+/// Whether the rough decoding was confident of a token.
 inline bool is_sure(const Emission& emission) { return emission.confidence >= 0.5F; }
 
-/// What lies between two anchors. The recording's ends count as anchors.
-struct Gap {
+/// The heard tokens, the frames and the transcript's tokens that lie between two consecutive
+/// anchors. The recording's two ends count as anchors. Where all tokens match, a gap has none.
+struct AnchorGap {
   std::span<const Emission> heard;
-  Window frames;                    // From the one anchor's to the other's.
-  int64_t first_position, written;  // Its tokens of the transcript: the first, and how many.
+  FrameRange frames;                // From the first anchor's frame to the second's.
+  int64_t first_position, written;  // The transcript's tokens in the gap: the first, and how many.
 
-  /// Whether the transcript and the speech part for long here.
+  /// Whether the transcript and the speech differ here by several words or more.
   bool is_mismatch() const;
 };
 
-/// One more than there are anchors: gap i ends at anchor i. They point into `heard`.
-std::vector<Gap> gaps_between(std::span<const Emission> heard, std::span<const Anchor> anchors,
-                              int32_t frames, int32_t tokens);
+/// Returns one gap more than there are anchors: gap i ends at anchor i. The gaps point into
+/// `heard`.
+std::vector<AnchorGap> gaps_between(std::span<const Emission> heard,
+                                    std::span<const Anchor> anchors, int32_t frames,
+                                    int32_t tokens);
 
-/// The frames of the gaps that last far longer than their tokens would take. Such a *lull* holds
-/// silence, music, or speech that the transcript lacks. With no anchors none are known.
-std::vector<Window> lulls_among(std::span<const Gap> gaps);
+/// A *lull* is a gap that lasts far longer than its transcript's tokens would take to say. It holds
+/// silence, music, or speech that the transcript lacks. Returns the lulls' frames, or none if there
+/// are no anchors to measure the pace by.
+std::vector<FrameRange> lulls_among(std::span<const AnchorGap> gaps);
 
-/// Spreads a gap's tokens evenly over its speech or, if too little was heard, over its frames.
+/// Guesses a frame for each of the transcript's tokens in a gap. They are spread evenly over the
+/// tokens that were heard there or, if too few were, over the gap's frames.
 class EvenPace {
  public:
-  explicit EvenPace(const Gap& gap);
-  /// That of the gap's k-th token. Before the first and after the last are the gap's ends.
+  explicit EvenPace(const AnchorGap& gap);
+  /// The frame of the gap's k-th token. A k outside the gap gives the gap's first or last frame.
   int32_t frame_of(int64_t k) const;
 
  private:
   int64_t written_;
-  std::vector<int64_t> marks_;  // Frames that have equally many tokens between them.
+  std::vector<int64_t> marks_;  // Rising frames, with equally many tokens from each to the next.
 };
 
 }  // namespace transduct::detail::decode

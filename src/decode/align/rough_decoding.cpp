@@ -1,6 +1,7 @@
-// The recording is cut into pieces, which share each pass over the weights. A model may pass over
-// whole sentences in blanks, above all when it starts in the middle of one. So the stretches in
-// which it heard nothing are decoded again, with a penalty on blank.
+// The recording is cut into pieces that are decoded like a batch, so they share each pass over the
+// weights. A model may answer whole sentences with blanks, above all when a piece starts in the
+// middle of one. So the stretches in which it heard nothing are decoded again, with a penalty on
+// blank.
 #include "decode/align/rough_decoding.hpp"
 
 #include "decode/steps.hpp"
@@ -12,7 +13,8 @@ struct Stretch {
   int64_t first, end;
 };
 
-/// Appends the tokens of the stretches to `heard`.
+/// Decodes the stretches greedily, and adds their tokens to `heard`, which stays in order of
+/// frames.
 void decode_stretches(const Model& model, const Operand& encoder_out,
                       const std::vector<Stretch>& stretches, double blank_penalty,
                       std::vector<Emission>& heard) {
@@ -23,7 +25,7 @@ void decode_stretches(const Model& model, const Operand& encoder_out,
                                 .max_symbols = most_symbols,
                                 .hotwords = {{}, model.joiner.rules()},
                                 .blank_penalty = blank_penalty};
-  Operand from_any_frame = encoder_out;  // Its matrix b starts at frame b.
+  Operand from_any_frame = encoder_out;  // A view whose matrix b starts at frame b.
   from_any_frame.batch_stride = encoder_out.row_stride;
 
   std::vector<Utterance> pieces;
@@ -48,6 +50,7 @@ void decode_stretches(const Model& model, const Operand& encoder_out,
   std::ranges::stable_sort(heard, {}, &Emission::frame);
 }
 
+/// The long stretches of frames in which no token was heard.
 std::vector<Stretch> stretches_without(const std::vector<Emission>& heard, int64_t frames) {
   constexpr int64_t shortest = 16;  // Longer than the wait between the tokens of a sentence.
   std::vector<Stretch> found;

@@ -38,7 +38,7 @@ void BandScorer::score(Band& band, std::span<const BandCell> cells, const Joiner
       Column& column = band.columns[u];
       column.states[frame - column.frames.first] = state;
       float* stored = &column.scores[(frame - column.frames.first) * band.width()];
-      const auto rounded = [](const Arc& arc) { return static_cast<float>(arc.score); };
+      const auto rounded = [](const ScoredArc& arc) { return static_cast<float>(arc.score); };
       *stored = u < band.tokens() ? static_cast<float>(found.label(place_of(u)).score) : 0;
       stored = std::ranges::transform(found.arcs.blanks, stored + 1, rounded).out;
       std::ranges::transform(found.arcs.labels, stored, rounded);

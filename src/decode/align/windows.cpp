@@ -3,16 +3,17 @@
 namespace transduct::detail::decode {
 namespace {
 
-/// A lattice of up to so many cells is searched whole, but for the pins.
+/// A lattice of up to this many cells is searched whole, as far as the pinned anchors allow.
 constexpr int64_t whole_lattice_cells = int64_t{1} << 20;
-/// Beyond that, the band starts with at most so many cells for each frame and each token.
+/// In a larger lattice, the band starts with at most this many more cells for each frame and each
+/// token.
 constexpr int64_t cells_per_step = 32;
 constexpr int32_t first_room = 16, pin_slack = 3;  // In frames.
 
 }  // namespace
 
 Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchors,
-                 std::span<const Gap> gaps, const ArcRules& rules)
+                 std::span<const AnchorGap> gaps, const ArcRules& rules)
     : frames_(gaps.back().frames.last + 1),
       tokens_(static_cast<int32_t>(gaps.back().first_position + gaps.back().written)),
       reach_(rules.reach),
@@ -31,10 +32,12 @@ Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchor
   most_cells_ = 2 * std::max(wanted, cells());
 }
 
-/// A gap's tokens get all its frames or, if that is more than about `breadth` cells for each of
-/// those frames and tokens, the frames along an even pace.
-void Windows::place(std::span<const Gap> gaps, int64_t breadth) {
-  for (const Gap& gap : gaps) {
+/// Sets `cores_`. An anchored token's core is its anchor's frame. A token in a gap gets the frames
+/// that `EvenPace` gives to the tokens within some distance of it. The distance is such that the
+/// gap takes about `breadth` cells for each of its frames and tokens, so a small gap is covered
+/// whole.
+void Windows::place(std::span<const AnchorGap> gaps, int64_t breadth) {
+  for (const AnchorGap& gap : gaps) {
     const EvenPace pace(gap);
     const int64_t span = gap.frames.size(), spread = breadth * (span + gap.written) / span;
     for (int64_t k = 0; k < gap.written; ++k) {
@@ -46,7 +49,7 @@ void Windows::place(std::span<const Gap> gaps, int64_t breadth) {
 }
 
 void Windows::pin(std::span<const Emission> heard, std::span<const Anchor> anchors,
-                  std::span<const Gap> gaps, int32_t slack) {
+                  std::span<const AnchorGap> gaps, int32_t slack) {
   constexpr int64_t most_tried = 4;
   const int64_t count = std::ssize(anchors);
   limits_.assign(tokens_, {0, frames_ - 1});
@@ -85,8 +88,8 @@ void Windows::update() {
   }
 }
 
-std::vector<Window> Windows::columns() const {
-  std::vector<Window> found(tokens_ + 1, Window{0, frames_ - 1});
+std::vector<FrameRange> Windows::columns() const {
+  std::vector<FrameRange> found(tokens_ + 1, FrameRange{0, frames_ - 1});
   for (int32_t u = 0; u < tokens_; ++u) {
     found[u].last = windows_[u].last;
     found[u + 1].first = windows_[u].first;
@@ -96,12 +99,12 @@ std::vector<Window> Windows::columns() const {
 
 int64_t Windows::cells() const {
   int64_t count = 0;
-  for (const Window column : columns()) count += column.size();
+  for (const FrameRange column : columns()) count += column.size();
   return count;
 }
 
 bool Windows::is_at_edge(int32_t token, int64_t frame) const {
-  const Window window = windows_[token], limit = limits_[token];
+  const FrameRange window = windows_[token], limit = limits_[token];
   return (window.first > limit.first && frame < window.first + reach_) ||
          (window.last < limit.last && frame > window.last - reach_);
 }
@@ -111,7 +114,8 @@ bool Windows::widen(std::span<const int32_t> tokens) {
   const std::vector<int32_t> before = room_;
   widest_room_ *= 2;
   int32_t u = 0;
-  // A token that moves pushes those in its way, of which there is about one to a frame at most.
+  // A token that moves pushes those in its way, and there is at most about one to a frame. So as
+  // many neighbours as the room has frames are widened too.
   for (const int32_t token : tokens) {
     u = std::max(u, token - widest_room_);
     for (; u <= token + widest_room_ && u < tokens_; ++u) room_[u] = widest_room_;

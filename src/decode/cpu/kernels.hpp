@@ -11,7 +11,9 @@ namespace transduct::detail::cpu {
 /// The floats in the widest vector. `read_row` may write this many past a row's end.
 inline constexpr int64_t row_slack = 16;
 
-/// out = in . weights + bias, for few rows. The weights lie in strips: [strips][depth][width].
+/// out = in . weights + bias, for few rows. The outputs are cut into *strips* of `strip_width`,
+/// which is what the kernel keeps in registers, and the weights are packed as
+/// [strips][depth][strip_width].
 struct ThinProduct {
   const void* weights;
   bool is_bfloat16;
@@ -20,14 +22,16 @@ struct ThinProduct {
   const float* in;  // [rows, depth]
   int64_t rows;
   float* out;  // [rows, strips * width]
-  // If not null, [rows, strips]: each strip's greatest output, and its sum of exp(output - that).
+  // Both are null, or [rows, strips]. They receive the greatest output of each strip and the
+  // strip's sum of exp(output - greatest), from which the joiner gets its softmax and its best
+  // labels.
   float* maxima;
   float* sums;
 };
 
 struct DecodeKernels {
   int64_t strip_width;
-  /// Computes strips [first, end).
+  /// Computes strips [first, end) for all rows.
   void (*multiply)(const ThinProduct& product, int64_t first, int64_t end);
   /// Converts `count` elements to floats.
   void (*read_row)(const Operand& source, int64_t offset, int64_t count, float* row);
@@ -36,7 +40,8 @@ struct DecodeKernels {
   /// out = activation(a + b)
   void (*activate_sum)(Activation kind, float negative_slope, const float* a, const float* b,
                        int64_t count, float* out);
-  /// An LSTM's new cell from its 4 `units` gates, and then its output from the gates and that cell.
+  /// The two halves of an LSTM layer's step, between which the cell may be normalised. `gates` has
+  /// 4 `units` entries, before their activations.
   void (*lstm_cell)(const float* gates, const float* old_cell, int64_t units, float* cell);
   void (*lstm_output)(const float* gates, const float* cell, int64_t units, float* output);
 };

@@ -11,7 +11,8 @@
 
 namespace transduct::detail::cpu::TRANSDUCT_ISA {
 
-/// Spelt out, because a compiler may fuse `sum + a * b` for one number of rows and not for another.
+/// sum + a * b. The instruction is named, since a compiler may fuse the plain expression for one
+/// number of rows and not for another, and results would then depend on the batch.
 TRANSDUCT_INLINE Floats add_product(Floats sum, Floats a, Floats b) {
 #if defined(TRANSDUCT_ISA_avx512)
   return _mm512_fmadd_ps(a, b, sum);
@@ -24,7 +25,8 @@ TRANSDUCT_INLINE Floats add_product(Floats sum, Floats a, Floats b) {
 #endif
 }
 
-/// One strip's outputs for `rows` rows from `first_row` on.
+/// Computes one strip's outputs for `rows` rows from `first_row` on, and prefetches as `ahead`
+/// says.
 template <int rows, class Weight>
 void multiply_strip(const ThinProduct& p, int64_t strip, int64_t first_row, Lookahead ahead) {
   constexpr int count = lanes<float>, width = strip_width<float>;
@@ -61,6 +63,7 @@ void multiply_strip(const ThinProduct& p, int64_t strip, int64_t first_row, Look
 /// Stands in for a greatest value of -inf, so that subtracting it gives no NaN.
 inline constexpr float lowest_float = std::numeric_limits<float>::lowest();
 
+/// Writes one strip's `maxima` and `sums` for all rows, while its outputs are in the cache.
 inline void summarise_strip(const ThinProduct& p, int64_t strip) {
   for (int64_t at = strip; at < p.rows * p.strips; at += p.strips) {
     const float* out = p.out + at * strip_width<float>;
@@ -82,8 +85,9 @@ void multiply_strips(const ThinProduct& p, int64_t first, int64_t end) {
   constexpr int64_t bytes_in_flight = 4096;  // About what a core reads during one trip to memory.
   const int64_t strip_bytes = p.depth * row_bytes, passes = divide_up(p.rows, kernel_rows);
   for (int64_t strip = first; strip < end; ++strip) {
-    // A single pass fetches just ahead of itself. Several fetch the next strip between them, so
-    // that memory is busy during those that find their own strip in the cache.
+    // A pass takes up to `kernel_rows` rows through a strip. A lone pass prefetches weights just
+    // ahead of itself. If there are several, the later ones find the strip in the cache, so the
+    // passes share the prefetching of the next strip, which keeps memory busy.
     const auto start = reinterpret_cast<std::intptr_t>(p.weights) + strip * strip_bytes;
     Lookahead ahead{start + bytes_in_flight, row_bytes};
     if (passes > 1 && strip + 1 < end) ahead = {start + strip_bytes, divide_up(row_bytes, passes)};

@@ -1,64 +1,44 @@
 #include "decode/networks/arcs.hpp"
 
+#include "lattice/plan.hpp"
 #include "runtime/errors/fail.hpp"
 
 namespace transduct::detail::decode {
 namespace {
 
-std::vector<int32_t> checked_durations(const std::vector<int64_t>& given, const char* name,
-                                       int64_t least) {
-  require(given.size() <= max_durations, name, " has ", given.size(), " entries; the limit is ",
-          max_durations);
-  for (const int64_t duration : given) {
-    require(duration >= least && duration <= max_decoder_duration, name, " holds ", duration,
-            ", but each must be from ", least, " to ", max_decoder_duration);
-    require(std::ranges::count(given, duration) == 1, name, " holds ", duration, " twice");
+Variant checked_variant(const DecoderModel& model) {
+  require(model.topology != Topology::constrained,
+          "topology must be regular or modified; decode a constrained model as modified");
+  const Variant variant = plan_variant({.topology = model.topology,
+                                        .hat = model.hat,
+                                        .durations = model.durations,
+                                        .big_blank_durations = model.big_blank_durations},
+                                       /*windowed=*/false);
+  for (const int32_t duration : std::span(variant.durations, variant.duration_count)) {
+    require(duration <= max_decoder_duration,
+            variant.kind == Durations::tokens ? "durations" : "big_blank_durations", " holds ",
+            duration, ", but the decoder's limit is ", max_decoder_duration);
   }
-  return {given.begin(), given.end()};
+  return variant;
 }
 
 }  // namespace
 
-ArcRules::ArcRules(const DecoderModel& model, int64_t outputs)
-    : modified(model.topology == Topology::modified),
-      hat(model.hat),
-      blanks(checked_durations(model.big_blank_durations, "big_blank_durations", 1)),
-      durations(checked_durations(model.durations, "durations", 0)) {
-  require(modified || model.topology == Topology::regular,
-          "topology must be regular or modified; decode a constrained model as modified");
-  const bool has_durations = !durations.empty() || !blanks.empty();
-  require(durations.empty() || blanks.empty(), "give durations or big_blank_durations, not both");
-  require(!has_durations || !(modified || hat),
-          "durations and big blanks don't combine with hat or the modified topology");
-  tokens = static_cast<int32_t>(outputs - std::ssize(durations));
-  require(tokens >= 1, "weight has ", outputs, " rows, which leaves no token beside ",
-          durations.size(), " durations");
-  require(model.blank >= -tokens && model.blank < tokens, "blank is ", model.blank,
-          ", but there are ", tokens, " tokens");
-  blank = static_cast<int32_t>(model.blank < 0 ? model.blank + tokens : model.blank);
-  require(blank >= std::ssize(blanks), "blank is ", blank, ", which leaves no room before it for ",
-          blanks.size(), " big blanks");
-  blanks.insert(blanks.begin(), 1);
-
-  reach = std::ranges::max(blanks);
-  if (durations.empty()) return;
-  const int32_t longest = std::ranges::max(durations);
-  require(longest > 0, "durations needs an entry of at least 1");
-  shortest_blank = longest;
-  for (const int32_t duration : durations) {
-    if (duration > 0) shortest_blank = std::min(shortest_blank, duration);
+ArcRules::ArcRules(const DecoderModel& model, int64_t outputs) : variant(checked_variant(model)) {
+  const Vocabulary vocabulary =
+      plan_vocabulary(variant, static_cast<int32_t>(outputs), model.blank, "weight");
+  tokens = vocabulary.tokens;
+  blank = vocabulary.blank;
+  for (int32_t k = 0; k < variant.arc_count(); ++k) {
+    const Arc arc = variant.arc(k);
+    if (!arc.exists()) continue;
+    (arc.labels == 0 ? blank_arcs : label_arcs).push_back({arc.frames, variant.duration_of(k)});
   }
-  reach = longest + shortest_blank;
-}
-
-std::vector<int32_t> ArcRules::blank_arc_durations() const {
-  std::vector<int32_t> found = durations.empty() ? blanks : durations;
-  std::erase(found, 0);
-  return found;
-}
-
-std::vector<int32_t> ArcRules::label_arc_durations() const {
-  return durations.empty() ? std::vector<int32_t>{modified ? 1 : 0} : durations;
+  shortest_blank = std::ranges::min(blank_arcs, {}, &ArcKind::duration).duration;
+  shortest_label = std::ranges::min(label_arcs, {}, &ArcKind::duration).duration;
+  // After TDT's longest label there must still be room for the blank that ends the path.
+  const int32_t longest = std::ranges::max(blank_arcs, {}, &ArcKind::duration).duration;
+  reach = longest + (durations() > 0 ? shortest_blank : 0);
 }
 
 }  // namespace transduct::detail::decode

@@ -21,7 +21,7 @@ double log_sum_of(std::span<const float> logits) {
   return total;
 }
 
-/// The index of the first of the greatest.
+/// The index of the greatest value, or of the first of several that tie.
 int64_t first_greatest(std::span<const float> values) {
   return std::ranges::max_element(values) - values.begin();
 }
@@ -60,7 +60,7 @@ Joiner Joiner::restricted_to(std::span<const int32_t> labels) const {
   const int64_t strips = std::max<int64_t>(divide_up(std::ssize(labels), strip_width_), 1);
   std::vector<int64_t> outputs(labels.begin(), labels.end());
   outputs.resize(strips * strip_width_, Linear::no_output);
-  for (int64_t i = 0; i < std::ssize(rules_.blanks) + std::ssize(rules_.durations); ++i) {
+  for (int64_t i = 0; i < rules_.blanks() + rules_.durations(); ++i) {
     outputs.push_back(label_strips_ * strip_width_ + i);
   }
   return {*this, strips, Linear(output_, outputs)};
@@ -69,8 +69,8 @@ Joiner Joiner::restricted_to(std::span<const int32_t> labels) const {
 Linear Joiner::rearranged(const DecoderModel& model, const Weights& weight, DType dtype) const {
   const std::vector<float> bias = read_output_bias(model.output, weight.rows);
   const int64_t blanks_at = label_strips_ * strip_width_;
-  const int64_t durations_at = blanks_at + std::ssize(rules_.blanks);
-  Weights moved{durations_at + std::ssize(rules_.durations), hidden_};
+  const int64_t durations_at = blanks_at + rules_.blanks();
+  Weights moved{durations_at + rules_.durations(), hidden_};
   moved.values.resize(moved.rows * hidden_);
   std::vector<float> moved_bias(moved.rows, static_cast<float>(-infinity));
   for (int64_t row = 0; row < weight.rows; ++row) {
@@ -109,39 +109,38 @@ Scores Joiner::scores(const JoinerRows& rows, int64_t i) const {
   scores.strip_maxima = &rows.maxima[i * output_.strips()];
   scores.strips = label_strips_;
   scores.strip_width = strip_width_;
-  const std::span blanks(scores.logits + label_strips_ * strip_width_, rules_.blanks.size());
-  const std::span durations(blanks.data() + blanks.size(), rules_.durations.size());
+  const std::span blanks(scores.logits + label_strips_ * strip_width_, rules_.blanks());
+  const std::span durations(blanks.data() + blanks.size(), rules_.durations());
 
   const double labels_total = cpu::chosen_decode_kernels().log_total(
       scores.strip_maxima, &rows.sums[i * output_.strips()], label_strips_);
   const double blanks_total = log_sum_of(blanks);
   const double durations_total = durations.empty() ? 0 : log_sum_of(durations);
-  // Under HAT the labels together count as one logit of 0, which makes the blank's a sigmoid.
-  const double total = log_sum(blanks_total, rules_.hat ? 0 : labels_total);
+  // HAT gives blank the probability sigmoid(logit). That is a softmax over blank's logit and a
+  // logit of 0, which stands for all labels together.
+  const double total = log_sum(blanks_total, rules_.variant.hat ? 0 : labels_total);
   require(
       labels_total < infinity && blanks_total < infinity && std::isfinite(total + durations_total),
       "the joiner's logits are not finite: encoder_out or the weights are too large");
   const bool has_labels = labels_total > -infinity;
-  scores.label_offset = rules_.hat && has_labels ? -total - labels_total : -total;
+  scores.label_offset = rules_.variant.hat && has_labels ? -total - labels_total : -total;
   const int64_t best = first_greatest(blanks);
   scores.best_blank = {static_cast<int32_t>(rules_.blank - best), blanks[best] - total};
 
-  if (durations.empty()) {
-    for (std::size_t k = 0; k < blanks.size(); ++k) {
-      scores.arcs.blanks.push_back({rules_.blanks[k], blanks[k] - total});
-    }
-    scores.likeliest_duration = rules_.modified ? 1 : 0;
-    scores.arcs.labels.push_back({scores.likeliest_duration, 0});
-    return scores;
+  const auto of_duration = [&](ArcKind arc) {
+    return durations.empty() ? 0 : durations[arc.logit] - durations_total;
+  };
+  scores.arcs.blanks.reserve(rules_.blank_arcs.size());
+  scores.arcs.labels.reserve(rules_.label_arcs.size());
+  for (const ArcKind arc : rules_.blank_arcs) {
+    const float logit = blanks[durations.empty() ? 1 + arc.logit : 0];
+    scores.arcs.blanks.push_back({arc.duration, of_duration(arc) + (logit - total)});
   }
-  for (std::size_t k = 0; k < durations.size(); ++k) {
-    const Arc arc{rules_.durations[k], durations[k] - durations_total};
-    scores.arcs.labels.push_back(arc);
-    if (arc.duration > 0) {
-      scores.arcs.blanks.push_back({arc.duration, arc.score + scores.best_blank.score});
-    }
+  for (const ArcKind arc : rules_.label_arcs) {
+    scores.arcs.labels.push_back({arc.duration, of_duration(arc)});
   }
-  scores.likeliest_duration = rules_.durations[first_greatest(durations)];
+  scores.likeliest_duration =
+      rules_.label_arcs[durations.empty() ? 0 : first_greatest(durations)].duration;
   return scores;
 }
 

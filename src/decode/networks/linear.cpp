@@ -12,7 +12,8 @@
 namespace transduct::detail::decode {
 namespace {
 
-/// Large matrices go on huge pages, because every step walks through all of them.
+/// Allocates zeroed memory for weights. A large matrix goes on huge pages, since every step reads
+/// all of it and would otherwise miss the TLB.
 void* allocate_zeros(std::size_t bytes) {
   constexpr std::size_t huge_page = std::size_t{2} << 20;
   const std::size_t alignment = bytes >= huge_page ? huge_page : cache_line;
@@ -23,23 +24,23 @@ void* allocate_zeros(std::size_t bytes) {
   return std::memset(memory, 0, size);
 }
 
-/// To nearest, ties to even. The value is finite.
+/// Rounds a finite value to the nearest bfloat16, ties to even.
 BFloat16 to_bfloat16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   return {static_cast<std::uint16_t>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16)};
 }
 
+int64_t strip_width() { return cpu::chosen_decode_kernels().strip_width; }
+
 }  // namespace
 
 Linear::Linear(const Weights& weight, std::vector<float> bias, DType dtype)
     : inputs_(weight.columns), is_bfloat16_(dtype == DType::bfloat16), bias_(std::move(bias)) {
-  const int64_t width = cpu::chosen_decode_kernels().strip_width;
-  strips_ = divide_up(weight.rows, width);
-  bias_.resize(strips_ * width, static_cast<float>(-infinity));
-  packed_.reset(allocate_zeros(stride() * inputs_ * size_of(dtype)));
+  allocate(weight.rows);
+  const int64_t width = strip_width();
   cpu::run_in_parts(strips_, width * inputs_, [&](int64_t first, int64_t end) {
     for (int64_t output = first * width; output < std::min(end * width, weight.rows); ++output) {
-      const int64_t lane = output % width, start = (output - lane) * inputs_ + lane;
+      const int64_t start = start_of(output);
       for (int64_t k = 0; k < inputs_; ++k) {
         if (is_bfloat16_) {
           static_cast<BFloat16*>(packed_.get())[start + k * width] =
@@ -54,14 +55,8 @@ Linear::Linear(const Weights& weight, std::vector<float> bias, DType dtype)
 
 Linear::Linear(const Linear& whole, std::span<const int64_t> outputs)
     : inputs_(whole.inputs_), is_bfloat16_(whole.is_bfloat16_) {
-  const int64_t width = cpu::chosen_decode_kernels().strip_width;
-  strips_ = divide_up(std::ssize(outputs), width);
-  bias_.assign(strips_ * width, static_cast<float>(-infinity));
-  packed_.reset(
-      allocate_zeros(stride() * inputs_ * (is_bfloat16_ ? sizeof(BFloat16) : sizeof(float))));
-  const auto start_of = [&](int64_t output) {
-    return output / width * width * inputs_ + output % width;
-  };
+  allocate(std::ssize(outputs));
+  const int64_t width = strip_width();
   const auto copy_all = [&]<class Weight>(Weight* target) {
     for (int64_t i = 0; i < std::ssize(outputs); ++i) {
       if (outputs[i] == no_output) continue;
@@ -78,9 +73,21 @@ Linear::Linear(const Linear& whole, std::span<const int64_t> outputs)
   }
 }
 
+void Linear::allocate(int64_t outputs) {
+  strips_ = divide_up(outputs, strip_width());
+  bias_.resize(strips_ * strip_width(), static_cast<float>(-infinity));
+  packed_.reset(
+      allocate_zeros(stride() * inputs_ * (is_bfloat16_ ? sizeof(BFloat16) : sizeof(float))));
+}
+
+int64_t Linear::start_of(int64_t output) const {
+  const int64_t lane = output % strip_width();
+  return (output - lane) * inputs_ + lane;
+}
+
 void Linear::apply(const float* in, int64_t rows, float* out, float* maxima, float* sums) const {
-  constexpr int64_t rows_in_cache = 128;   // Their inputs stay in L2 beside two strips.
-  constexpr int64_t tasks_per_thread = 4;  // Long for the prefetcher, yet enough to even out.
+  constexpr int64_t rows_in_cache = 128;   // So many rows of `in` fit L2 beside two strips.
+  constexpr int64_t tasks_per_thread = 4;  // Few enough to be long, and enough to even out.
   const int64_t worthwhile = divide_up(stride() * inputs_, cpu::smallest_task);
   const int64_t tasks = std::min({strips_, worthwhile, current_team().size * tasks_per_thread});
   const auto multiply = cpu::chosen_decode_kernels().multiply;

@@ -6,13 +6,14 @@
 
 namespace transduct::detail::decode {
 
-/// A linear layer, packed once for products with a few rows. Its outputs come in strips, and the
-/// last strip is filled up with -inf.
+/// A linear layer, packed once for products with a few rows. Its outputs are cut into strips (see
+/// `ThinProduct`), and the outputs that pad the last strip are always -inf.
 class Linear {
  public:
   /// `weight` is [outputs, inputs], and is stored as `dtype`: float32 or bfloat16.
   Linear(const Weights& weight, std::vector<float> bias, DType dtype);
-  /// A copy of some outputs of another layer. One that is `no_output` is always -inf.
+  /// A layer with only the listed outputs of `whole`, in that order. An entry of `no_output` makes
+  /// an output that is always -inf.
   Linear(const Linear& whole, std::span<const int64_t> outputs);
   static constexpr int64_t no_output = -1;
 
@@ -20,8 +21,9 @@ class Linear {
   /// The floats from one row of outputs to the next.
   int64_t stride() const { return std::ssize(bias_); }
 
-  /// `in` is [rows, inputs] and `out` [rows, stride]. `maxima` and `sums` are as in `ThinProduct`.
-  /// The threads share the strips out, so each weight is read from memory once for many rows.
+  /// `in` is [rows, inputs] and `out` is [rows, stride]. `maxima` and `sums` are as in
+  /// `ThinProduct`. Each thread takes some of the strips for all rows, so each weight is read from
+  /// memory once.
   void apply(const float* in, int64_t rows, float* out, float* maxima = nullptr,
              float* sums = nullptr) const;
 
@@ -30,7 +32,12 @@ class Linear {
     void operator()(void* memory) const { std::free(memory); }
   };
 
-  int64_t inputs_, strips_;
+  /// Makes room for weights of zero, and fills the bias up to whole strips with -inf.
+  void allocate(int64_t outputs);
+  /// Where an output's first weight is in `packed_`. Its others follow, a strip's width apart.
+  int64_t start_of(int64_t output) const;
+
+  int64_t inputs_, strips_ = 0;
   bool is_bfloat16_;
   std::vector<float> bias_;
   std::unique_ptr<void, Free> packed_;

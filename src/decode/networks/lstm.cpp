@@ -1,4 +1,6 @@
-// The stacked LSTM predictor. Its state is each layer's output and cell, one after another.
+// The stacked LSTM predictor. A state is one array of floats: for each layer, its output and then
+// its cell. The first layer's input is a token's embedding, so its product with the input weight is
+// computed once for every token, and a step only looks it up.
 #include "decode/cpu/kernels.hpp"
 #include "decode/networks/projection.hpp"
 #include "kernels/cpu/float_mode.hpp"
@@ -8,7 +10,7 @@ namespace {
 
 constexpr int64_t gates_per_unit = 4;
 
-/// [a | b]
+/// The matrix whose rows are those of `a`, each followed by the same row of `b`.
 Weights side_by_side(const Weights& a, const Weights& b) {
   Weights both{a.rows, a.columns + b.columns};
   both.values.resize(both.rows * both.columns);
@@ -79,7 +81,7 @@ class Lstm final : public Predictor {
   struct Layer {
     int64_t inputs;  // 0 in the first layer, whose input's product is in `token_gates_`.
     int64_t units, state_offset;
-    Linear gates;  // Of the input and the layer's last output, side by side.
+    Linear gates;  // Multiplies the input and the layer's previous output, side by side.
     LayerNorm gate_norm, cell_norm;
   };
 

@@ -1,4 +1,5 @@
-// What every predictor offers. A new kind is one file, with its own `make_predictor`.
+// The predictor is the network that turns the tokens so far into a vector for the joiner. Each kind
+// is one file, which defines its own `make_predictor`.
 #pragma once
 
 #include "decode/networks/weights.hpp"
@@ -8,7 +9,7 @@ namespace transduct::detail::decode {
 /// What a predictor must agree on with the joiner.
 struct PredictorContext {
   int64_t hidden;  // H
-  int64_t tokens;  // The embedding needs a row for each.
+  int64_t tokens;  // The number of tokens. The embedding needs a row for each.
   int32_t blank;
   DType weight_dtype;
 };
@@ -16,7 +17,9 @@ struct PredictorContext {
 class Predictor {
  public:
   virtual ~Predictor() = default;
-  /// The contract of `PredictorCallback`. It may be called from several threads at once.
+  /// Takes each `states[i]` on by `tokens[i]`, and writes row i of `outputs`, [tokens.size(), H]. A
+  /// null state is the start. An old state is replaced and never changed, since other hypotheses
+  /// may share it. Several threads may call this at once.
   virtual void step(std::span<const int32_t> tokens, std::span<PredictorState> states,
                     float* outputs) const = 0;
 };

@@ -9,7 +9,8 @@
 
 namespace transduct::detail::decode {
 
-/// The rows of the tokens. Any others, as for durations or padding, are left out.
+/// Copies an embedding table. Rows past the last token, which some models have for durations or
+/// padding, are not used.
 inline Weights read_embedding(const HostTensor& embedding, const PredictorContext& context) {
   Weights table = read_weights(embedding, "embedding", {any_extent, any_extent});
   require(table.rows >= context.tokens, "embedding has ", table.rows, " rows, but there are ",
@@ -18,7 +19,8 @@ inline Weights read_embedding(const HostTensor& embedding, const PredictorContex
   return table;
 }
 
-/// A linear layer to the joiner's width, or a copy if the layer is absent.
+/// A predictor's last layer, which maps to the joiner's width H. If the model has no such layer,
+/// the inputs are copied.
 class Projection {
  public:
   Projection(const Affine& layer, int64_t inputs, const PredictorContext& context)
@@ -31,7 +33,7 @@ class Projection {
             hidden_, ", so it needs a projection");
   }
 
-  /// From [rows, inputs] to [rows, H].
+  /// `in` is [rows, inputs], and `out` is [rows, H].
   void apply(const float* in, int64_t rows, float* out) const {
     if (!linear_) {
       std::copy_n(in, rows * hidden_, out);

@@ -1,11 +1,14 @@
-// The stateless predictor. Its state is the last few tokens, the oldest first.
+// The stateless predictor: a convolution over the embeddings of the last few tokens, a ReLU and a
+// projection. A state is the *history* of those tokens, the oldest first. The convolution is
+// linear, so what each token adds from each place in the history is tabulated, and a step only sums
+// rows.
 #include "decode/networks/projection.hpp"
 #include "kernels/cpu/tasks.hpp"
 
 namespace transduct::detail::decode {
 namespace {
 
-/// In a history, a place whose embedding is zero.
+/// Stands in a history before the first token, if the model pads with embeddings of zero.
 constexpr int32_t no_token = -1;
 
 class Stateless final : public Predictor {
@@ -43,7 +46,8 @@ class Stateless final : public Predictor {
  private:
   using History = std::vector<int32_t>;
 
-  /// Replaces the embedding in `shares_` with its products by each place's part of the kernel.
+  /// `shares_` holds the embedding at first. This replaces it with the embedding's products by the
+  /// convolution's weights for each place in the history.
   void tabulate(const Affine& convolution) {
     const Weights kernel = read_weights(convolution.weight, "convolution.weight",
                                         {any_extent, any_extent, any_extent});
@@ -71,7 +75,7 @@ class Stateless final : public Predictor {
     });
   }
 
-  Weights shares_;  // [tokens, context, C]: what a token adds from each place in the history.
+  Weights shares_;  // [tokens, places, channels]: what a token adds from each place in the history.
   std::vector<float> bias_;
   std::unique_ptr<Projection> projection_;
   History start_;

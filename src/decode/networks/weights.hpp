@@ -19,14 +19,16 @@ inline bool is_present(const Affine& layer) {
   return is_present(layer.weight) || is_present(layer.bias);
 }
 
-/// A host tensor of floats with the `expected` shape, which has from one to three axes.
+/// Checks that a tensor holds floats on the host and has the `expected` shape, of one to three
+/// axes. Returns its address and strides, and copies nothing.
 Operand checked_operand(const HostTensor& tensor, const std::string& name,
                         const std::vector<int64_t>& expected);
 
 /// Whether none of the values is NaN or infinite.
 bool all_finite(const float* values, int64_t count);
 
-/// A row-major copy of a tensor. A row is all of it but the first axis.
+/// A row-major copy of a tensor, as a matrix. The first axis gives the rows, and the other axes
+/// together give the columns.
 struct Weights {
   int64_t rows = 0, columns = 0;
   std::vector<float> values{};
@@ -35,11 +37,11 @@ struct Weights {
   const float* row(int64_t i) const { return values.data() + i * columns; }
 };
 
-/// Throws unless the tensor has the `expected` shape, is not empty, and is finite.
+/// Copies a tensor. Throws unless it has the `expected` shape, is not empty, and is finite.
 Weights read_weights(const HostTensor& tensor, const std::string& name,
                      const std::vector<int64_t>& expected);
 
-/// Zeros if the bias is absent. Throws unless it is finite.
+/// Copies a layer's bias, or returns zeros if it has none. Throws unless the bias is finite.
 std::vector<float> read_bias(const Affine& layer, const std::string& name, int64_t count);
 /// The same for the output layer, whose bias may also hold -inf to rule a token out.
 std::vector<float> read_output_bias(const Affine& layer, int64_t count);

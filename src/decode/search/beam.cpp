@@ -1,9 +1,13 @@
 // Beam search, frame by frame, over the lattice of the model's loss.
 //
-// The beam holds token sequences, not paths. A *round* moves every path that waits at the earliest
-// frame along each of its arcs, and then keeps the best sequences. A sequence's score is the total
-// of its paths, wherever they wait, so that the durations of one text never crowd out other texts.
-// No path is an extension of another, which makes those totals comparable.
+// The beam holds *candidates*, which are token sequences. Many paths spell the same tokens, and
+// since arcs have different durations, those paths may stand at different frames. A candidate's
+// score is the total of all its paths, so the timings of one text never crowd out other texts. No
+// path in the beam is an extension of another, which makes those totals comparable.
+//
+// A *round* takes every path that stands at the earliest frame. It follows their blanks, merges the
+// labels that lead to another candidate, and lets the sequences that the other labels make compete
+// with the candidates. The best `beam` of them all are the next candidates.
 #include <deque>
 
 #include "decode/search/candidate.hpp"
@@ -13,11 +17,13 @@
 namespace transduct::detail::decode {
 namespace {
 
-/// The paths that a candidate moves in a round, and the ways in which they may emit a label.
+/// The paths of one candidate that stand at a round's frame, and the arcs by which they may emit a
+/// label.
 struct Source {
   int64_t candidate;
   Paths paths;
-  std::vector<Arc> label_arcs;
+  std::vector<ScoredArc> label_arcs;
+  std::vector<int32_t> merged{};  // In order: the labels after which they spell another candidate.
 };
 
 /// A sequence that competes for the beam: a candidate, or a source's candidate and one label more.
@@ -43,7 +49,8 @@ class Beam final : public PlainSearch {
   std::unique_ptr<PlainSearch> copy() const override { return std::make_unique<Beam>(*this); }
 
   Requests advance_to(int64_t pause, Extent extent, std::vector<Emission>& settled) override {
-    // Which arcs may land depends on the end, so a stream waits until that can't matter.
+    // Near the end some arcs are ruled out. A stream does not know its end yet, so it stays `reach`
+    // frames back, where all arcs are allowed.
     const int64_t end = extent.ended ? extent.frames : extent.frames - settings_.rules.reach + 1;
     for (int64_t frame = next_frame(); frame < std::min(pause, end); frame = next_frame()) {
       Requests requests = missing_cells(frame, extent.frames);
@@ -55,9 +62,7 @@ class Beam final : public PlainSearch {
   }
 
   void receive(const Request& request, Scores scores) override {
-    Candidate& candidate = beam_[request.hypothesis];
-    auto labels = leading_labels(scores, candidate.match, settings_.hotwords, settings_.beam);
-    candidate.cells[request.frame] = {std::move(scores.arcs), std::move(labels)};
+    beam_[request.hypothesis].cells.insert_or_assign(request.frame, ScoredCell(std::move(scores)));
   }
 
   int64_t first_open_frame() const override { return next_frame(); }
@@ -86,7 +91,8 @@ class Beam final : public PlainSearch {
   }
 
  private:
-  /// A prefix that was in the beam lately. Pruned ones are often proposed again a frame later.
+  /// A prefix that was in the beam lately. A pruned sequence is often proposed again a frame later,
+  /// and the cache then spares the predictor a step.
   struct CachedPrefix {
     std::shared_ptr<Prefix> parent, prefix;
   };
@@ -98,10 +104,12 @@ class Beam final : public PlainSearch {
     return std::clamp(per_candidate * settings_.beam, least, most) + settings_.hotwords.longest();
   }
 
+  /// The cells that the round at `frame` still lacks, and as `ahead` those of the next few frames.
   Requests missing_cells(int64_t frame, int64_t frames) {
     constexpr int64_t frames_ahead = 4;
-    // With durations, a candidate's paths say which frames it needs. Without, it needs each one.
-    const bool needs_each = settings_.rules.durations.empty();
+    // Under TDT a candidate needs only the frames at which its paths stand. Otherwise blanks take
+    // it through every frame.
+    const bool needs_each = settings_.rules.durations() == 0;
     Requests requests;
     for (int64_t at = frame; at <= frame + frames_ahead && at < frames; ++at) {
       for (int64_t i = 0; i < std::ssize(beam_); ++i) {
@@ -115,17 +123,19 @@ class Beam final : public PlainSearch {
   }
 
   void run_round(int64_t frame, int64_t frames) {
-    const std::vector<Source> sources = follow_blanks(frame, frames);
+    std::vector<Source> sources = follow_blanks(frame, frames);
+    merge_labels(sources, frame);
     const Hotwords& hotwords = settings_.hotwords;
-    // `leading` holds one contender more than the beam: paths that rank below it are dropped.
-    // `unaided` holds the best by earned boost alone. That one stays too, or phrases that are never
-    // completed could crowd out what was said.
+    // `leading` ranks with the promised boost. It holds one contender more than the beam, whose
+    // score is the floor below which paths are dropped. `unaided` finds the best by earned boost
+    // alone. That contender always stays, or hotwords that are begun and never completed could
+    // crowd out what was said.
     TopScores<Contender> leading(settings_.beam + 1), unaided(1);
     const auto offer = [&](double score, const Match& match, const Contender& contender) {
       leading.offer(score + hotwords.promised(match), contender);
       unaided.offer(score + hotwords.earned(match), contender);
     };
-    follow_labels(sources, frame, offer);
+    offer_labels(sources, frame, offer, [&] { return std::min(leading.floor(), unaided.floor()); });
     for (int64_t i = 0; i < std::ssize(beam_); ++i) offer(beam_[i].score(), beam_[i].match, {i});
 
     const double floor = leading.floor();
@@ -139,9 +149,10 @@ class Beam final : public PlainSearch {
     replace_beam(kept, floor);
   }
 
-  /// Takes the paths that wait at `frame` out of their candidates, and moves them on by blanks.
+  /// Takes the paths that stand at `frame` out of their candidates, and puts them back further on,
+  /// by each blank arc. Returns the paths as they were, for their labels.
   std::vector<Source> follow_blanks(int64_t frame, int64_t frames) {
-    const auto may_land = [&](Arc arc, bool by_label) {
+    const auto may_land = [&](ScoredArc arc, bool by_label) {
       return settings_.rules.may_land(frames - frame - arc.duration, by_label);
     };
     std::vector<Source> sources;
@@ -150,13 +161,13 @@ class Beam final : public PlainSearch {
       candidate.cells.erase(candidate.cells.begin(), candidate.cells.lower_bound(frame));
       if (!candidate.waits_at(frame)) continue;
       Source source{i, candidate.take(frame), {}};
-      const CellArcs& arcs = candidate.cells.at(frame).arcs;
+      const CellArcs& arcs = candidate.cells.at(frame).scores.arcs;
       const bool may_emit = source.paths.symbols < settings_.max_symbols;
-      for (const Arc arc : arcs.labels) {
+      for (const ScoredArc arc : arcs.labels) {
         if (may_emit && may_land(arc, true)) source.label_arcs.push_back(arc);
       }
       const bool must_emit = needs_label_ && !source.label_arcs.empty();
-      for (const Arc arc : arcs.blanks) {
+      for (const ScoredArc arc : arcs.blanks) {
         if (!must_emit && may_land(arc, false)) candidate.add(source.paths, arc, nullptr);
       }
       sources.push_back(std::move(source));
@@ -165,44 +176,63 @@ class Beam final : public PlainSearch {
     return sources;
   }
 
-  /// Merges each source's labels into the candidates that they spell, and offers the others.
-  template <class Offer>
-  void follow_labels(const std::vector<Source>& sources, int64_t frame, const Offer& offer) {
-    // A candidate whose paths are all in a source is known by that source's tokens.
-    std::vector<std::vector<Emission>> spellings(beam_.size());
-    std::unordered_map<std::uint64_t, int64_t> by_hash;
-    for (const Source& source : sources) spellings[source.candidate] = source.paths.emissions;
-    for (int64_t i = 0; i < std::ssize(beam_); ++i) {
-      by_hash[beam_[i].hash] = i;
-      if (!beam_[i].paths.empty()) spellings[i] = beam_[i].paths.front().emissions;
+  /// Where a source and one more label spell a candidate, adds those paths to the candidate. A
+  /// label that is far down in its cell is left out, since it adds next to nothing.
+  void merge_labels(std::vector<Source>& sources, int64_t frame) {
+    std::unordered_map<std::uint64_t, Source*> by_hash;
+    std::vector<const Source*> own_source(beam_.size());
+    for (Source& source : sources) {
+      own_source[source.candidate] = &source;
+      if (!source.label_arcs.empty()) by_hash[beam_[source.candidate].hash] = &source;
     }
-    for (const Source& source : sources) {
-      if (source.label_arcs.empty()) continue;
-      stop_if_cancelled();
+    for (std::size_t i = 0; i < beam_.size(); ++i) {
+      Candidate& child = beam_[i];
+      const auto found = by_hash.find(child.parent_hash);
+      if (found == by_hash.end()) continue;
+      Source& source = *found->second;
+      // A candidate whose paths are all in a source is known by that source's tokens.
+      const Paths& any = child.paths.empty() ? own_source[i]->paths : child.paths.front();
+      if (!is_one_longer(any.emissions, source.paths.emissions)) continue;
       const Candidate& parent = beam_[source.candidate];
+      const Scores& scores = parent.cells.at(frame).scores;
+      const Label label = scores.label(any.emissions.back().token);
+      source.merged.push_back(label.token);
+      if (!is_leading(label, scores, parent.match, settings_.hotwords, settings_.beam)) continue;
+      for (const ScoredArc arc : source.label_arcs) child.add(source.paths, arc, &label);
+    }
+    for (Source& source : sources) std::ranges::sort(source.merged);
+  }
+
+  static bool is_one_longer(std::span<const Emission> child, std::span<const Emission> parent) {
+    return !child.empty() && std::ranges::equal(child.first(child.size() - 1), parent, {},
+                                                &Emission::token, &Emission::token);
+  }
+
+  /// Offers each new sequence that a source and a label make, if it can rank above `floor()`.
+  template <class Offer, class Floor>
+  void offer_labels(const std::vector<Source>& sources, int64_t frame, const Offer& offer,
+                    const Floor& floor) const {
+    constexpr double rounding = 1e-6;  // `offer` decides exactly, so this test may be generous.
+    for (const Source& source : sources) {
+      stop_if_cancelled();
       double arcs_total = -infinity;
-      for (const Arc arc : source.label_arcs) arcs_total = log_sum(arcs_total, arc.score);
-      for (const Label& label : parent.cells.at(frame).labels) {
-        const auto same = by_hash.find(hash_after(parent.hash, label.token));
-        if (same != by_hash.end() && spells(spellings[same->second], source, label)) {
-          for (const Arc arc : source.label_arcs)
-            beam_[same->second].add(source.paths, arc, &label);
-        } else {
-          offer(source.paths.score + label.score + arcs_total,
-                settings_.hotwords.after(parent.match, label.token),
-                {source.candidate, &source, label});
-        }
-      }
+      for (const ScoredArc arc : source.label_arcs) arcs_total = log_sum(arcs_total, arc.score);
+      if (arcs_total == -infinity) continue;
+      const Candidate& parent = beam_[source.candidate];
+      const double before = source.paths.score + arcs_total + rounding;
+      for_boosted_labels(
+          parent.cells.at(frame).scores, parent.match, settings_.hotwords,
+          [&] { return floor() - before; },
+          [&](Label label, const Match& after) {
+            if (std::ranges::binary_search(source.merged, label.token)) return;
+            offer(source.paths.score + label.score + arcs_total, after,
+                  {source.candidate, &source, label});
+          });
     }
   }
 
-  static bool spells(std::span<const Emission> emissions, const Source& source, Label label) {
-    return !emissions.empty() && emissions.back().token == label.token &&
-           std::ranges::equal(emissions.first(emissions.size() - 1), source.paths.emissions, {},
-                              &Emission::token, &Emission::token);
-  }
-
-  /// Paths that rank below `floor` are dropped too, as each would cost a row of the joiner.
+  /// Makes the kept contenders the new beam. Their paths that rank below `floor` are dropped, as
+  /// each would cost a row of the joiner, but every candidate keeps its likeliest.
   void replace_beam(const std::vector<Contender>& kept, double floor) {
     std::vector<Candidate> next(kept.size());
     for (std::size_t i = 0; i < kept.size(); ++i) {
@@ -217,11 +247,12 @@ class Beam final : public PlainSearch {
     beam_ = std::move(next);
   }
 
+  /// The new candidate that a source's paths and a label make.
   Candidate extend(const Source& source, Label label) {
     const Candidate& parent = beam_[source.candidate];
     Candidate child{cached_prefix(parent.prefix, label.token), hash_after(parent.hash, label.token),
-                    settings_.hotwords.after(parent.match, label.token)};
-    for (const Arc arc : source.label_arcs) child.add(source.paths, arc, &label);
+                    parent.hash, settings_.hotwords.after(parent.match, label.token)};
+    for (const ScoredArc arc : source.label_arcs) child.add(source.paths, arc, &label);
     return child;
   }
 
@@ -235,8 +266,8 @@ class Beam final : public PlainSearch {
     return cache_.back().prefix;
   }
 
-  /// No path can reach the end, as may happen if the durations lack 1. The best text is kept, and
-  /// waits past any frame that could come.
+  /// Ends a search in which no path can reach the end, as may happen if the durations lack 1. The
+  /// source's text is kept with the score -inf, at a frame that never comes.
   void give_up(const Source& source) {
     constexpr int64_t never = std::numeric_limits<int64_t>::max();
     Candidate last = std::move(beam_[source.candidate]);
@@ -245,7 +276,7 @@ class Beam final : public PlainSearch {
   }
 
   const SearchSettings& settings_;
-  bool needs_label_;             // Only ever in the first round.
+  bool needs_label_;             // `Start::with_label`, until the first round is over.
   std::vector<Candidate> beam_;  // The best first, by score and promised boost.
   std::deque<CachedPrefix> cache_;
 };

@@ -1,8 +1,15 @@
 #include "decode/search/candidate.hpp"
 
-#include "decode/search/top_scores.hpp"
-
 namespace transduct::detail::decode {
+
+ScoredCell::ScoredCell(Scores given) : scores(std::move(given)) {
+  const int64_t labels = scores.strips * scores.strip_width;
+  memory.reset(new float[labels + scores.strips]);
+  std::copy_n(scores.logits, labels, memory.get());
+  std::copy_n(scores.strip_maxima, scores.strips, memory.get() + labels);
+  scores.logits = memory.get();
+  scores.strip_maxima = memory.get() + labels;
+}
 
 double Candidate::score() const {
   double total = -infinity;
@@ -25,7 +32,7 @@ Paths Candidate::take(int64_t frame) {
   return taken;
 }
 
-void Candidate::add(const Paths& from, Arc arc, const Label* label) {
+void Candidate::add(const Paths& from, ScoredArc arc, const Label* label) {
   const double step = arc.score + (label ? label->score : 0);
   if (step == -infinity) return;
   const int64_t frame = from.frame + arc.duration;
@@ -43,29 +50,18 @@ void Candidate::add(const Paths& from, Arc arc, const Label* label) {
   merged.emissions.push_back({from.frame, label->token, arc.duration, confidence});
 }
 
-std::vector<Label> leading_labels(const Scores& scores, const Match& match,
-                                  const Hotwords& hotwords, int64_t count) {
-  const Label likeliest = scores.best_label();
-  TopScores<Label> others(count);
-  const auto offer = [&](Label label, const Match& after) {
-    if (label.token != likeliest.token) others.offer(label.score + hotwords.promised(after), label);
-  };
-  // The few labels that can keep a large boost go first. The rest can gain little, so most of them
-  // are ruled out by their score alone.
-  for (const int32_t token : hotwords.continuations(match)) {
-    offer(scores.label(token), hotwords.after(match, token));
-  }
-  const double greatest_boost = hotwords.most_after_others(match);
-  double floor = others.floor() - greatest_boost;
-  scores.for_labels_above(floor, [&](Label label) {
-    const Match after = hotwords.after(match, label.token);
-    if (!hotwords.continues(after)) offer(label, after);
-    floor = others.floor() - greatest_boost;
-  });
-  std::vector<Label> labels;
-  if (likeliest.score > -infinity) labels.push_back(likeliest);
-  for (const auto& entry : std::move(others).sorted()) labels.push_back(entry.item);
-  return labels;
+bool is_leading(Label label, const Scores& scores, const Match& match, const Hotwords& hotwords,
+                int64_t count) {
+  const int32_t likeliest = scores.best_label().token;
+  if (label.token == likeliest) return true;
+  const double own = label.score + hotwords.promised(hotwords.after(match, label.token));
+  int64_t better = 0;
+  for_boosted_labels(
+      scores, match, hotwords, [&] { return better < count ? own : infinity; },
+      [&](Label other, const Match& after) {
+        if (other.token != likeliest && other.score + hotwords.promised(after) > own) ++better;
+      });
+  return better < count;
 }
 
 void settle(std::vector<Candidate>& beam, int64_t horizon, std::vector<Emission>& settled) {

@@ -7,37 +7,43 @@
 
 namespace transduct::detail::decode {
 
-/// The paths of a candidate that go on at one frame, merged.
+/// All the paths of a candidate that stand at one frame, merged into one entry.
 struct Paths {
   int64_t frame;
-  int64_t symbols;  // The tokens that they have emitted at that frame already.
-  double score;     // The log of their total probability.
-  double best_score;
-  std::vector<Emission> emissions;  // Those of the best of them that are not yet final.
+  int64_t symbols;    // How many tokens the paths have emitted at that frame, for `max_symbols`.
+  double score;       // The log of their total probability.
+  double best_score;  // The log-probability of the best of them.
+  std::vector<Emission> emissions;  // The best path's tokens, after those that are settled.
 };
 
-/// What a candidate keeps of a cell's scores.
-struct Expansions {
-  CellArcs arcs;
-  std::vector<Label> labels;  // Those that could enter the beam.
+/// A cell's `Scores`, with a copy of the logits that they point to. Which labels can enter the beam
+/// is not known until the round at the cell's frame.
+struct ScoredCell {
+  explicit ScoredCell(Scores given);
+
+  Scores scores;
+  std::shared_ptr<float[]> memory;
 };
 
+/// A token sequence in the beam.
 struct Candidate {
   std::shared_ptr<Prefix> prefix;
-  std::uint64_t hash = 0;  // Of its tokens.
+  std::uint64_t hash = 0, parent_hash = 0;  // Of its tokens, and of all but the last of them.
   Match match{};
   std::vector<Paths> paths{};
-  std::map<int64_t, Expansions> cells{};  // By frame.
+  std::map<int64_t, ScoredCell> cells{};  // By frame.
 
   /// The log of the total probability of its paths.
   double score() const;
-  /// There must be some.
+  /// The entry with the greatest score. `paths` must not be empty.
   const Paths& likeliest() const;
+  /// Whether some of the paths stand at this frame.
   bool waits_at(int64_t frame) const;
-  /// Removes and returns the paths that go on at `frame`. There must be some.
+  /// Removes and returns the paths that stand at `frame`. `waits_at(frame)` must hold.
   Paths take(int64_t frame);
-  /// Merges in the paths `from`, followed by `arc`: with `label`, or if that is null with a blank.
-  void add(const Paths& from, Arc arc, const Label* label);
+  /// Adds the paths that `from` and one more arc make. The arc emits `label`, or a blank if that is
+  /// null.
+  void add(const Paths& from, ScoredArc arc, const Label* label);
 };
 
 /// The hash of a token sequence, from that of all its tokens but the last.
@@ -47,12 +53,34 @@ inline std::uint64_t hash_after(std::uint64_t hash, int32_t token) {
   return product ^ (product >> 32);
 }
 
-/// The `count` labels that score best after `match`, boost included, and the likeliest one.
-std::vector<Label> leading_labels(const Scores& scores, const Match& match,
-                                  const Hotwords& hotwords, int64_t count);
+/// Calls `visit(label, after)`, where `after` is `match` followed by the label, for each label
+/// whose score and promised boost together are above `floor()`, and perhaps for others. The floor
+/// may rise.
+template <class Floor, class Visit>
+void for_boosted_labels(const Scores& scores, const Match& match, const Hotwords& hotwords,
+                        const Floor& floor, const Visit& visit) {
+  // The few labels that can keep a large boost go first. The rest can gain little, so most of them
+  // are ruled out by their score alone.
+  for (const int32_t token : hotwords.continuations(match)) {
+    visit(scores.label(token), hotwords.after(match, token));
+  }
+  const double greatest_boost = hotwords.most_after_others(match);
+  double least = floor() - greatest_boost;
+  scores.for_labels_above(least, [&](Label label) {
+    const Match after = hotwords.after(match, label.token);
+    if (!hotwords.continues(after)) visit(label, after);
+    least = floor() - greatest_boost;
+  });
+}
 
-/// Moves the emissions that all paths share to `settled`. Before that, it drops the paths that left
-/// the first candidate's likeliest one more than `horizon` tokens ago.
+/// Whether a label is the likeliest in its cell, or among the `count` others that score best after
+/// `match`, boost included.
+bool is_leading(Label label, const Scores& scores, const Match& match, const Hotwords& hotwords,
+                int64_t count);
+
+/// Moves the leading emissions that all paths share to `settled`, since no later round can change
+/// them. First it drops the paths that parted from the first candidate's likeliest path more than
+/// `horizon` tokens ago.
 void settle(std::vector<Candidate>& beam, int64_t horizon, std::vector<Emission>& settled);
 
 }  // namespace transduct::detail::decode

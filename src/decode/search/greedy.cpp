@@ -1,8 +1,11 @@
-// Greedy decoding: the likeliest token and, apart from it, the likeliest duration.
+// Greedy decoding. Each step takes the cell's likeliest token and, under TDT, its likeliest
+// duration.
 //
-// That rule can take steps that the lattice lacks, yet the score is always of the lattice's own
-// paths. A move that `max_symbols` forces pays for a blank. A last step that does not land on the
-// end with a blank is replaced by all the ways to end that do.
+// That rule can take steps that the loss's lattice lacks, but the score always counts the lattice's
+// own paths, so that it compares with the loss and with a beam's scores. When `max_symbols` forces
+// a move to the next frame, the score pays for a blank. When the last step overshoots the end, or
+// reaches it by an arc that may not end a path, the score sums all the ways to end by blanks
+// instead.
 #include <map>
 
 #include "decode/search/search.hpp"
@@ -10,9 +13,10 @@
 namespace transduct::detail::decode {
 namespace {
 
-double score_of(const std::vector<Arc>& arcs, int32_t duration) {
+/// The score of the arc with this duration, or -inf if there is none.
+double score_of(const std::vector<ScoredArc>& arcs, int32_t duration) {
   double score = -infinity;
-  for (const Arc& arc : arcs) {
+  for (const ScoredArc& arc : arcs) {
     if (arc.duration == duration) score = std::max(score, arc.score);
   }
   return score;
@@ -52,8 +56,8 @@ class Greedy final : public PlainSearch {
         label.score > to_beat || (label.score == to_beat && label.token < blank.token);
     int32_t duration = scores.likeliest_duration;
     if (!emits) {
-      duration =
-          rules.durations.empty() ? rules.blanks[rules.blank - blank.token] : std::max(duration, 1);
+      duration = rules.durations() == 0 ? rules.blank_arcs[rules.blank - blank.token].duration
+                                        : std::max(duration, 1);
     }
     cells_[request.frame] = {emits, label, duration, std::move(scores.arcs)};
   }
@@ -72,12 +76,17 @@ class Greedy final : public PlainSearch {
     CellArcs arcs;
   };
 
+  /// What `land` needs of the latest step, in case that turns out to be the last.
   struct LastStep {
     int64_t frame = 0;
     bool by_label = false;
-    std::vector<Arc> starts{};  // Where the closing blanks may start, with the score up to there.
+    std::vector<ScoredArc>
+        // For `land`: where closing blanks may start, in frames after `frame`, and the score up to
+        // there.
+        starts{};
   };
 
+  /// Follows the choice at `frame_`. A greedy token is final at once.
   void step(const Choice& choice, std::vector<Emission>& settled) {
     const bool is_forced = symbols_ == settings_.max_symbols;
     const bool emits = choice.emits && !is_forced;
@@ -86,12 +95,12 @@ class Greedy final : public PlainSearch {
     if (emits) {
       score_ += choice.label.score;
       last_step_ = {frame_, true, choice.arcs.labels};
-      for (Arc& start : last_step_.starts) start.score += score_;
+      for (ScoredArc& start : last_step_.starts) start.score += score_;
       score_ += score_of(choice.arcs.labels, duration);
       const auto confidence = static_cast<float>(std::exp(choice.label.score));
       settled.push_back({frame_, choice.label.token, duration, confidence});
       prefix_ = prefix_->extended(choice.label.token);
-      cells_.clear();  // `choice` is gone.
+      cells_.clear();  // The cells were of the old prefix. This also destroys `choice`.
     } else {
       last_step_ = {frame_, false, {{0, score_}}};
       score_ += score_of(choice.arcs.blanks, duration);
@@ -100,15 +109,16 @@ class Greedy final : public PlainSearch {
     frame_ += duration;
   }
 
-  /// Sums the paths from the last step that reach `end` by blanks.
+  /// Ends the search. The score becomes the total of the paths that go from the last step to `end`
+  /// by blanks alone.
   void land(int64_t end) {
     const int64_t span = end - last_step_.frame;
     std::vector<double> reached(span + 1, -infinity);
-    for (const Arc& start : last_step_.starts) {
+    for (const ScoredArc& start : last_step_.starts) {
       if (start.duration < span) reached[start.duration] = start.score;
     }
     for (int64_t from = 0; from < span; ++from) {
-      for (const Arc& arc : cells_.at(last_step_.frame + from).arcs.blanks) {
+      for (const ScoredArc& arc : cells_.at(last_step_.frame + from).arcs.blanks) {
         const int64_t to = from + arc.duration;
         if (to <= span) reached[to] = log_sum(reached[to], reached[from] + arc.score);
       }
@@ -118,8 +128,9 @@ class Greedy final : public PlainSearch {
     last_step_.by_label = false;
   }
 
-  /// The predictor stands still through a run of blanks, so that run's frames can be scored in one
-  /// pass. It asks for half of a typical run, and for two whole runs if the pass has spare rows.
+  /// Asks for the current frame and some after it. Blanks leave the predictor as it is, so a run of
+  /// them can be scored in one product. Half of a typical run is asked for as needed, and up to two
+  /// runs as cells `ahead`.
   Requests coming_frames(int64_t end) const {
     constexpr double longest_run = 16;
     const double run = blank_share_ / std::max(1 - blank_share_, 1 / longest_run);
@@ -140,7 +151,7 @@ class Greedy final : public PlainSearch {
   int64_t frame_, symbols_ = 0;      // `symbols_` tokens have been emitted at `frame_`.
   double score_ = 0;
   LastStep last_step_;
-  double blank_share_ = 0.5;  // Of the recent steps.
+  double blank_share_ = 0.5;  // A moving average of how many steps were blanks.
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
-// Which of a hypothesis's tokens lie in hotwords, by an Aho-Corasick automaton. A token counts once
-// however many phrases cover it.
+// Hotwords are phrases that the caller wants favoured. A hypothesis's rank in the beam gets a boost
+// for each of its tokens that lies in one, and an Aho-Corasick automaton finds those tokens as they
+// are emitted. A token counts once, however many phrases cover it.
 #pragma once
 
 #include <unordered_map>
@@ -8,51 +9,57 @@
 
 namespace transduct::detail::decode {
 
-/// The hotwords that a token sequence has completed, and the one that it has begun.
+/// The automaton's state after a token sequence: what the sequence has completed, and what it has
+/// begun.
 struct Match {
-  int32_t node = 0;          // Its longest suffix that begins a phrase.
-  int32_t pending = 0;       // The tokens of that suffix that lie in no whole phrase.
-  int64_t covered = 0;       // All its tokens that lie in a whole phrase.
-  std::uint64_t recent = 0;  // Bit i: the token i before the last one is covered.
+  int32_t node = 0;          // The node of the sequence's longest suffix that begins a phrase.
+  int32_t pending = 0;       // How many tokens of that suffix lie in no whole phrase.
+  int64_t covered = 0;       // How many tokens of the whole sequence lie in a whole phrase.
+  std::uint64_t recent = 0;  // Bit i is set if the token i places before the last one does.
 };
 
 class Hotwords {
  public:
-  /// Throws past the limits, and for a token that is no label.
+  /// Throws if the options exceed a limit of decoder.hpp, or if a phrase holds a token that is no
+  /// label.
   Hotwords(const DecoderOptions& options, const ArcRules& rules);
 
   bool empty() const { return edges_.empty(); }
   /// The tokens in the longest phrase.
   int32_t longest() const { return nodes_.back().depth; }
 
+  /// The state after one more token.
   Match after(const Match& match, int32_t token) const;
-  /// The boost of the whole phrases, which stays.
+  /// The boost for the phrases that are complete. A sequence never loses it.
   double earned(const Match& match) const { return boost_ * static_cast<double>(match.covered); }
-  /// That and the boost of a phrase that has begun, which is taken back if it is not completed.
+  /// The earned boost, plus one for a phrase that has begun. That part keeps the sequence in the
+  /// beam long enough to complete the phrase, and is lost if it does not.
   double promised(const Match& match) const { return earned(match) + boost_ * match.pending; }
 
   /// Whether the last token goes on with a phrase that had begun before it.
   bool continues(const Match& match) const { return nodes_[match.node].depth > 1; }
-  /// Each token after which `continues` holds, once.
+  /// The tokens that would make `continues` hold next, each listed once.
   std::vector<int32_t> continuations(const Match& match) const;
-  /// The most that is `promised` after any other token.
+  /// A bound on what is `promised` after any token that is not one of those.
   double most_after_others(const Match& match) const {
     return empty() ? 0 : earned(match) + boost_;
   }
 
  private:
-  /// A token sequence that begins a phrase. Nodes are in order of depth; the first is empty.
+  /// A node of the trie: a token sequence that begins a phrase. Nodes are stored in order of
+  /// length, and node 0 is the empty sequence.
   struct Node {
     int32_t depth;
-    int32_t fallback;                   // Its longest proper suffix that is a node.
-    int32_t phrase;                     // The length of its longest suffix that is a whole phrase.
-    int32_t token;                      // Its last.
+    int32_t fallback;                   // The node of the longest proper suffix that has one.
+    int32_t phrase;                     // The length of the longest suffix that is a whole phrase.
+    int32_t token;                      // The sequence's last token.
     int32_t first_child, next_sibling;  // 0 if there is none.
   };
 
   static std::uint64_t edge(int32_t node, int64_t token) {
     return (static_cast<std::uint64_t>(node) << 32) + token;
   }
+  /// The node of the longest suffix of `node`'s sequence and `token` that begins a phrase.
   int32_t follow(int32_t node, int64_t token) const;
 
   double boost_;

@@ -1,4 +1,6 @@
-// What tokens tell of the predictor that chose them, for the rules in restarting.cpp.
+// The tests by which restarting.cpp decides whether tokens are speech that was missed, or the
+// output of a predictor that has gone astray. That file explains probes and gaps. The thresholds
+// were tuned on Parakeet.
 #pragma once
 
 #include <optional>
@@ -7,6 +9,7 @@
 
 namespace transduct::detail::decode::restarts {
 
+/// The first frame that a token does not cover. A token covers at least its own.
 inline int64_t frame_after(const Emission& emission) {
   return emission.frame + std::max(emission.duration, 1);
 }
@@ -16,25 +19,27 @@ inline std::span<const Emission> tokens_before(int64_t frame, std::span<const Em
   return {tokens.begin(), std::ranges::lower_bound(tokens, frame, {}, &Emission::frame)};
 }
 
-/// Whether a cell with a fresh predictor clearly begins speech: its best label is sure, or ten
-/// times as likely as blank. The words that a model makes up in noise begin with neither.
+/// Whether a cell that a fresh predictor has scored clearly begins speech: its best label has a
+/// probability above one half, or is ten times as likely as blank. The words that a model makes up
+/// in noise begin with neither.
 inline bool begins_speech(const Scores& scores) {
   const double label = scores.best_label().score;
   return label > std::log(0.5) || label > scores.best_blank.score + std::log(10.0);
 }
 
-/// Whether the right tokens are expected to outnumber the wrong ones by more than one.
+/// Whether, if each token is right with its confidence as the probability, the right tokens are
+/// expected to outnumber the wrong ones by more than one.
 inline bool has_several_right(std::span<const Emission> tokens) {
   double margin = 0;
   for (const Emission& emission : tokens) margin += 2.0 * emission.confidence - 1;
   return margin > 1;
 }
 
-/// A *burst* is this many unsure tokens within this many frames. With Parakeet that is five times
-/// the pace of speech.
+/// A *burst* is `burst_tokens` tokens of low mean confidence within `burst_frames` frames: the mark
+/// of a predictor that repeats itself. With Parakeet that is five times the pace of speech.
 inline constexpr int64_t burst_tokens = 16, burst_frames = 8;
 
-/// If the tokens `settled` and then `rest` end in a burst, the frame at which it begins.
+/// If the tokens of `settled` followed by those of `rest` end in a burst, returns its first frame.
 inline std::optional<int64_t> final_burst(std::span<const Emission> settled,
                                           std::span<const Emission> rest) {
   constexpr double sure = 0.75;  // A mean confidence. That of speech is about 0.95.
@@ -50,7 +55,8 @@ inline std::optional<int64_t> final_burst(std::span<const Emission> settled,
   return total < sure * burst_tokens ? std::optional(first) : std::nullopt;
 }
 
-/// Frames in which a hypothesis has no token.
+/// The frames [first, end), in which a hypothesis has no token. `followed_by` is `unknown` if the
+/// main search has only got as far as `end`, so the gap may go on.
 struct Gap {
   enum class End : std::uint8_t { token, last_frame, unknown };
 
@@ -60,10 +66,12 @@ struct Gap {
 
 enum class Finding : std::uint8_t { nothing, speech, undecided };
 
-/// Two searches may emit the same word this many frames apart. `wait` is `restart_after`.
+/// How many frames apart two searches may emit the same word. `wait` is the option `restart_after`.
 inline int64_t slack(int64_t wait) { return divide_up(wait, 6); }
 
-/// What a probe has found in a gap, if its tokens `heard` begin as speech does.
+/// Decides whether the tokens that a probe has `heard` in a gap are speech that the main search
+/// missed. The first of them has passed `begins_speech`. `undecided` means that more frames must be
+/// seen first.
 inline Finding judge(std::span<const Emission> heard, Gap gap, int64_t wait) {
   const Emission first = heard.front();
   const int64_t before = first.frame - gap.first, after = gap.end - first.frame;
@@ -73,11 +81,12 @@ inline Finding judge(std::span<const Emission> heard, Gap gap, int64_t wait) {
     if (heard.empty()) return Finding::nothing;
   }
   const bool is_clear = has_several_right(heard);
-  // The main search may be about to emit the same words.
+  // Near the open end of a gap, the main search may be about to emit the same words.
   if (gap.followed_by == Gap::End::unknown && (is_clear ? 2 * after : after) < wait) {
     return Finding::undecided;
   }
-  // Less than that may be a part of the word on either side, unless it stands apart from both.
+  // Tokens that are not clear may be a piece of the word before or after the gap. They count as
+  // speech if they look like a word of their own, or stand well apart from both.
   const bool is_word = before > 0 && (heard.size() > 1 || first.confidence > 0.9F);
   const bool stands_apart = (has_next ? std::min(before, after) : before) >= 2 * slack(wait);
   return is_clear || is_word || stands_apart ? Finding::speech : Finding::nothing;

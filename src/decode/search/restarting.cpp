@@ -1,19 +1,21 @@
-// Restarts, for a predictor that has lost track of the audio. After the end of one recording it may
-// answer the next with blanks, and after an unfinished sentence it may repeat
-// a phrase. A *probe*, which is a greedy search from a fresh predictor, tells both cases from true
-// silence and true speech. Each time that the main search has left a frame, its best hypothesis is
-// checked:
+// A search that restarts its predictor when that has lost track of the audio. A model that was
+// trained on single sentences may answer a second recording in the same stream with blanks, and may
+// repeat a phrase after an unfinished sentence.
+//
+// The *main search* is an ordinary greedy or beam search. A *probe* is a short greedy search from a
+// fresh predictor, which tells those two faults from true silence and true speech. Each time that
+// the main search has left a frame, its best hypothesis is checked by two rules:
 //
 // 1. A probe decodes each *gap* between its tokens, when the gap ends or has lasted `restart_after`
 //    frames. If the probe hears speech there, the main search restarts at the probe's first token.
 //    If it hears tokens that are not speech, a new probe begins one frame after the first.
 //    A gap that ends within the first `restart_after` frames is left alone.
-// 2. If the tokens of a frame end a burst, and a probe emits nothing in the burst's frames, the
-//    main search restarts at that frame.
+// 2. If the tokens of a frame end a burst (see restart_signs.hpp), and a probe emits nothing in the
+//    burst's frames, the main search restarts at that frame.
 //
 // A restart makes the best hypothesis's earlier tokens final, and drops the others. So a token is
 // not final before it is checked. A check reads no frame that the main search has not left, so the
-// cuts of a stream change nothing.
+// result is the same however a stream is cut into pieces.
 #include <set>
 
 #include "decode/search/restart_signs.hpp"
@@ -23,13 +25,14 @@ namespace transduct::detail::decode {
 namespace restarts {
 namespace {
 
-/// Owns a search, or none. A copy owns a copy of that search.
+/// Owns a search, or none. Unlike a plain `unique_ptr` it can be copied, which copies the search.
 struct OwnedSearch : std::unique_ptr<PlainSearch> {
   OwnedSearch() = default;
   OwnedSearch(const OwnedSearch& other) : unique_ptr(other ? other->copy() : nullptr) {}
   using unique_ptr::operator=;
 };
 
+/// A probe, and the tokens that it has heard so far. `search` is null between probes.
 struct Probe {
   OwnedSearch search;
   std::vector<Emission> heard;
@@ -52,7 +55,8 @@ class Restarting final : public Search {
 
   Requests advance(Extent extent, std::vector<Emission>& settled) override {
     while (true) {
-      // One more check follows that of the last frame, once the main search has finished.
+      // The main search pauses after each frame for a check. After the last frame's check it is run
+      // to its end, and is checked once more.
       const bool is_last = extent.ended && extent.frames < check_;
       Requests requests = ask(*main_, is_last ? PlainSearch::no_pause : check_, extent, held_);
       const bool is_due = is_last || std::min(main_->next_frame(), extent.frames) >= check_;
@@ -96,7 +100,8 @@ class Restarting final : public Search {
   }
 
  private:
-  /// The cells that a check needs first, or else where the main search must restart, or neither.
+  /// The outcome of a check: cells that a probe needs before the check can go on, or the place
+  /// where the main search must restart. If it has neither, nothing is wrong so far.
   struct Verdict {
     Requests requests{};
     std::optional<Start> restart{};
@@ -104,11 +109,13 @@ class Restarting final : public Search {
     bool is_empty() const { return requests.needed.empty() && !restart; }
   };
 
+  /// Advances a search up to frame `pause`, and notes that the scores which come next are for it.
   Requests ask(PlainSearch& search, int64_t pause, Extent extent, std::vector<Emission>& settled) {
     asking_ = &search;
     return search.advance_to(pause, extent, settled);
   }
 
+  /// Advances a probe up to frame `end`. If it is not running, it starts at frame `first`.
   Requests ask(Probe& probe, int64_t first, int64_t end, Extent extent) {
     if (!probe.search) probe.search = make_greedy_search(settings_, {first});
     return ask(*probe.search, end, extent, probe.heard);
@@ -118,7 +125,8 @@ class Restarting final : public Search {
     for (Probe* probe : {&gap_probe_, &burst_probe_}) probe->end();
   }
 
-  /// Checks the best hypothesis from `unchecked_` on. Its tokens are `settled` and then `rest`.
+  /// Applies both rules to the best hypothesis, from frame `unchecked_` on. The hypothesis's tokens
+  /// are those of `settled` followed by those of `rest`.
   Verdict check(std::span<const Emission> rest, std::span<const Emission> settled, Extent extent,
                 bool is_last) {
     const int64_t now = std::min(check_, extent.frames), wait = settings_.restart_after;
@@ -126,7 +134,8 @@ class Restarting final : public Search {
       const int64_t frame = rest[i].frame;
       const std::span tokens = tokens_before(frame + 1, rest.subspan(i));
       if (frame >= unchecked_) {
-        // A beam may yet prefer a hypothesis that lacks these tokens, and a whole sentence more.
+        // A beam may yet prefer a hypothesis that lacks these tokens, so the check waits until the
+        // beam has settled them, or they are old.
         if (i >= held_.size() && now - frame < 4 * wait && !is_last) return {};
         Verdict verdict = check_gap(frame, Gap::End::token, extent);
         if (verdict.is_empty()) {
@@ -147,7 +156,7 @@ class Restarting final : public Search {
   /// Rule 1, for the frames from `unchecked_` to `end`.
   Verdict check_gap(int64_t end, Gap::End followed_by, Extent extent) {
     const int64_t wait = settings_.restart_after;
-    if (end < wait) return {};  // So few frames hold one recording, not two.
+    if (end < wait) return {};  // So short a start holds one recording, not two.
     const int64_t margin = followed_by == Gap::End::token ? slack(wait) : 1;
     const int64_t pause = end - margin + 1;  // From here on, a probe may hear the next word.
     while (unchecked_ < pause) {
@@ -157,9 +166,10 @@ class Restarting final : public Search {
           heard.empty() ? std::min(gap_probe_.search->next_frame(), end) : heard.front().frame;
       if (heard.empty()) return {std::move(requests)};
 
-      // Without durations, the last word may still be sounding, and a probe would repeat it. That
-      // word is taken to last for as long as each new probe emits at once.
-      const bool may_repeat = settings_.rules.durations.empty() && gap_start_ > start_;
+      // A model without durations does not say when a word ends. The last word may still be
+      // sounding, and a probe would repeat it. So the gap's start moves on for as long as each new
+      // probe emits at its first frame.
+      const bool may_repeat = settings_.rules.durations() == 0 && gap_start_ > start_;
       if (may_repeat && unchecked_ < gap_start_ + margin) {
         if (unchecked_ == gap_start_) ++gap_start_;
       } else if (gap_probe_.onsets.contains(unchecked_)) {
@@ -186,6 +196,8 @@ class Restarting final : public Search {
     return emits ? Verdict{} : Verdict{.restart = Start{frame}};
   }
 
+  /// Settles the leader's tokens before `start`, and replaces the main search by a new one from
+  /// there.
   void restart(Start start, const Hypothesis& leader, std::vector<Emission>& settled) {
     const std::span kept = tokens_before(start.frame, leader.emissions);
     settled.insert(settled.end(), kept.begin(), kept.end());
@@ -203,12 +215,12 @@ class Restarting final : public Search {
   OwnedSearch main_;
   std::vector<Emission> held_;  // Tokens that the main search has settled, but are not yet checked.
   Probe gap_probe_, burst_probe_;
-  Search* asking_ = nullptr;  // Whose requests the last `advance` returned.
+  Search* asking_ = nullptr;  // The search whose requests the last `advance` returned.
   int64_t start_ = 0;         // The main search's first frame.
   int64_t check_ = 1;         // The next check is of the frames before this one.
   int64_t unchecked_ = 0;     // No restart can be at a frame before this one.
   int64_t gap_start_ = 0;     // The frame after the last checked token.
-  double earlier_score_ = 0;  // The total of the searches that were replaced.
+  double earlier_score_ = 0;  // The summed scores of the main searches before the last restart.
 };
 
 }  // namespace

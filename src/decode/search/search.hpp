@@ -1,5 +1,6 @@
-// A search of one utterance. It computes nothing itself: it asks for cells, and goes on when it has
-// their scores. So many searches can share each pass over the weights.
+// The interface between a search and the decoding loop. A search looks for the likeliest tokens of
+// one utterance, but runs no network: it asks for cells, and goes on when it has received their
+// scores. The loop in steps.hpp can so score the cells of many searches in one product.
 #pragma once
 
 #include "decode/networks/joiner.hpp"
@@ -7,13 +8,14 @@
 
 namespace transduct::detail::decode {
 
-/// The predictor's place after some tokens. It is computed when a cell first needs it.
+/// The predictor's state and output after some token sequence. A search makes a prefix without
+/// running the predictor; the loop does that when a cell first needs the output.
 struct Prefix {
   int32_t last_token;
-  PredictorState state{};       // Before `last_token` until it is computed, and then after it.
-  std::vector<float> output{};  // Empty until it is computed.
+  PredictorState state{};       // Before `last_token` until the predictor has run, then after it.
+  std::vector<float> output{};  // Empty until the predictor has run.
 
-  /// This prefix, which is computed, and one token more.
+  /// The prefix that is one token longer. The predictor must have run for this one.
   std::shared_ptr<Prefix> extended(int32_t token) const {
     return std::make_shared<Prefix>(Prefix{token, state});
   }
@@ -29,22 +31,23 @@ struct Extent {
 struct Request {
   Prefix* prefix;
   int64_t frame;
-  int64_t hypothesis;  // For the search's own use.
+  int64_t hypothesis;  // Comes back with the scores, so that a beam knows who asked.
 };
 
 struct Requests {
   std::vector<Request> needed;
-  /// Cells that may be needed soon, the likeliest first. Whether they are scored changes no result.
+  /// Cells that may be needed soon, the likeliest first. The loop scores them only if its product
+  /// has rows to spare, and the result is the same either way.
   std::vector<Request> ahead;
 };
 
-/// It outlives the searches.
+/// Searches keep a reference to their settings, which must therefore outlive them.
 struct SearchSettings {
   const ArcRules& rules;
   int64_t beam, max_symbols;
   Hotwords hotwords;
   int64_t restart_after = 0;
-  double blank_penalty = 0;  // Greedy search takes a label that is at most this far behind blank.
+  double blank_penalty = 0;  // In nats. Greedy search emits a label this far behind blank.
 };
 
 class Search {
@@ -52,19 +55,21 @@ class Search {
   virtual ~Search() = default;
   virtual std::unique_ptr<Search> clone() const = 0;
 
-  /// Goes as far as the scored cells allow, and appends the tokens that become final to `settled`.
-  /// It needs no cell only when it has finished, or waits for more frames.
+  /// Goes as far as the scored cells allow, and appends the tokens that can no longer change to
+  /// `settled`. Returns the cells that it needs next. If none is needed, the search has finished or
+  /// waits for more frames.
   virtual Requests advance(Extent extent, std::vector<Emission>& settled) = 0;
-  /// Answers a request of the last `advance`.
+  /// Gives the search the scores of a cell that the last `advance` asked for.
   virtual void receive(const Request& request, Scores scores) = 0;
 
-  /// It will ask for no frame before this.
+  /// The earliest frame that the search may still ask for. A stream need not keep those before it.
   virtual int64_t first_open_frame() const = 0;
   /// At most `count` hypotheses, best first, each without the tokens that are in `settled`.
   virtual std::vector<Hypothesis> best(int64_t count) const = 0;
 };
 
-/// A search that runs one predictor from its first frame to its last, and can pause on the way.
+/// A greedy or beam search, which never restarts its predictor. The search of restarting.cpp is
+/// built from these, and pauses them to check their tokens.
 class PlainSearch : public Search {
  public:
   static constexpr int64_t no_pause = std::numeric_limits<int64_t>::max();
@@ -72,20 +77,20 @@ class PlainSearch : public Search {
   virtual std::unique_ptr<PlainSearch> copy() const = 0;
   std::unique_ptr<Search> clone() const final { return copy(); }
 
-  /// As `advance`, but it also needs no cell once `next_frame()` has reached `pause`.
+  /// As `advance`, but the search also stops once `next_frame()` has reached the frame `pause`.
   virtual Requests advance_to(int64_t pause, Extent extent, std::vector<Emission>& settled) = 0;
   Requests advance(Extent extent, std::vector<Emission>& settled) final {
     return advance_to(no_pause, extent, settled);
   }
 
-  /// The frame of its next step. Every hypothesis has left the frames before it.
+  /// The frame of the search's next step. Every hypothesis has left the frames before it.
   virtual int64_t next_frame() const = 0;
 };
 
 /// Where a search begins, with a fresh predictor.
 struct Start {
   int64_t frame = 0;
-  bool with_label = false;  // Greedy search emits there, so a beam must begin with a label too.
+  bool with_label = false;  // Whether a beam must begin with a label, as greedy search does there.
 };
 
 std::unique_ptr<PlainSearch> make_greedy_search(const SearchSettings& settings, Start start = {});
@@ -98,7 +103,7 @@ inline std::unique_ptr<PlainSearch> make_plain_search(const SearchSettings& sett
   return is_greedy ? make_greedy_search(settings, start) : make_beam_search(settings, start);
 }
 
-/// A plain search that begins again where its predictor passes over speech.
+/// A search that starts again, with a fresh predictor, wherever the old one misses speech.
 std::unique_ptr<Search> make_restarting_search(const SearchSettings& settings);
 
 }  // namespace transduct::detail::decode

@@ -7,7 +7,8 @@
 
 namespace transduct::detail::decode {
 
-/// Keeps the `count` items with the greatest scores. Of equal ones, the earlier are kept.
+/// Keeps the `count` items with the greatest scores. Of items that tie, those offered first are
+/// kept.
 template <class Item>
 class TopScores {
  public:
@@ -33,7 +34,7 @@ class TopScores {
     ++arrivals_;
   }
 
-  /// The best first.
+  /// The items that were kept, best first.
   std::vector<Entry> sorted() && {
     std::ranges::sort_heap(heap_, is_better);
     return std::move(heap_);
@@ -45,7 +46,7 @@ class TopScores {
   }
 
   int64_t count_, arrivals_ = 0;
-  std::vector<Entry> heap_;  // The worst is at the front.
+  std::vector<Entry> heap_;  // A heap with the worst item at its front.
 };
 
 }  // namespace transduct::detail::decode

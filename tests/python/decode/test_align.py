@@ -168,6 +168,24 @@ def test_only_a_wrong_transcript_warns(variant):
     assert np.median(confidences) < 0.01
 
 
+def test_one_token_again_and_again_gets_a_path_with_its_true_score():
+    model = PlantedModel("regular")
+    passage = Passage(model.passage(400).frames, [7] * 400, [])
+    found = model.decoder().align(passage.frames, passage.tokens)
+    encoded, predicted, weight, bias, *_ = model.joiner_inputs(passage)
+    # The path's blanks, one for each frame, and then its labels.
+    blank_frames = np.arange(len(passage.frames))
+    frames = [*blank_frames, *found.frames]
+    columns = [*np.searchsorted(found.frames, blank_frames, "right"), *range(400)]
+    logits = torch.tensor((encoded[0, frames] + predicted[0, columns]) @ weight.T + bias)
+    scores = logits.double().log_softmax(1)
+    own = scores[:-400, 0].sum() + scores[-400:, 7].sum()
+    assert found.score == pytest.approx(own.item(), rel=1e-6)
+    options = {"blank": 0, "activation": "identity", "tolerance": 0}
+    best = joint_rnnt_align(*map(torch.as_tensor, model.joiner_inputs(passage)), **options)
+    assert found.score == pytest.approx(best.score.item(), rel=1e-3)
+
+
 def test_input_as_users_have_it():
     model = PlantedModel()
     passage, decoder = model.passage(20), model.decoder()
