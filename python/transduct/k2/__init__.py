@@ -11,7 +11,7 @@ Unusual input:
   float32. More labels than frames are accepted too, and cost +inf unless the lattice is regular.
 - A band that is too narrow for a regular lattice is widened, as the ranges' shape shows.
 - `am` and `lm` may favour different symbols by any gap, where fast_rnnt underflows from about 80
-  nats. Past about 57 nats the product is made in float64. A cell past about 460 gets a softmax of
+  nats. Past about 57 nats the product is made in float64. A cell past about 950 gets a softmax of
   its own, and is as slow as a cell of a whole joiner. -inf masks a symbol, at every scale.
 - Padding is used only in the unigram of `am_only_scale`, which k2 defines as the mean over all rows
   of `lm`. There a row of padding that holds NaN or +inf, or only -inf, counts as a row of zeros.
