@@ -1,4 +1,7 @@
-"""Which framework a call answers in, and those that need no more than DLPack."""
+"""Picks the `Framework` for a call from its first array, and defines those for CuPy and JAX.
+
+No framework is imported here: if the caller has one of its arrays, it is in `sys.modules` already.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -38,7 +41,8 @@ class _Jax(Framework):
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._gpu is None:
             return super().empty(shape, dtype)
-        # JAX holds most of the card's memory, so ours comes from it: fresh, and not yet shared.
+        # JAX reserves most of the GPU's memory, so we allocate through JAX. Writing to this array
+        # is safe, since nothing else refers to it yet.
         with self._jax.default_device(self._gpu):
             return self._jax.numpy.zeros(shape, dtype, device=self._gpu)
 
@@ -50,6 +54,7 @@ class _Jax(Framework):
         return arrays
 
     def _adopt(self, array: np.ndarray[Any, Any]) -> Any:
+        """A host result as a JAX array on the input's device."""
         if array.dtype.name != "bfloat16":
             adopted = self._jax.dlpack.from_dlpack(array)
             if adopted.device == self._device:
@@ -59,7 +64,7 @@ class _Jax(Framework):
 
 
 def framework_of(logits: Any, name: str = "logits") -> Framework:
-    """The framework that the results of a call belong to, by its first argument."""
+    """The framework of `logits`, to which the results of the call will belong."""
     if is_instance(logits, "torch", "Tensor"):
         from transduct._arrays.torch_tensors import Torch
 

@@ -1,4 +1,9 @@
-"""Reading each framework's arrays without a copy, and answering in kind."""
+"""Lets the C++ extension work on any framework's arrays, without linking to a framework.
+
+A `Framework` turns an input into a `_core.View` (address, dtype, shape, strides and device),
+normally without a copy. It also allocates the results as that framework's arrays, and says which
+CUDA stream or threads to run on. `choice.py` picks one for each call.
+"""
 
 import math
 import sys
@@ -34,7 +39,10 @@ def refuse_jax_tracer(array: Any, name: str) -> None:
 
 
 def capsule_of(array: Any, name: str, written: bool = False, **order: int) -> object:
-    """`array`'s DLPack capsule: a versioned one if it can, since only those may be read-only."""
+    """`array`'s DLPack capsule, versioned if possible, since only those can be read-only.
+
+    `order` is empty, or gives the consumer's `stream`. With `written`, a read-only array raises.
+    """
     try:
         capsule = array.__dlpack__(max_version=_DLPACK_VERSION, **order)
     except (TypeError, ValueError, NotImplementedError, BufferError):
@@ -46,7 +54,7 @@ def capsule_of(array: Any, name: str, written: bool = False, **order: int) -> ob
 
 
 class Framework:
-    """Where one call's arrays come from. This base class answers with NumPy."""
+    """How one call reads and allocates arrays. This base class returns NumPy arrays."""
 
     cuda_stream = 0
     torch_threads = 0
@@ -62,11 +70,11 @@ class Framework:
         )
 
     def needs_torch_operators(self, logits: Any) -> bool:
-        """Whether PyTorch's operators take the place of our kernels for these logits."""
+        """Whether our kernels can't serve these logits, so that `_loss/tiled` must."""
         return False
 
     def view(self, array: Any, name: str) -> _core.View:
-        """An input, which may belong to another framework or be a list."""
+        """A view of an input, which may also be another framework's array, or a list."""
         if is_instance(array, "torch", "Tensor"):
             array = array.detach()
         if isinstance(array, np.ndarray):
@@ -89,13 +97,13 @@ class Framework:
         return _core.View.from_dlpack(name, capsule_of(array, name, written, **order))
 
     def optional_view(self, array: Any, name: str) -> _core.View | None:
-        """An input that may be None."""
+        """A view of an input that may be None."""
         return None if array is None else self.view(array, name)
 
     def integer_views(
         self, targets: Any, logit_lengths: Any, target_lengths: Any, windows: Any
     ) -> _core.IntegerViews:
-        """The integers that every loss takes."""
+        """Views of the integer inputs that every loss takes."""
         return _core.IntegerViews(
             targets=self.view(targets, "targets"),
             logit_lengths=self.view(logit_lengths, "logit_lengths"),
@@ -104,7 +112,7 @@ class Framework:
         )
 
     def output_view(self, array: Any, name: str) -> _core.View:
-        """An array that will be written."""
+        """A view of an array that the call will write. Raises if that can't be done in place."""
         if isinstance(array, np.ndarray) and not (array.flags.writeable and _is_plain(array)):
             raise ValueError(f"{name} must be writeable, aligned and in native byte order")
         if isinstance(array, list | tuple) or is_instance(array, "jax", "Array"):
@@ -119,12 +127,12 @@ class Framework:
             sys.modules["torch"].autograd.graph.increment_version(array)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        """Uninitialised memory beside the logits."""
+        """An uninitialised array on the call's device."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         return _core.host_bytes(size).view(dtype).reshape(shape)
 
     def answer(self, *arrays: Any) -> tuple[Any, ...]:
-        """Results made by `empty`, as the caller gets them."""
+        """Convert finished results, which `empty` made, to the arrays that the caller gets."""
         return arrays
 
 

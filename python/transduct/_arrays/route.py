@@ -1,4 +1,8 @@
-"""Which code works on a PyTorch tensor: our own kernels, or PyTorch's operators."""
+"""Chooses what computes the loss of a PyTorch tensor: our kernels, or PyTorch's operators.
+
+We have kernels for the CPU and, in a CUDA build, for NVIDIA's GPUs. Every other device uses
+`_loss/tiled`, and so does every device if TRANSDUCT_KERNELS is `torch`.
+"""
 
 import functools
 import math
@@ -19,9 +23,9 @@ def has_kernels(device: torch.device) -> bool:
 
 
 def uses_torch_operators(tensor: torch.Tensor) -> bool:
-    """Whether the loss of this tensor is made from PyTorch's operators, a tile at a time.
+    """Whether the loss of this tensor is computed by PyTorch's operators, a tile at a time.
 
-    A meta tensor needs only shapes, which our operators give.
+    A meta tensor never is: it needs only shapes, which our registered operators give.
     """
     if is_torch_requested():
         return not tensor.is_meta
@@ -35,7 +39,7 @@ def is_autocasting(device: torch.device) -> bool:
 
 @functools.cache
 def require_infinities(device: torch.device) -> None:
-    """Raise if the device's arithmetic saturates. A device that passes is not tried again."""
+    """Raise if the device overflows to a finite number, not to infinity. Success is cached."""
     given = torch.tensor([-1e30, 1e30, math.nan], dtype=torch.float32, device="cpu")
     low, high, undefined = (given.to(device) * 1e30).cpu().tolist()
     if not (low == -math.inf and high == math.inf and math.isnan(undefined)):

@@ -1,4 +1,4 @@
-"""PyTorch's tensors, stream, allocator and threads."""
+"""The `Framework` for PyTorch, which uses PyTorch's current stream, allocator and threads."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from transduct._arrays.frameworks import Framework
 from transduct._arrays.route import has_kernels, uses_torch_operators
 from transduct._torch_internals import is_profiling
 
-# Bytes. Our pool saves the page faults of fresh memory, which smaller tensors don't incur.
+# Host results of at least this many bytes come from our pool, which saves the page faults of fresh
+# memory. Smaller tensors don't incur those.
 _SMALLEST_POOLED = 1 << 16
 _DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.")
@@ -41,7 +42,7 @@ def check_beside(tensor: torch.Tensor, name: str, device: torch.device) -> None:
 
 
 class Torch(Framework):
-    """Answers with tensors on the logits' device."""
+    """Reads tensors, and allocates results on the device of `logits`."""
 
     def __init__(self, logits: torch.Tensor) -> None:
         self._device = logits.device
@@ -66,7 +67,7 @@ class Torch(Framework):
                 f"{name} is on {array.device}, for which this build has no kernels. Call the loss "
                 "from Python there, outside any exported program"
             )
-        if array.layout is not torch.strided:  # A small call makes many views, so it saves a call.
+        if array.layout is not torch.strided:  # Tested here to save a Python call for each view.
             check_dense(array, name)
         if array.is_neg():
             array = array.resolve_neg()

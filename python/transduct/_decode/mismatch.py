@@ -12,7 +12,7 @@ _UNLIKELY_WORD = math.exp(-15)
 
 
 def warn_of_mismatch(confidences: Sequence[float]) -> None:
-    """The warning points at the caller of `Decoder.align`."""
+    """Warn if many tokens are unlikely. The warning points at the caller of `Decoder.align`."""
     low = [confidence for confidence in confidences if confidence < _LOW_CONFIDENCE]
     if len(low) > _MOST_LOW_SHARE * len(confidences) and math.prod(low) < _UNLIKELY_WORD:
         warnings.warn(

@@ -1,4 +1,8 @@
-"""Turns each kind of predictor into what the extension takes."""
+"""Converts a predictor (`_models/predictors.py`) into the arguments of the C++ decoder.
+
+An LSTM or stateless predictor becomes nested dicts of views of its weights, and runs in C++. Any
+other predictor is a Python function, which the decoder calls through `CheckedCallback`.
+"""
 
 from typing import Any
 
@@ -17,7 +21,7 @@ from transduct._runtime.arguments import real
 
 
 class CheckedCallback:
-    """A caller's predictor, with its results checked and made what the extension reads."""
+    """Wraps a user's predictor function: checks its results, and converts them to host float32."""
 
     def __init__(self, callback: PredictorCallback, width: int) -> None:
         self._callback = callback

@@ -1,4 +1,8 @@
-"""The fields of a partial result, which share a stream's final tokens instead of copying them."""
+"""The list-like fields of the partial results of a `DecoderStream`.
+
+Each `push` returns the whole hypothesis so far. Copying its tokens each time would take quadratic
+time over a long stream, so all results share one growing list of the tokens that are final.
+"""
 
 import functools
 import itertools

@@ -19,7 +19,7 @@ class DecoderStream:
 
     def __init__(self, native: _core.DecoderStream, decoder: object) -> None:
         self._native = native
-        self._decoder = decoder  # It keeps a predictor's callback alive.
+        self._decoder = decoder  # The reference keeps a predictor's callback alive.
         self._execution = host_execution(None)
         # All partial results share the final tokens, so a push handles only those that are new.
         self._final: dict[str, list[Any]] = {name: [] for name in _PER_TOKEN}

@@ -1,4 +1,9 @@
-"""The fused joiner's loss and gradients, for any framework's arrays."""
+"""Calls the C++ fused loss on any framework's arrays, without autograd.
+
+`JointRun` serves the function here, and also the operators of `transduct.torch` and
+`transduct.jax`. C++ allocates no arrays for a call, so the framework provides the results, the
+*workspace* (bytes that carry forward's results to backward) and the *scratch* (temporary bytes).
+"""
 
 import secrets
 from collections.abc import Collection, Mapping
@@ -22,7 +27,7 @@ _KEYWORDS = Keywords("joint_rnnt_loss", FusedLossOptions)
 
 
 class JointRun:
-    """A plan for the four float inputs, by name, and the scratch to run it in."""
+    """A checked C++ plan for one batch, with its scratch. `inputs` has the keys `INPUT_NAMES`."""
 
     def __init__(
         self,
@@ -49,16 +54,16 @@ class JointRun:
 
     @property
     def scratch_size(self) -> int:
-        """The bytes that this run took from the framework."""
+        """The bytes of scratch that this run took from the framework."""
         return self._call.scratch_size
 
     def forward_outputs(self) -> tuple[Any, Any]:
-        """Memory for the loss and the workspace."""
+        """Allocate the loss and the workspace."""
         loss = self._framework.empty([self._integers.batch], self._call.loss_dtype)
         return loss, self._framework.empty([self._call.workspace_size], "uint8")
 
     def gradients(self, wanted: Collection[str]) -> dict[str, Any]:
-        """Memory for the gradients of those of the `wanted` inputs that exist."""
+        """Allocate the gradients of the `wanted` inputs. A bias that is None gets none."""
         return {
             name: self._framework.empty(view.shape, view.dtype)
             for name, view in self._inputs.items()
@@ -76,7 +81,11 @@ class JointRun:
         seed: int = 0,
         seed_offset: Any = None,
     ) -> None:
-        """Call the method `phase` of C++'s `JointPlan`."""
+        """Call the method `phase` of C++'s `JointPlan`.
+
+        "forward" fills the workspace for a later "backward". "run" computes the loss and any
+        `gradients` in one call. `seed_offset` is an array whose value is added to dropout's `seed`.
+        """
         framework = self._framework
         written = {name: framework.view(x, "gradient") for name, x in (gradients or {}).items()}
         getattr(self._call, phase)(
@@ -90,7 +99,7 @@ class JointRun:
         )
 
     def align(self, seed_offset: Any, **outputs: Any) -> Any:
-        """Write some of C++'s `LatticeOutputs`, by name, and return the loss."""
+        """Fill `outputs`, which are named as in C++'s `LatticeOutputs`, and return the loss."""
         framework = self._framework
         loss, workspace = self.forward_outputs()
         self._call.align(
@@ -104,7 +113,7 @@ class JointRun:
         return loss
 
     def statistics(self) -> _core.JointStatistics:
-        """How much work the batch takes. This runs forward."""
+        """Run forward, and return its counts of the work that the batch takes."""
         loss, workspace = self.forward_outputs()
         self.call("forward", workspace, loss=loss)
         return self._call.statistics(self._framework.view(workspace, "workspace"))

@@ -1,4 +1,8 @@
-"""How a function takes a group of the options: as keywords, checked and documented."""
+"""Turns the declarations in `options.py` into the keywords of a public function.
+
+A loss takes `**options`, and has a `Keywords` object for the group of options that it accepts. That
+object checks each call's keywords, and adds them to the function's signature and docstring.
+"""
 
 import inspect
 import textwrap
@@ -25,7 +29,7 @@ DEFAULTS = {name: option.check(option.default, name) for name, option in OPTIONS
 
 
 def check_options(blank: int, **given: Any) -> Options:
-    """The given options checked, and the others at their defaults."""
+    """A complete `Options`: the given values, checked, and the defaults of all other options."""
     options = {**DEFAULTS, "blank": integer(blank, "blank")}
     for name, value in given.items():
         options[name] = OPTIONS[name].check(value, name)
@@ -52,7 +56,7 @@ class Keywords:
                 raise TypeError(f"{self.name}() got an unexpected keyword argument '{name}'")
 
     def check(self, given: Mapping[str, Any], blank: int, **others: Any) -> Options:
-        """`check_options` of the keywords, and of `others` that the function got otherwise."""
+        """Check the caller's `**options`, and `others`, which the function takes or sets itself."""
         self.refuse_others(given)
         return check_options(blank, **given, **others)
 

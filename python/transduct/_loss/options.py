@@ -1,7 +1,8 @@
 """Every option of the losses, each declared once: its type, default, check and description.
 
-The classes group the options by which functions take them. The extension gets a dict of checked
-values, by name. Only types are checked here; the plan checks values, and how they combine.
+Each class is a group of options that the same functions take. It is a `TypedDict`, so that type
+checkers know a function's `**options`, and `keywords.py` reads its annotations at run time. The
+checks here are mostly of types. The C++ plan checks the values, and how they combine.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +23,7 @@ class Option:
     """What is known of an option beside its name and type."""
 
     default: Any
-    check: Check  # From a caller's value and the option's name to what the extension takes.
+    check: Check  # `check(value, name)` raises, or returns the value in the extension's form.
     description: str
     # PyTorch's operators take the options in this order, so a new option gets the next number.
     added: int = 0
@@ -76,14 +77,14 @@ def _flag_or_tensor(value: Any, _name: str) -> Any:
 
 
 def _limit(value: Any, name: str) -> int:
-    """0 stands for None."""
+    """A positive number of bytes, or 0 for None."""
     if value is not None and integer(value, name) < 1:
         raise ValueError(f"{name} is {value}, but must be positive or None")
     return 0 if value is None else int(value)
 
 
 class ArcOptions(TypedDict, total=False):
-    """Taken by every loss, and by alignment."""
+    """Options of every loss, and of alignment."""
 
     validate: Annotated[
         bool,
@@ -101,7 +102,7 @@ class ArcOptions(TypedDict, total=False):
 
 
 class LossOptions(ArcOptions, total=False):
-    """Taken by every loss."""
+    """Options of every loss."""
 
     zero_infinity: Annotated[
         bool, Option(False, _flag, "An utterance with no path costs 0 instead of infinity.")
@@ -117,7 +118,7 @@ class LossOptions(ArcOptions, total=False):
 
 
 class TopologyOptions(TypedDict, total=False):
-    """Taken where arcs have no durations."""
+    """Options that apply only to lattices without durations."""
 
     topology: Annotated[
         str,
@@ -139,7 +140,10 @@ class TopologyOptions(TypedDict, total=False):
 
 
 class ClampOption(TypedDict, total=False):
-    """Taken by every loss, but by position in torchaudio's signature."""
+    """An option of every loss.
+
+    It stands apart because torchaudio's signature has it by position.
+    """
 
     clamp: Annotated[
         float,
@@ -153,7 +157,7 @@ class ClampOption(TypedDict, total=False):
 
 
 class SoftmaxOption(TypedDict, total=False):
-    """Taken where the caller makes the logits and they have no durations."""
+    """An option of the functions that take logits without durations."""
 
     fused_log_softmax: Annotated[
         bool, Option(True, _flag, "If false, `logits` are log-probabilities.")
@@ -161,7 +165,7 @@ class SoftmaxOption(TypedDict, total=False):
 
 
 class SigmaOption(TypedDict, total=False):
-    """Taken where arcs may have durations."""
+    """An option of the functions that allow durations."""
 
     sigma: Annotated[
         Scalar, Option(0.0, scheduled, "With durations, lowers every arc's score by this.")
@@ -169,11 +173,11 @@ class SigmaOption(TypedDict, total=False):
 
 
 class DurationOptions(LossOptions, ClampOption, SigmaOption, total=False):
-    """Taken by the losses whose arcs may have durations."""
+    """Options of the losses that allow durations."""
 
 
 class TileOptions(TypedDict, total=False):
-    """Taken by the losses that make the logits themselves, a tile at a time."""
+    """Options of the losses that make the logits themselves, a tile at a time."""
 
     tolerance: Annotated[
         float,
@@ -197,7 +201,7 @@ class TileOptions(TypedDict, total=False):
 
 
 class JoinerOptions(TileOptions, total=False):
-    """Taken by the fused loss alone."""
+    """Options of the fused loss's built-in joiner."""
 
     activation: Annotated[
         str,
@@ -212,7 +216,7 @@ class JoinerOptions(TileOptions, total=False):
 
 
 class TdtOption(TypedDict, total=False):
-    """Optional for the fused loss and for alignment, and required by `tdt_loss`."""
+    """`durations` as an optional keyword, for the fused and tiled losses and for alignment."""
 
     durations: Annotated[
         Iterable[int] | None,
@@ -233,7 +237,10 @@ class TiledLossOptions(DurationOptions, TopologyOptions, TdtOption, TileOptions,
 
 
 class LatticeOptions(PlainLossOptions, DurationOptions, TdtOption, total=False):
-    """All of C++'s `RnntOptions`. Those declared here are set by the functions themselves."""
+    """All of C++'s `RnntOptions`.
+
+    The three declared here are set by our functions, not by users.
+    """
 
     big_blank_durations: Annotated[
         Iterable[int] | None, Option(None, _durations(0), "Makes it the multi-blank loss.")

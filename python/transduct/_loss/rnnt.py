@@ -73,7 +73,7 @@ def rnnt_loss(
     checked = _KEYWORDS.check(options, blank)
     execution, dtype = framework.execution(), real_dtype(scores)
     if out is None:
-        _core.RnntCall(scores, integers, checked, execution)  # Refuses before memory is taken.
+        _core.RnntCall(scores, integers, checked, execution)  # Check the call before allocating.
         gradient = framework.empty(scores.shape, dtype)
         written = framework.view(gradient, "out")
     else:

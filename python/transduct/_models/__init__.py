@@ -1,5 +1,5 @@
-"""What is known of other libraries' models: a registry, with one file in `families` for each.
+"""Reads other libraries' models, for `fuse`, `Decoder.from_model` and the commands.
 
-Only `predictors` works without PyTorch. Nothing here imports a model's library until it has a model
-of that library in hand.
+`families` has one file for each kind of model, and `registry` finds the right one. Only
+`predictors` works without PyTorch. A model's library is imported only once a model is given.
 """

@@ -1,4 +1,9 @@
-"""The bases of the classes whose methods override those of a fused model and of its parts."""
+"""Base classes for the methods that `fuse` adds to a model and to its submodules.
+
+`fuse` changes a module's class to one that derives from an `Overrides` class and from the original
+class (see `torch/_fuse/mixin.py`). So in these methods `self` is the user's module, and `super()`
+leads to its original methods. Each family of models subclasses `FusedModel`.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,7 +14,7 @@ from torch import nn
 
 @contextlib.contextmanager
 def refusing() -> Iterator[None]:
-    """Tells the user what to do instead, in any TypeError that gives a reason not to fuse."""
+    """Rewrites a TypeError from the block as "can't be fused", with the alternatives."""
     try:
         yield
     except TypeError as reason:
@@ -22,10 +27,10 @@ def refusing() -> Iterator[None]:
 
 
 class Overrides:
-    """Methods that take the place of a module's own, to which `super()` leads.
+    """Methods that override a module's own.
 
-    Users' pickles name each subclass, so one that moves needs its former name kept. `fuse` supplies
-    the three attributes, since the loss and the decoder are built on this package.
+    Users' pickles name each subclass, so a subclass that moves needs `keep_former_module`. `fuse`
+    sets the three attributes below: importing them here would be circular.
     """
 
     _loss_class: Callable[..., Any]  # `JointRNNTLoss`.
@@ -39,7 +44,8 @@ class FrozenNorm(Overrides):
     `requires_grad_(False)` alone leaves the statistics moving, which ruins a pretrained encoder.
     """
 
-    # A norm without parameters follows those of this module round it. A tuple registers nothing.
+    # A norm without parameters counts as frozen if this enclosing module is. The tuple keeps
+    # PyTorch from registering that module as a child.
     _enclosing: tuple[nn.Module, ...] = ()
 
     def _is_frozen(self: Any) -> bool:
@@ -60,7 +66,10 @@ class FrozenNorm(Overrides):
             self.training = True
 
     def reset_running_stats(self) -> None:
-        """Weight averaging resets them, to gather them anew, which a frozen norm would not do."""
+        """Skip the reset if frozen.
+
+        Weight averaging resets statistics to gather them anew, and a frozen norm gathers none.
+        """
         if not self._is_frozen():
             super().reset_running_stats()  # type: ignore[misc]
 
@@ -82,6 +91,7 @@ class FusedModel(Overrides):
         self._freeze_norms(self, ())
 
     def _freeze_norms(self, module: nn.Module, around: tuple[nn.Module, ...]) -> None:
+        """Make each norm under `module` a `FrozenNorm`. `around` are the ancestors of `module`."""
         for child in module.children():
             if vars(child).get("track_running_stats") and hasattr(child, "weight"):
                 self._mix_in(FrozenNorm, child)
@@ -93,7 +103,7 @@ class FusedModel(Overrides):
             self._freeze_norms(child, (module, *around))
 
     def train(self: Any, mode: bool = True) -> Any:
-        """A norm may have been replaced deep inside the model since the last call."""
+        """Also look for new norms, since one may have been replaced deep inside the model."""
         self._freeze_norms(self, ())
         return super().train(mode)  # type: ignore[misc]
 

@@ -1,4 +1,8 @@
-"""The modules of a joiner, and what the fused loss and the decoder each require of them."""
+"""Turns a model's joiner modules into arguments for the fused loss or for the decoder.
+
+Both compute the joiner in C++, from a weight, a bias and the name of an activation. If the modules
+would compute anything else, these functions raise a TypeError that says why.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +28,7 @@ _ACTIVATIONS = {
 
 
 def check_plain_linear(layer: Any) -> None:
-    """Raise TypeError unless the fused loss can take the layer for its `weight` and `bias`."""
+    """Raise TypeError unless the layer's forward is that of `torch.nn.Linear`."""
     if isinstance(layer, torch.nn.parallel.DistributedDataParallel):
         raise TypeError(
             "output_layer is a DistributedDataParallel, which averages its gradients only if the "
@@ -43,7 +47,8 @@ def check_plain_linear(layer: Any) -> None:
 class Joiner:
     """`output_layer(dropout(activation(encoder_out + predictor_out)))`, as a model's own modules.
 
-    `containers` are the modules that only call these, with their wrappers.
+    `containers` are the modules round these three, such as a `Sequential` and its wrappers. They
+    will not be called either, so they are checked for hooks too.
     """
 
     activation: Any

@@ -1,4 +1,8 @@
-"""Recognises other libraries' classes by their package and name, without importing them."""
+"""Recognises other libraries' classes and wrappers, and detects methods that a user has changed.
+
+A class is known by its package and name, so its library need not be imported. The fused loss and
+the decoder reimplement a model's methods, which is right only while those are the library's own.
+"""
 
 import inspect
 from typing import Any
@@ -18,7 +22,7 @@ def is_a(value: Any, name: str) -> bool:
 
 
 def unwrapped(module: Any) -> Any:
-    """The module that does the work of a wrapper of peft, `torch.compile` or data parallelism."""
+    """The module inside any wrappers of peft, `torch.compile` or data parallelism."""
     if is_a(module, "peft.PeftModel"):
         return unwrapped(module.get_base_model())
     if is_a(module, "peft.ModulesToSaveWrapper"):
@@ -50,13 +54,19 @@ def is_replaced(module: Any, method: str) -> bool:
 
 
 def has_foreign_forward(model: Any) -> bool:
-    """Whether its `forward` is replaced by more than a wrapper, such as Accelerate's autocast."""
+    """Whether the model's `forward` has been replaced.
+
+    A wrapper, as for autocast, doesn't count.
+    """
     own = inspect.unwrap(vars(model).get("_original_forward") or model.forward)
     return inspect.unwrap(getattr(own, "__func__", own)) is not inspect.unwrap(type(model).forward)
 
 
 def check_class_method(module: Any, method: str, owners: tuple[str, ...], role: str) -> None:
-    """Raise TypeError unless the module's class has `method` as one of the `owners` wrote it."""
+    """Raise TypeError unless the module's class inherits `method`, unpatched, from an owner.
+
+    `owners` are `class_name`s, and `role` is what the error calls the module.
+    """
     classes = [cls for cls in type(module).__mro__ if not issubclass(cls, Overrides)]
     owner = next((cls for cls in classes if method in vars(cls)), None)
     if owner is None or class_name(owner) not in owners:

@@ -1,4 +1,4 @@
-"""Finds the family of a model."""
+"""Finds a model's `Family`: the description of how to decode and fuse that kind of model."""
 
 import functools
 import importlib
@@ -19,7 +19,7 @@ def all_families() -> tuple[Family, ...]:
 
 
 def family_of(model: Any) -> Family:
-    """The family that names the model's class, or the nearest of its bases. Else a TypeError."""
+    """The family that lists the model's class, or its nearest base. Raises TypeError if none."""
     by_class = {name: family for family in all_families() for name in family.classes}
     for cls in type(model).__mro__:
         if class_name(cls) in by_class:
@@ -31,7 +31,10 @@ def family_of(model: Any) -> Family:
 
 
 def read_model(model: Any) -> Transducer:
-    """What the decoder needs of a model, which is left as it was. Else a TypeError."""
+    """The weights and settings that the decoder needs.
+
+    Raises TypeError for an unsupported model.
+    """
     model = unwrapped(model)
     try:
         family = family_of(model)

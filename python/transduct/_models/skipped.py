@@ -1,7 +1,8 @@
-"""The rule for modules that the fused loss or the decoder stands in for, and does not call.
+"""Checks that it is safe not to call a module whose work the fused loss or the decoder does.
 
-Such a module must do nothing but what its class does. So it may have no hooks of its own and no
-replaced `forward`, and the hooks that are registered for all modules must leave it alone.
+Our C++ reproduces only what the module's class computes. A hook or a replaced `forward` would be
+ignored without any error, so both are refused. Global forward hooks, such as a profiler's, are
+allowed if a trial shows that they change nothing.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from transduct._models.recognition import is_a, is_replaced
 
 
 def _is_changed_by_global_hooks(module: Any) -> bool:
-    """Whether they return or write anything, or fail, when shown a small call of the module."""
+    """Whether the global forward hooks change a tensor, or fail, on a made-up call of `module`."""
     if not internals.has_global_forward_hooks():
         return False
     original = torch.tensor([[[-0.5, 0.5]]])

@@ -1,4 +1,8 @@
-"""Reads the weights of a model's layers for the decoder, with their adapters and hooks."""
+"""Reads the weights of a model's layers for the decoder, including adapters and hooks.
+
+A layer with a LoRA adapter or a hook computes something other than its `weight` says. Such a layer
+is called on every unit vector, or on every token, and the results become the decoder's weights.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,14 +16,14 @@ from transduct._models.recognition import check_methods, unwrapped, wrappers_of
 from transduct._models.skipped import check_skipped_by_decoder
 from transduct._torch_internals import has_forward_hooks, has_global_forward_hooks
 
-# A layer is measured on inputs this large, so that in 16 bits its bias does not round its weights
-# away. A power of two scales exactly, and this one leaves float16 room for weights up to 255.
+# The unit vectors are scaled by this, so that in 16 bits the bias does not round the weights away.
+# A power of two scales exactly, and this one leaves float16 room for weights up to 255.
 _PROBE_SIZE = 256
 
 
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """No dropout, gradients or autocast. Each module gets its own mode back."""
+    """Turn off dropout, gradients and autocast, and restore each module's mode afterwards."""
     modes = {module: module.training for module in model.modules()}
     try:
         for module in modes:
@@ -37,7 +41,7 @@ def a_weight(module: nn.Module) -> Tensor:
 
 
 def linear(wrapped: Any, name: str) -> tuple[Tensor, Tensor | None]:
-    """The weight and bias. An adapter such as LoRA's, or a hook, is measured by calling it."""
+    """The effective weight and bias of a linear layer. `name` is what an error calls the layer."""
     check_skipped_by_decoder(*wrappers_of(wrapped))
     module = unwrapped(wrapped)
     is_changed = (
@@ -50,7 +54,7 @@ def linear(wrapped: Any, name: str) -> tuple[Tensor, Tensor | None]:
         basis = torch.eye(width, dtype=like.dtype, device=like.device)
         bias = module(basis.new_zeros(1, width))[0].float()
         weight = (module(_PROBE_SIZE * basis).float() - bias).T / _PROBE_SIZE
-        # An affine map is also right for small inputs of the other sign, to within a few roundings.
+        # Check that the layer is affine: the result must also predict small negative inputs.
         error = (module(-basis).float() - (bias - weight.T)).abs().max()
         if error <= 16 * torch.finfo(like.dtype).eps * (weight.abs().max() + bias.abs().max()):
             return weight, bias

@@ -7,7 +7,10 @@ from typing import Any
 
 
 def _plain(value: Any) -> Any:
-    """The number in an array or tensor of no axes. One that wants a gradient is refused."""
+    """The Python number in a 0-d array or tensor.
+
+    One that needs a gradient is left to be refused.
+    """
     if isinstance(value, (int, float)) or getattr(value, "requires_grad", False):
         return value
     return value.item() if getattr(value, "ndim", None) == 0 else value

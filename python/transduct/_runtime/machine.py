@@ -17,7 +17,7 @@ def is_torch_requested() -> bool:
 
 
 def _describe_routes() -> dict[str, str]:
-    """The devices whose tensors each route takes. PyTorch is too slow to import for this."""
+    """Which devices use our kernels, and which PyTorch's operators. It avoids importing PyTorch."""
     others = "ROCm, npu, xpu, xla and any other device"
     if is_torch_requested():
         return {"our_kernels": "none (TRANSDUCT_KERNELS=torch)", "torch_operators": "every device"}

@@ -18,7 +18,7 @@ def parse_device(device: Any) -> tuple[bool, int]:
 
 
 def native_stream(stream: Stream | None) -> _core.Stream | None:
-    """The extension's side of a `stream` argument."""
+    """The extension's object for a `stream` argument."""
     if stream is None:
         return None
     if not isinstance(stream, Stream):

@@ -1,4 +1,9 @@
-"""A call's arguments, divided into the options that are fixed at tracing and the arrays."""
+"""Divides a JAX call's arguments into static options and traced arrays.
+
+Options are fixed when the call is traced, so a new value compiles it again. The *scheduled*
+options, such as `delay_penalty`, may change at each step, and so may be given as arrays instead.
+Random draws become arrays too.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -54,7 +59,7 @@ def _as_array(value: Any, name: str) -> jax.Array:
 
 
 def _for_jax(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """JAX takes only the native byte order, and wraps integers round when it narrows them."""
+    """Convert to the native byte order, and clip int64 that JAX would wrap round into int32."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype != np.int64 or jax.dtypes.canonicalize_dtype(np.int64) == np.int64:
         return array
@@ -69,10 +74,7 @@ def _is_traced(value: Any) -> bool:
 def split_options(
     keywords: Keywords, given: Mapping[str, Any], blank: int, **others: Any
 ) -> tuple[Options, Arrays]:
-    """The checked options, and apart from them the scalars given as JAX's arrays.
-
-    Those are read in each run, so a new value compiles nothing.
-    """
+    """The checked static options, and separately the scheduled options given as JAX arrays."""
     keywords.refuse_others(given)
     for name, value in {**given, **others, "blank": blank}.items():
         if name not in _SCHEDULED and any(map(_is_traced, jax.tree.leaves(value))):
@@ -89,7 +91,11 @@ def split_options(
 
 
 def draw(options: Options, omega: float, key: Any) -> tuple[Options, Arrays]:
-    """The options with `omega`'s choice if that is certain, and what has to be drawn from `key`."""
+    """Make the random draws for `omega` and dropout from `key`.
+
+    Returns the options, and the drawn arrays by name. An `omega` of 0 or 1 needs no draw, and sets
+    the option `ignore_durations` directly.
+    """
     if _is_traced(omega):
         raise TypeError("omega is traced, but must be a static argument of jit")
     omega = probability(omega, "omega")

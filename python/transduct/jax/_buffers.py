@@ -1,4 +1,8 @@
-"""XLA's buffers as the extension takes them: as shapes while tracing, and as memory in a run."""
+"""`Framework` classes through which the C++ extension works directly in XLA's buffers.
+
+While JAX traces a call there is no data, and `Shapes` lets C++ check the call and size its outputs.
+When XLA later runs our callback, `Buffers` or `CudaBuffers` gives C++ the real addresses.
+"""
 
 import ctypes
 import math
@@ -72,8 +76,11 @@ class Buffers(Shapes):
         return Framework.empty(self, shape, dtype)
 
     def prepare_output(self, output: Region) -> None:
-        """Ask for huge pages. XLA maps a large output afresh for each run, and the faults of
-        small pages would take longer than the loss."""
+        """Ask Linux for huge pages under a large output.
+
+        XLA maps such an output afresh for each run, and the faults of small pages would take longer
+        than the loss.
+        """
         if output.nbytes >= 2 * _HUGE_PAGE:
             start = output.address - output.address % mmap.PAGESIZE
             size = output.address + output.nbytes - start
@@ -128,6 +135,6 @@ def possible_devices() -> list[Shapes]:
 
 
 def buffers_of(context: Any, scratch: Any) -> Buffers:
-    """For the device that a callback runs on, which its output `scratch` tells."""
+    """The `Buffers` for one run of a callback, on the device of its output `scratch`."""
     _, index = scratch.__dlpack_device__()
     return CudaBuffers(index, context.stream, scratch) if on_cuda(scratch) else Buffers()

@@ -1,4 +1,4 @@
-"""The transducer loss fused with the joiner that makes its logits."""
+"""The fused loss for JAX: its phases, as `_operation.py` runs them, and the public function."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Literal

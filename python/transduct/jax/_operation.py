@@ -1,4 +1,10 @@
-"""A loss as a JAX operation: two callbacks that work in XLA's buffers, joined as a derivative."""
+"""Makes a C++ loss a differentiable JAX operation.
+
+Forward and backward are each a `buffer_callback`: XLA calls back into Python with its input and
+output buffers, and C++ works in them directly. `jax.custom_vjp` joins the two. Forward also outputs
+a *workspace*, opaque bytes from which backward reads the lattices, and backward also gets
+*upstream*, the gradient of the costs. `_rnnt.py` and `_joint.py` each define a `Loss` for this.
+"""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -18,17 +24,18 @@ from transduct.jax._buffers import Region, buffers_of, possible_devices
 from transduct.jax._sharding import as_varying, inside_shard_map, varying_axes
 
 Named = Mapping[str, Any]
-Phase = Callable[[Framework, Options, Named, Named], None]  # The last two are inputs and outputs.
+# `phase(framework, options, inputs, outputs)`
+Phase = Callable[[Framework, Options, Named, Named], None]
 
-_ALIGNMENT = 64  # Bytes, of each of the workspaces that lie side by side under `vmap`.
+_ALIGNMENT = 64  # Bytes. Under `vmap` workspaces lie side by side, and each must be aligned.
 
 
 class Needs(NamedTuple):
-    """What a plan says of its outputs. Sizes are in bytes."""
+    """The outputs that XLA must allocate for a call. Sizes are in bytes."""
 
     loss_dtype: str
     workspace_size: int
-    scratch_size: int = 0  # Of what XLA must provide.
+    scratch_size: int = 0  # Temporary memory, which XLA provides only on a GPU.
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Loss:
 
     differentiable: tuple[str, ...]
     plan: Callable[[Any, Options, Named], Needs]  # Raises for bad shapes and options.
-    evaluate: Phase  # Writes `costs`, and may use `workspace`.
+    evaluate: Phase  # Runs when no gradient is wanted. Writes `costs`, and may use `workspace`.
     forward: Phase  # Writes `costs` and `workspace`.
     backward: Phase  # Reads `workspace` and `upstream`. Writes gradients by their inputs' names.
 
@@ -50,8 +57,10 @@ def integers_of(framework: Framework, arrays: Named) -> _core.IntegerViews:
 
 
 def costs_of(name: str, loss: Loss, options: Options, arrays: Arrays) -> jax.Array:
-    """The `[B]` costs of the public function `name`. Of `arrays`, those that are named as options
-    stand in for them."""
+    """The `[B]` costs of the public function `name`.
+
+    An entry of `arrays` that has an option's name overrides that option at run time.
+    """
     hashable = tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in options.items())
     costs: jax.Array = _costs(name, loss, hashable, arrays)
     return costs
@@ -86,7 +95,7 @@ def _costs(name: str, loss: Loss, items: tuple[tuple[str, Any], ...], arrays: Ar
                 raise TypeError(f"{name} has no derivative by {key}; use jax.lax.stop_gradient")
         inputs = {key: primal.value for key, primal in primals.items()}
         made = launch(forward_phase, inputs, forward_outputs)
-        # The keys of a dict stay static, where its values would become arrays.
+        # `wanted` is a dict because JAX keeps its keys static. A list's items would become arrays.
         wanted = {
             key: None for key in loss.differentiable if key in inputs and primals[key].perturbed
         }
@@ -106,8 +115,11 @@ def _costs(name: str, loss: Loss, items: tuple[tuple[str, Any], ...], arrays: Ar
 
 
 def _logging_errors(phase: Phase) -> Phase:
-    """`phase`, but a bad length or label is logged and costs NaN. If one device raised, the others
-    would wait for it at their next collective, until XLA ended the process."""
+    """`phase`, changed so that a bad length or label is logged and costs NaN.
+
+    If one device raised, the others would wait for it at their next collective, until XLA ended the
+    process.
+    """
 
     def logging_phase(
         framework: Framework, options: Options, inputs: Named, outputs: Named
@@ -162,7 +174,7 @@ def _run(phase: Phase, options: Options, context: Any, results: Any, given: Name
             for key, region in read.items()
             if key in OPTIONS
         }
-        # Each takes the type of the option that it stands in for: a float, or a bool.
+        # Each value takes the type of the option that it overrides: float or bool.
         typed = {key: type(options[key])(value) for key, value in traced.items()}
         phase(buffers, {**options, **typed}, read, _parts(outputs, index))
 

@@ -1,4 +1,8 @@
-"""What XLA's callbacks leave to us when arrays are spread over a mesh of devices."""
+"""Sharding rules for the losses, which JAX can't infer for a callback.
+
+Inside `shard_map`, an array's type says along which mesh axes it *varies* between devices. A
+callback's results lack that information, so we mark them ourselves.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +11,7 @@ import jax
 
 
 def refuse_explicit_sharding(array: jax.Array, name: str) -> None:
-    """A callback's results have no sharding in their type, so a gradient would have a wrong one."""
+    """Raise for an explicitly sharded array, whose gradient would lose its sharding."""
     if any(axis is not None for axis in jax.typeof(array).sharding.spec):
         raise ValueError(
             f"{name} is sharded over an explicit mesh axis; call the loss inside jax.shard_map"

@@ -1,8 +1,10 @@
-"""The arcs of chosen cells of a joiner that only adds, in float64 and right for any values.
+"""The fallback of `_scores.py`, for lattice cells whose softmax denominator underflows there.
 
-If many cells are chosen, a matrix product gives the denominators that float64 can hold. Any other
-cell gets a softmax of its own logits, which is as slow as a whole joiner. Those logits are formed a
-tile of cells at a time, and again for the gradient, so they take little memory.
+A cell's logits are `am[b, t] + lm[b, s]`, and the caller marks the *chosen* cells. If many are
+chosen, a float64 matrix product gives those denominators that float64 can hold. Every remaining
+cell gets a softmax of its own logits, which is right for any values but as slow as a whole joiner.
+Those logits are formed a tile of cells at a time, and again for the gradient, so they take little
+memory. The work depends on the values, so it is a custom operator, which a compiled graph can call.
 """
 
 import math
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from transduct.k2._operators import define, with_derivative
 
-# In a smaller sum, terms that count may have underflowed.
+# A denominator below this is not trusted, since terms that matter may have underflowed.
 LEAST_SUM = {torch.float32: 1e-25, torch.float64: 1e-200}
 _LOGITS_IN_A_TILE = 2**18
 _SHARE_FOR_A_PRODUCT = 1 / 16
@@ -25,7 +27,7 @@ _LEAST_RAISED_SUM = math.exp(_RAISE - 708 + 50)
 
 
 def _log_softmax(logits: Tensor) -> Tensor:
-    """A row that has none, such as one that is all -inf, is -inf."""
+    """`log_softmax` in float64, with -inf in place of NaN, as for a row that is all -inf."""
     return logits.double().log_softmax(-1).nan_to_num_(-math.inf, neginf=-math.inf)
 
 
@@ -81,7 +83,7 @@ def _trace_gradients(lm: Tensor, am: Tensor, *_: Tensor) -> Tensor:
 def _gradients(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor, upstream: Tensor) -> Tensor:
     """`[B, S+1 + T, C]`: the gradient of `lm`, followed by that of `am`."""
     both = _trace_gradients(lm, am).zero_()
-    chosen = chosen & upstream.any(0)  # A cell that is far from every likely path has none.
+    chosen = chosen & upstream.any(0)  # Cells far from every likely path have no gradient.
     if not chosen.any():
         return both
     both = both.double()

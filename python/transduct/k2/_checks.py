@@ -1,4 +1,8 @@
-"""The tensors of these functions, checked so that an error names them as the caller does."""
+"""Checks the arguments of the k2 functions, with errors that use k2's names for them.
+
+Some checks read values, such as whether each symbol is in the vocabulary. Python can't do that
+under `torch.compile` or `vmap`, so there `checked` runs the check inside a custom operator.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +26,10 @@ _INTEGERS = (torch.int32, torch.int64)
 def check_tensor(
     tensor: Any, name: str, form: str, shape: Sequence[int | None], integers: bool = False
 ) -> None:
-    """`shape` has None for an axis of any extent, and `form` says it in letters."""
+    """Check a tensor's dtype and shape.
+
+    `shape` has None for an axis of any extent. `form` is the shape for the error, such as "[B, S]".
+    """
     check_tensors({name: tensor}, {})
     dtypes = _INTEGERS if integers else _FLOATS
     if tensor.dtype not in dtypes:
@@ -44,7 +51,10 @@ def labels_of(tensor: Tensor, name: str, axis: int) -> int:
 
 
 def check_arcs(px: Tensor, py: Tensor, px_name: str, py_name: str) -> bool:
-    """Whether tensors over the label arcs and the blank arcs have the regular type's shapes."""
+    """Check the shapes of `px` (label arcs) and `py` (blank arcs).
+
+    Returns whether the lattice is regular, which is when `px` has one more frame than `py`.
+    """
     check_tensor(py, py_name, "[B, S+1, T]", (None,) * 3)
     batch, _, frames = py.shape
     times = frames + 1
@@ -77,9 +87,10 @@ _checked_copy = define(
 
 
 def checked(bad: Tensor, values: Tensor, name: str, reason: str, *sizes: int) -> Tensor:
-    """`values`, or an error for the first entry that is `bad`. `sizes` fill the reason's braces.
+    """Return `values`, or raise for the first entry that is `bad`. `sizes` fill `reason`'s braces.
 
-    Go on with the result: that is what keeps the check in a compiled graph, and ahead of any use.
+    The caller must use the result in place of `values`. Otherwise a compiled graph could drop the
+    check, or run it after the values have been used.
     """
     if can_read(bad, values):
         _refuse_first(bad, values, name, reason, list(sizes))
@@ -89,7 +100,7 @@ def checked(bad: Tensor, values: Tensor, name: str, reason: str, *sizes: int) ->
 
 
 def check_scalar(value: Any, name: str) -> float | Tensor:
-    """A float, or a float64 tensor where a graph would keep a number as a constant."""
+    """A scalar option as a float, or as a float64 tensor in a graph, so that it may change."""
     value = scheduled(traceable(value), name)
     if isinstance(value, Tensor):
         return real(value, name) if can_read(value) else double(value)
@@ -121,7 +132,7 @@ class Boundary:
 def check_boundary(
     boundary: Tensor | None, batch: int, labels: int, frames: int, device: torch.device
 ) -> Boundary:
-    """None means whole lattices."""
+    """Check k2's `[B, 4]` boundary, and split its columns. None means the whole padded lattices."""
     if boundary is None:
         zeros = torch.zeros(batch, dtype=torch.int64, device=device)
         return Boundary(zeros, zeros, zeros + labels, zeros + frames, is_shifted=False)
@@ -147,7 +158,7 @@ def between(first: Tensor, end: Tensor, count: int) -> Tensor:
 def check_symbols(
     symbols: Tensor, termination_symbol: int, classes: int, boundary: Boundary, hat: bool = False
 ) -> tuple[Tensor, int]:
-    """The symbols on the inputs' device with blank in their padding, and blank counted from 0."""
+    """Check the symbols. Returns them with blank in their padding, and blank's index from 0."""
     blank = integer(termination_symbol, "termination_symbol")
     if not -classes <= blank < classes:
         raise ValueError(f"termination_symbol is {blank}, outside the vocabulary of {classes}")
@@ -163,7 +174,10 @@ def check_symbols(
 
 
 def check_ranges(ranges: Tensor, labels: int, used: Tensor | None = None) -> Tensor:
-    """They must lie in the lattice. The `[B, T]` frames that a loss uses must also be runs."""
+    """Check that the ranges lie in the lattice.
+
+    In the frames that `used`, `[B, T]`, marks, they must also be consecutive columns.
+    """
     bad = ((ranges < 0) | (ranges > labels)).any(2)
     reason = "outside the lattice's columns 0 to {}"
     if used is not None:

@@ -1,4 +1,8 @@
-"""Functions with derivatives of our own, for autograd, `torch.compile` and `torch.func`."""
+"""Gives a function a custom derivative that works in autograd, `torch.compile` and `torch.func`.
+
+No single form of `autograd.Function` suits all three, so `differentiable` makes two and picks one
+at each call. `product` and `drop_negligible`, at the end, are made with it for `_scores.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +61,8 @@ def differentiable(
         if not are_transforms_active():
             needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
             return Plain.apply(*inputs) if needs_gradient else function(*inputs)
-        if torch.compiler.is_dynamo_compiling():  # It can't trace `Transformed`; what follows can.
+        # Dynamo can't trace `Transformed`, so it is left to the compiler's next stage.
+        if torch.compiler.is_dynamo_compiling():
             return nonstrict_trace(transformed)(*inputs)
         return transformed(*inputs)
 

@@ -1,4 +1,8 @@
-"""From checked inputs to the results that k2 returns, through our lattice."""
+"""Computes a k2 loss with our own lattice code, and returns the results in k2's form.
+
+k2's `boundary` lets an utterance begin anywhere in the padded lattice, whereas ours begin at (0,
+0). So such inputs are shifted to the origin, and the arcs' posteriors are shifted back.
+"""
 
 import torch
 from torch import Tensor
@@ -24,6 +28,7 @@ def _shifted(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
 def _arc_gradients(
     lattices: Lattices, boundary: Boundary, frames: int, labels: int, is_regular: bool
 ) -> tuple[Tensor, Tensor]:
+    """k2's `(px_grad, py_grad)`: the posteriors of the label arcs and of the blank arcs."""
     arcs = lattices.posteriors(frames + int(is_regular), labels + 1)
     if boundary.is_shifted:
         arcs = _shifted(_shifted(arcs, 1, -boundary.first_frame), 2, -boundary.first_label)
@@ -61,7 +66,7 @@ def lattice_loss(
     options = check_options(
         blank,
         fused_log_softmax=normalise,
-        allow_blank_label=not hat,  # k2 takes them, and has no keyword to say so.
+        allow_blank_label=not hat,  # k2 accepts a label equal to blank, and has no option for it.
         validate=False,
         delay_penalty=penalty,
         topology=topology,

@@ -21,14 +21,17 @@ from transduct.k2._simple import check_halves
 def _symbols_with_padding(
     symbols: Tensor, termination_symbol: int, classes: int, bounds: Boundary
 ) -> tuple[Tensor, int]:
-    """`check_symbols`, but that padding which is in the vocabulary stays."""
+    """As `check_symbols`, but padding that is a valid symbol keeps its value, as in k2."""
     checked, blank = check_symbols(symbols, termination_symbol, classes, bounds)
     symbols = symbols.to(checked)
     return symbols.where((symbols >= 0) & (symbols < classes), checked), blank
 
 
 def _finite_outside(scores: Tensor, rows: Tensor) -> Tensor:
-    """With 0 in each row outside `rows` that has no softmax: it would put NaN in the gradients."""
+    """Zero each row of padding whose softmax is NaN, which would spread to the gradients.
+
+    `rows` marks the rows that are not padding.
+    """
     has_softmax = scores.detach().amax(-1).isfinite()
     return scores.where((rows | has_softmax)[..., None], 0)
 
@@ -36,7 +39,10 @@ def _finite_outside(scores: Tensor, rows: Tensor) -> Tensor:
 def _scores_at(
     logits: Tensor, columns: Tensor, symbols: Tensor, blank: int, bounds: Boundary
 ) -> Tensor:
-    """`[B, T, width, 2]`: of blank and of the next label, for rows at the lattice's `columns`."""
+    """`[B, T, width, 2]`: the log-probabilities of blank and of the next label.
+
+    `columns` is `[B, T, width]`: the label position of each row of `logits`.
+    """
     in_time = between(bounds.first_frame, bounds.end_frame, logits.shape[1])
     in_text = (columns >= bounds.first_label[:, None, None]) & (
         columns <= bounds.end_label[:, None, None]

@@ -26,7 +26,7 @@ def check_whole(logits: Tensor, symbols: Tensor, boundary: Tensor | None) -> Bou
 def check_pruned(
     logits: Tensor, symbols: Tensor, ranges: Tensor, boundary: Tensor | None
 ) -> tuple[Boundary, Tensor]:
-    """The same for pruned logits, and the ranges on their device."""
+    """Check the shapes for pruned logits. Returns the boundary, and the ranges on their device."""
     check_tensor(logits, "logits", "[B, T, s_range, C]", (None,) * 4)
     batch, frames, width, _ = logits.shape
     check_tensor(symbols, "symbols", "[B, S]", (batch, None), integers=True)

@@ -1,4 +1,8 @@
-"""Operators for the steps that read values, which a compiled graph or a `vmap` can't do itself."""
+"""Registers custom operators for the steps of the k2 functions that branch on tensors' values.
+
+Python can't read a value under `torch.compile`, `torch.export` or `vmap`. A custom operator is
+opaque to them, and its implementation gets real tensors when it runs.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +19,9 @@ _library = torch.library.Library("transduct", "FRAGMENT")
 
 
 def can_read(*tensors: Tensor) -> bool:
-    """Whether Python may read their values, with no operator of ours in between.
+    """Whether Python may read the tensors' values directly, without a custom operator.
 
-    A device without our kernels always gives its values, though its tensors may have no storage.
+    In an eager call, that includes tensors without storage on a device that lacks our kernels.
     """
     return are_plain(*tensors) or (
         are_plain()
@@ -57,7 +61,7 @@ def define(name: str, schema: str, run: Callable[..., Tensor], trace: Callable[.
 
 
 def with_derivative(operator: Any, derivative: Callable[..., Any]) -> Callable[..., Tensor]:
-    """`differentiable`, for an operator. An exported program keeps the derivative."""
+    """Give a custom operator a derivative, both by `differentiable` and for exported programs."""
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.save_for_backward(*inputs)
@@ -77,7 +81,7 @@ torch.library.register_vmap(_any, lambda _info, _axes, flags: (_any(flags), None
 
 
 def read_any(flags: Tensor) -> bool | None:
-    """Whether any is set. None in a graph that is being traced, which can't tell."""
+    """Whether any flag is set, or None while a graph is being traced, when that is unknown."""
     if can_read(flags):
         return bool(flags.any())
     is_traced = torch.compiler.is_compiling() or count_dispatch_modes() > 0 or flags.is_meta

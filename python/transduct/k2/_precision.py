@@ -1,4 +1,4 @@
-"""Where the work on a lattice's arcs is done. It needs float64, which many accelerators lack."""
+"""Moves k2's float64 work to the host on a device without our kernels, which may lack float64."""
 
 from torch import Tensor
 
@@ -6,11 +6,11 @@ from transduct._arrays.route import has_kernels
 
 
 def beside_lattices(tensor: Tensor) -> Tensor:
-    """The tensor where lattices are summed: on its device if our kernels are, else on the host."""
+    """The tensor on the device that sums the lattices: its own if we have kernels, else the CPU."""
     is_there = tensor.is_cpu or tensor.is_meta or has_kernels(tensor.device)
     return tensor if is_there else tensor.cpu()
 
 
 def double(tensor: Tensor) -> Tensor:
-    """The tensor in float64, beside the lattices."""
+    """The tensor in float64, on the device that sums the lattices."""
     return beside_lattices(tensor).double()

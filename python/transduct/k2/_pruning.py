@@ -1,4 +1,9 @@
-"""Choosing a few columns for each frame, and taking the joiner's inputs at them."""
+"""The pruning step of the pruned transducer loss.
+
+A cheap first loss gives the posteriors of the lattice's arcs. From those, each frame gets a
+*range*: a run of consecutive columns (label positions) that holds most of the paths. The real
+joiner is then computed only on the ranges.
+"""
 
 from typing import Any
 
@@ -44,6 +49,7 @@ def _choose_ranges(
     width: int,
     by_visits: bool,
 ) -> Tensor:
+    """`[B, T, width]`: each frame's best run of columns, adjusted so that a path can pass."""
     batch, columns, frames = py_grad.shape
     is_regular = px_grad.shape[2] != frames
     if is_regular and batch > 0:  # A frame moves on by at most width - 1 labels.
@@ -62,7 +68,8 @@ def _choose_ranges(
     last_start = (end_label - width + 1).clamp(min=0)
     starts = held.max(1).indices.where(times < end_frame[:, None] - 1, last_start[:, None])
 
-    # They never go down, never rise faster than a path can follow, and begin at column 0.
+    # Adjust the starts so that they never decrease, never rise faster than a path can follow, and
+    # begin at column 0.
     fastest = times * (width - 1 if is_regular else 1)
     lag = _least_from_here_on(fastest - _least_from_here_on(starts)).clamp(min=0)
     return ((fastest - lag)[..., None] + torch.arange(width, device=py_grad.device)).contiguous()

@@ -1,4 +1,8 @@
-"""The sum over a lattice's paths, for arc scores that the caller makes."""
+"""The sum over a lattice's paths, for arc scores that the caller makes.
+
+These are k2's `mutual_information_recursion` and its joint form. The two scores of each cell become
+unnormalised logits over the vocabulary (blank, label), which our ordinary loss then sums.
+"""
 
 import math
 from collections.abc import Sequence

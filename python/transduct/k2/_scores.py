@@ -1,8 +1,12 @@
-"""The arcs' log-probabilities for a joiner that only adds, whose logits are never formed.
+"""Computes the arcs' log-probabilities for k2's simple and smoothed losses, without the logits.
 
-A cell's softmax denominator is the dot product of exp(am[t]) and exp(lm[s]), so all of them take
-one small matrix product. Where the two favour different symbols, the terms that count can
-underflow. Those cells get their arcs from `cell_scores`.
+The logits would be `am[b, t] + lm[b, s]`. So a cell's softmax denominator is the dot product of
+exp(am[t]) and exp(lm[s]), and one small matrix product gives them all. Where `am` and `lm` favour
+very different symbols, that product underflows. An eager call then starts again in float64, and
+cells that still underflow get their arcs from `cell_scores`.
+
+Smoothing mixes the log-probabilities of three models: the joint one, `lm` alone (by `lm_scale`),
+and `am` with a unigram prior (by `am_scale`).
 """
 
 import math
@@ -23,7 +27,7 @@ Scale = float | Tensor
 
 
 def _largest(scores: Tensor, axes: int | tuple[int, ...]) -> Tensor:
-    """Never -inf, so that it can be subtracted."""
+    """The maximum along `axes`, raised to a finite number so that it can be subtracted."""
     return scores.detach().amax(axes, keepdim=True).clamp(min=torch.finfo(scores.dtype).min)
 
 
@@ -35,7 +39,7 @@ def _terms(scores: Tensor, largest: Tensor, inside: Tensor) -> Tensor:
 
 
 def _log(sums: Tensor) -> Tensor:
-    """In float64, like all that follows: rounding the scores would cost most of the precision."""
+    """The logarithm in float64. Rounding the scores to float32 would cost most of the precision."""
     return double(sums + torch.finfo(sums.dtype).tiny).log()
 
 
@@ -44,14 +48,17 @@ def _may_count(scale: Scale) -> bool:
 
 
 def _scaled(scores: Tensor, scale: Scale) -> Tensor:
-    """Their product, but that a mask of -inf stays one at any scale."""
+    """`scores * scale`, where -inf (a masked symbol) stays -inf at any scale."""
     if isinstance(scale, Tensor) or scale <= 0:
         return (scores * scale).masked_fill(scores == -math.inf, -math.inf)
     return scores if scale == 1 else scores * scale
 
 
 def _rows_of_unigram(lm: Tensor, largest: Tensor, inside: Tensor, am_scale: Scale) -> Tensor:
-    """All of `lm`, the padding too, as in k2. Padding that has no softmax counts as uniform."""
+    """The rows of `lm` that the unigram averages: all of them, padding included, as in k2.
+
+    A row that is all -inf, or a row of padding with NaN or +inf, is replaced by zeros.
+    """
     lowest = torch.finfo(lm.dtype).min
     if not isinstance(am_scale, Tensor) and read_any(~(largest.abs() < -lowest)) is False:
         return lm
@@ -63,7 +70,7 @@ def _rows_of_unigram(lm: Tensor, largest: Tensor, inside: Tensor, am_scale: Scal
 
 
 def _log_unigram(rows: Tensor) -> Tensor:
-    """`[1, 1, C]`: the log of the mean of their softmax, which may itself be too small to hold."""
+    """`[1, 1, C]`: the log of the rows' mean softmax, right even where that mean underflows."""
     log_probs = double(rows).log_softmax(2)
     largest = _largest(log_probs, (0, 1))
     return _log((log_probs - largest).exp().mean((0, 1))) + largest
@@ -72,7 +79,10 @@ def _log_unigram(rows: Tensor) -> Tensor:
 def _arc_scores(
     lm: Tensor, am: Tensor, pairs: Tensor, bounds: Boundary, lm_scale: Scale, am_scale: Scale
 ) -> Tensor:
-    """`[2, B, T, S+1]`: at the two symbols of each column that `pairs` names, blank first."""
+    """`[2, B, T, S+1]`: the scores of each cell's blank arc and label arc.
+
+    `pairs` is `[B, S+1, 2]`: the symbols of those two arcs in each column.
+    """
     in_time = between(bounds.first_frame, bounds.end_frame, am.shape[1])
     in_text = between(bounds.first_label, bounds.end_label + 1, lm.shape[1])
     am_largest, lm_largest = _largest(am, 2), _largest(lm, 2)
@@ -93,7 +103,8 @@ def _arc_scores(
         sums = product(am_terms, lm_terms)
         underflows = sums < least
     any_underflows = read_any(underflows)
-    if any_underflows and am.dtype == torch.float32:  # It is quicker to begin again.
+    # Starting again is quicker than mending cells.
+    if any_underflows and am.dtype == torch.float32:
         lm, am = double(lm), double(am)
         return _arc_scores(lm, am, pairs.to(am.device), bounds.to(am.device), lm_scale, am_scale)
 
@@ -148,7 +159,7 @@ def smoothed_scores(
     lm_only_scale: Scale,
     am_only_scale: Scale,
 ) -> Tensor:
-    """`[B, T, S+1, 2]` float64, beside the lattices: the scores of blank and of the next label."""
+    """`[B, T, S+1, 2]` float64: the scores of blank and of the next label, `beside_lattices`."""
     scales = _check_scales(lm_only_scale, am_only_scale)
     if not has_kernels(am.device) and can_read(am):
         require_infinities(am.device)

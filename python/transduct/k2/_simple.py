@@ -1,4 +1,8 @@
-"""The losses of a joiner that only adds. The lattice gets two log-probabilities a cell."""
+"""k2's simple and smoothed losses, whose joiner is only the sum `am[b, t] + lm[b, s]`.
+
+`_scores.py` computes two log-probabilities for each cell, without forming the logits. Our ordinary
+loss takes those as the vocabulary (blank, label).
+"""
 
 import torch
 from torch import Tensor
@@ -11,7 +15,7 @@ from transduct.k2._scores import smoothed_scores
 def check_halves(
     lm: Tensor, am: Tensor, symbols: Tensor, boundary: Tensor | None
 ) -> tuple[Boundary, torch.dtype]:
-    """The shapes and the boundary. Returns that, and the results' dtype."""
+    """Check the shapes of `lm`, `am` and `symbols`. Returns the boundary and the results' dtype."""
     check_tensor(am, "am", "[B, T, C]", (None,) * 3)
     batch, frames, classes = am.shape
     check_tensor(lm, "lm", "[B, S+1, C]", (batch, None, classes))

@@ -1,4 +1,4 @@
-"""Where a model puts the labels: its best path, and how likely each cell is."""
+"""Alignment from stored logits: the best path, and the probability of each lattice cell."""
 
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _PathOptions(ArcOptions, TopologyOptions, SoftmaxOption, TdtOption, SigmaOption, total=False):
-    """Those that change the paths or their scores."""
+    """The options that change which paths exist, or their scores."""
 
 
 _ALIGN = TorchKeywords("rnnt_align", _PathOptions)
@@ -28,7 +28,7 @@ _OCCUPANCY = TorchKeywords("rnnt_occupancy", _PathOptions)
 
 
 def _frames_of(logits: Tensor, logit_lengths: Tensor) -> int:
-    """The padded length or, for packed logits, the longest."""
+    """T of the result: the padded number of frames or, for packed logits, the longest length."""
     if logits.ndim == 4:
         return logits.shape[1]
     return max(0, min(max(logit_lengths.tolist(), default=0), len(logits)))

@@ -1,7 +1,11 @@
-"""Refuses to train an output layer behind the back of the DistributedDataParallel that owns it.
+"""Raises when DistributedDataParallel (DDP) would not average the output layer's gradient.
 
-That wrapper averages gradients only after its own forward. The fused loss takes the place of the
-call of a joiner, so a joiner with a wrapper of its own would drift apart on each rank, in silence.
+DDP averages gradients only in a backward pass that follows its own forward. The fused loss reads
+the output layer's weight and never calls the joiner. So if only the joiner is wrapped in DDP, that
+forward never runs, and each rank would train a different layer without any error.
+
+A parameter has no reference to its DDP wrapper, so a global hook records every wrapper as it is
+constructed. The loss then looks for its weight among their parameters.
 """
 
 import weakref
@@ -14,12 +18,12 @@ from torch.nn.parallel import DistributedDataParallel
 from transduct._torch_internals import is_ready_for_backward, running_data_parallel
 
 _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
-# Those whose latest forward has had its backward already.
+# The wrappers whose latest forward has already been followed by a backward pass.
 _finished: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
 
 
 def _note_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    """PyTorch calls this whenever a module gets a child. No parameter leads to its wrapper."""
+    """Record a new DDP wrapper. PyTorch calls this whenever any module is assigned a child."""
     if isinstance(parent, DistributedDataParallel):
         _wrappers.add(parent)
 
@@ -28,11 +32,13 @@ nn.modules.module.register_module_module_registration_hook(_note_wrapper)
 
 
 def data_parallel_wrappers() -> list[DistributedDataParallel]:
-    """All that exist."""
+    """Every live DDP wrapper that was constructed after this module was imported."""
     return list(_wrappers)
 
 
 def _note_backward(wrapper: DistributedDataParallel) -> None:
+    """Put the wrapper in `_finished` until its next forward."""
+
     def note_forward(*_: Any) -> None:
         _finished.discard(wrapper)
         handle.remove()
@@ -43,7 +49,7 @@ def _note_backward(wrapper: DistributedDataParallel) -> None:
 
 
 def averaged(weight: Tensor) -> Tensor:
-    """`weight`, whose gradient raises if a wrapper that owns it will not average it."""
+    """`weight`, or an alias whose backward raises if its DDP wrapper will not average it."""
     if torch.compiler.is_compiling() or not _wrappers or not torch.distributed.is_initialized():
         return weight
     running = running_data_parallel()

@@ -19,9 +19,11 @@ _MULTI_BLANK = TorchKeywords("multiblank_loss", DurationOptions)
 
 
 def draws_plain_loss(omega: float) -> bool | Tensor:
-    """True with the chance `omega`. Only if that is in doubt is it drawn, as a tensor.
+    """Whether this call of a TDT loss is the plain loss, which has the probability `omega`.
 
-    The draw is from PyTorch's generator, which checkpointing restores for its second forward pass.
+    For an `omega` of 0 or 1 the result is a bool, and nothing is drawn. Otherwise it is a tensor,
+    so that a compiled graph can hold the draw. The draw uses PyTorch's generator, whose state
+    checkpointing restores for its second forward pass.
     """
     omega = probability(omega, "omega")
     if omega == 0 or omega == 1:

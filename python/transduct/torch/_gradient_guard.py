@@ -1,9 +1,13 @@
-"""Refuses hooks that change a gradient on its way through the output layer.
+"""Detects a user's hook that changes a gradient on its way through the output layer.
 
-They would have acted on the gradient of the logits or of the activations, which the fused loss
-never makes. The guard marks where a tensor is handed to the hooks and where it is taken back from
-them. In backward, the gradient that passes the first mark must be the very one that passed the
-second: the same memory, unwritten.
+Such a hook expects the gradient of the logits or of the activations. The fused loss makes neither,
+so the hook would change another gradient (see `_output_layer.py`), and training would be wrong.
+Hooks that only look at a gradient are allowed. In forward, the guard brackets the hooks:
+
+    tensor -> hand_over -> the user's hooks -> take_back -> tensor
+
+Backward runs from right to left. It records the gradient at `take_back`, and at `hand_over` it
+requires the same memory with no write in between.
 """
 
 from typing import Any
@@ -15,9 +19,10 @@ from transduct._torch_internals import count_writes, has_storage
 
 
 class _Alias(torch.autograd.Function):
-    """The same memory, as a new node of the graph. FSDP would warn of a view.
+    """The identity as a new autograd node. It shares memory but is no view, which FSDP warns of.
 
-    Backward also visits the node when it wants only the gradient of `anchor`.
+    `anchor` is an unused input. It makes backward visit this node even when only `anchor` needs a
+    gradient.
     """
 
     generate_vmap_rule = True
@@ -46,10 +51,11 @@ def _needs_guard(*tensors: Tensor | None) -> bool:
 
 
 class GradientGuard:
-    """Watches one tensor's path through hooks. `hand_over` and `take_back` alternate along it.
+    """Checks one tensor's path through hooks. Calls of `hand_over` and `take_back` alternate.
 
-    A write through `.data` is not counted, and shows only if `compares_values` is true. That
-    costs a copy of the gradient and a wait for its device.
+    A changed gradient raises RuntimeError with `message`. PyTorch's version counter misses a write
+    through `.data`, which is detected only if `compares_values` is true. Comparing values costs a
+    copy of the gradient and a wait for its device.
     """
 
     def __init__(self, message: str, compares_values: bool) -> None:
@@ -57,7 +63,10 @@ class GradientGuard:
         self._sent: tuple[Tensor, int | None, Tensor | None] | None = None
 
     def hand_over(self, tensor: Tensor, anchor: Tensor | None = None) -> Tensor:
-        """An alias of the tensor for the hooks. `anchor`'s gradient is guarded along with it."""
+        """An alias of `tensor` to give to the hooks.
+
+        The check also runs if `anchor` needs a gradient and `tensor` does not.
+        """
         if not _needs_guard(tensor, anchor):
             return tensor
         hidden = _alias(tensor, anchor)  # A hook can reach the second alias, but not this one.
@@ -78,7 +87,7 @@ class GradientGuard:
 
     def _check(self, gradient: Tensor) -> None:
         sent, self._sent = self._sent, None
-        if not has_storage(gradient):  # It is a batch of gradients, which has no address.
+        if not has_storage(gradient):  # `vmap` has batched the gradient, so it has no address.
             return
         if sent is None or not _is_unchanged(gradient, *sent):
             raise RuntimeError(self._message)

@@ -1,4 +1,10 @@
-"""The transducer loss fused with the joiner that makes its logits."""
+"""The transducer loss fused with the joiner that makes its logits.
+
+`joint_rnnt_loss` checks the arguments and chooses an implementation: our C++ kernels
+(`_joint_ops.py`) or, on a device that has none, PyTorch's operators (`_tiled/joint.py`).
+`JointRNNTLoss` takes a layer in place of its weight and bias. It runs the loss inside that layer's
+hooks (`_output_layer.py`), and notices if the model replaces the layer (`_borrowed_layer.py`).
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +31,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _KEYWORDS = TorchKeywords("joint_rnnt_loss", FusedLossOptions)
-_SEEDS = 2**62  # Dropout's seed is drawn below this, which every generator of PyTorch can do.
+_SEEDS = 2**62  # Dropout's seed is drawn below this bound, which all of PyTorch's generators allow.
 
 
 @_KEYWORDS.documented
@@ -96,7 +102,11 @@ def joint_arguments(
     windows: Tensor | None,
     training: bool,
 ) -> tuple[Options, dict[str, Tensor | None]]:
-    """The options under autocast and `training`, and the checked tensors of a fused operator."""
+    """Check the tensors of a fused call, and return its final options and its tensors by name.
+
+    The options gain autocast's dtype, and lose dropout unless `training`. The tensors gain `seed`,
+    from which dropout's mask is made.
+    """
     encoder_out, predictor_out, weight, bias = inputs
     tensors = {
         "encoder_out": encoder_out,
@@ -117,9 +127,10 @@ def joint_arguments(
 
 
 def _autocast_dtype(inputs: tuple[Any, ...]) -> str:
-    """Empty where autocast is off, or would leave a float64 product alone."""
+    """The name of autocast's dtype, or "" if autocast is off or an input is float64."""
     device = inputs[0].device.type
-    # PyTorch 2.9 can't compile the general question, so the devices of whole graphs skip it.
+    # PyTorch 2.9 can't compile `is_autocast_available`. It is skipped for the CPU and CUDA, where
+    # the loss must compile without a graph break.
     has_autocast = device in ("cpu", "cuda") or (
         device != "meta" and torch.amp.is_autocast_available(device)
     )

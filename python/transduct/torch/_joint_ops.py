@@ -1,4 +1,10 @@
-"""The fused joiner's operators, with their shapes for tracing and their derivative."""
+"""Registers the C++ fused loss as PyTorch operators: forward, backward, best path and occupancy.
+
+Each operator has a function that runs it, and a `_trace_` function that gives only its results'
+shapes, for `torch.compile` and `torch.export`. `Operator` (`_library.py`) calls both with the
+options and with the schema's arguments by name. Forward returns the costs and a *workspace*: an
+opaque byte tensor from which backward reads the lattices. *Upstream* is the costs' gradient.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

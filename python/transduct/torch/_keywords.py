@@ -1,4 +1,4 @@
-"""The options of a PyTorch function, which `torch.compile` may be tracing."""
+"""Checks the options of a PyTorch loss in a way that `torch.compile` can trace."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,14 +11,14 @@ from transduct.torch._schema import TENSOR_ARGUMENTS
 
 
 def traceable(value: Any) -> Any:
-    """`torch.compile` traces a NumPy scalar as an array that it can't read. Make that a tensor."""
+    """`value`, or a tensor if it is a NumPy scalar, which `torch.compile` traces as an array."""
     if torch.compiler.is_dynamo_compiling() and isinstance(value, np.ndarray):
         return torch.as_tensor(value)
     return value
 
 
 class TorchKeywords(Keywords):
-    """`Keywords` whose scheduled options may be NumPy scalars in a compiled graph too."""
+    """`Keywords` that also accept NumPy scalars for `TENSOR_ARGUMENTS` under `torch.compile`."""
 
     def check(self, given: Mapping[str, Any], blank: int, **others: Any) -> Options:
         if torch.compiler.is_dynamo_compiling():

@@ -1,4 +1,8 @@
-"""A batch's summed lattices, from which every function of logits takes its result."""
+"""The forward pass that all functions of stored logits share: losses, alignment and occupancy.
+
+This is where such a call chooses between our C++ kernels (`_rnnt_ops.py`) and, on a device that has
+none, PyTorch's operators (`_tiled/plain.py`).
+"""
 
 from typing import Any
 
@@ -14,9 +18,10 @@ from transduct.torch._workspace import sizes_of
 
 
 class Lattices:
-    """The lattices of `logits`, and their differentiable `[B]` costs.
+    """Sums the lattices of `logits` when constructed. `costs` is `[B]`, and differentiable.
 
-    `starts` is `[B, T]` for pruned logits: the column of each frame's first row.
+    `starts` is given only with pruned logits, which have a few label positions for each frame. It
+    is `[B, T]`: the first such position of each frame.
     """
 
     def __init__(
@@ -65,7 +70,10 @@ class Lattices:
         return found
 
     def label_frames(self) -> Tensor:
-        """Under `best_path`: the frame of each label, in the shape of `targets`, or -1."""
+        """The frame of each label in the shape of `targets`, or -1.
+
+        Needs the option `best_path`.
+        """
         if self._on_host is not None:
             return read_lattices(self._on_host, "label_frames", self._integers[0].shape)
         found: Tensor = rnnt_label_frames(self._options, **self._saved())

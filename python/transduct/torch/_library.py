@@ -1,4 +1,17 @@
-"""The operators of `torch.ops.transduct`: how one is registered, called and differentiated."""
+"""Makes a Python function that calls our C++ into an operator of `torch.ops.transduct`.
+
+`_rnnt_ops.py` and `_joint_ops.py` define the operators. A call of an `Operator` goes one of three
+ways, which share one forward function and one `Derivative`:
+
+1. An eager call on ordinary tensors skips PyTorch's dispatcher, which would cost more than a small
+   batch does. `_Direct` puts the call into the autograd graph.
+2. A call that is compiled, exported or otherwise intercepted goes through the registered operator.
+3. A call under `torch.func` goes through `_Transformed`, since those transforms can't use a
+   derivative that is registered with `torch.library`.
+
+A differentiable operator returns the `[B]` costs and a *workspace*, an opaque byte tensor that
+carries forward's results to backward. *Upstream* is the gradient of the costs.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,26 +31,26 @@ _operators: dict[str, "Operator"] = {}
 
 @dataclass(frozen=True)
 class Derivative:
-    """Of an operator that returns the costs and a workspace. Arguments go by name."""
+    """The backward pass of an operator that returns the costs and a workspace."""
 
-    inputs: Sequence[str]  # Those that have a gradient.
-    # From the arguments to what backward needs of them: the tensors, and the rest.
+    inputs: Sequence[str]  # The names of the arguments that have a gradient.
+    # `keep(**arguments)` returns what backward needs in two dicts: the tensors, and other values.
     keep: Callable[..., tuple[dict[str, Tensor | None], dict[str, Any]]]
     # `apply(options, wanted, workspace=, upstream=, **kept)` gives the `wanted` inputs' gradients.
     apply: Callable[..., Mapping[str, Tensor]]
 
     def save(self, ctx: Any, options: Options, own: Mapping[str, Any], **tensors: Tensor) -> None:
-        """Keep what `gradients` needs. `tensors` are the workspace and any tensor options."""
+        """Store in `ctx` what backward needs. `tensors` are the workspace and tensor options."""
         saved, ctx.others = self.keep(**own)
         saved.update(tensors)
         ctx.save_for_backward(*saved.values())
         ctx.tensor_names, ctx.options = tuple(saved), options
-        ctx.set_materialize_grads(False)  # Or autograd would zero a second workspace.
+        ctx.set_materialize_grads(False)  # Autograd would fill a gradient for the workspace.
 
     def gradients(
         self, ctx: Any, upstream: Tensor | None, wanted: Collection[str]
     ) -> Mapping[str, Tensor]:
-        """Those of the `wanted` inputs, by name."""
+        """The gradients of the `wanted` inputs, by name."""
         if upstream is None:
             return {}
         saved, options = dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), ctx.options
@@ -47,7 +60,13 @@ class Derivative:
 
 
 class Operator:
-    """An operator whose `run`, and `trace` for shapes alone, take `(options, **arguments)`."""
+    """Registers `torch.ops.transduct.<name>`, and is the way to call that operator.
+
+    `run(options, **arguments)` computes the results. `trace` takes the same arguments, and returns
+    uninitialised results of the right shapes. `results` is the return type in PyTorch's schema
+    language. `may_wait` says that `run` may synchronise with the GPU, which keeps the operator out
+    of the CUDA graphs of `torch.compile`.
+    """
 
     def __init__(
         self,
@@ -76,7 +95,7 @@ class Operator:
         )
 
     def __call__(self, options: Options, **own: Any) -> Any:
-        """On plain tensors this skips the dispatcher, which costs more than a small batch does."""
+        """Run the operator. `own` are the schema's arguments other than the options."""
         scheduled = tensors_among(options)
         if are_plain(*own.values(), *scheduled.values()):
             if scheduled:
@@ -91,9 +110,11 @@ class Operator:
     def _dispatch(self, *arguments: Any) -> Any:
         if not are_transforms_active():
             return self.registered(*arguments)
-        if torch.compiler.is_dynamo_compiling():  # It can't trace `_Transformed`; what follows can.
+        # Dynamo can't trace `_Transformed`, so it is left to the compiler's next stage.
+        if torch.compiler.is_dynamo_compiling():
             named = zip(self.schema.names, arguments, strict=True)
-            given = {name: x for name, x in named if x is not None}  # It can't pass on a None.
+            # `nonstrict_trace` can't pass on a None.
+            given = {name: x for name, x in named if x is not None}
             return nonstrict_trace(_transformed)(self.name, given)
         return _Transformed.apply(self, *arguments)
 
@@ -104,7 +125,8 @@ class Operator:
     def _trace_positional(self, *arguments: Any) -> Any:
         avoid_faulty_guards()
         own, options = self.schema.unflatten(arguments)
-        unknown = {name: DEFAULTS[name] for name in TENSOR_ARGUMENTS}  # They change no shape.
+        # These options change no shape.
+        unknown = {name: DEFAULTS[name] for name in TENSOR_ARGUMENTS}
         return self._trace({**options, **unknown}, **own)
 
     def run_each(self, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
@@ -133,7 +155,7 @@ class Operator:
     def differentiate(
         self, ctx: Any, upstream: Tensor | None, *_: Any, skipped: int = 0
     ) -> tuple[Tensor | None, ...]:
-        """A gradient or None for each of `ctx`'s inputs, of which `skipped` precede our own."""
+        """A gradient or None for each input of `ctx`. The first `skipped` are not the schema's."""
         if self.derivative is None:
             refuse_second_derivative()
         needs = dict(zip(self.schema.names, ctx.needs_input_grad[skipped:], strict=False))
@@ -148,7 +170,7 @@ def _transformed(name: str, given: Mapping[str, Any]) -> Any:
 
 
 def _stack_aligned(members: Sequence[Tensor]) -> Tensor:
-    """`torch.stack`, but that each member of a stack of workspaces stays aligned."""
+    """`torch.stack`, which pads workspaces (the only uint8 results) so that each is aligned."""
     if members[0].dtype != torch.uint8:
         return torch.stack(list(members))
     size, alignment = members[0].shape[-1], 16
@@ -175,7 +197,7 @@ class _Direct(torch.autograd.Function):
         return None, None, None, *map(gradients.get, names)
 
 
-# `_Direct.apply`, without the Python round it that serves `torch.func`.
+# `_Direct.apply` without its Python wrapper, which takes time and serves only `torch.func`.
 _apply_direct: Callable[..., Any] = super(torch.autograd.Function, _Direct).apply
 
 

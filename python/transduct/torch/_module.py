@@ -1,4 +1,7 @@
-"""What the loss modules share: each option of their function is an attribute."""
+"""The base of `RNNTLoss` and `JointRNNTLoss`, whose attributes are their function's options.
+
+The names and defaults come from the function's signature, so a new option needs no change here.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -22,7 +25,11 @@ def refuse_scripted_call() -> None:
 
 
 def _stored(name: str, value: Any) -> Any:
-    """The checked form of an option that a caller could also have given."""
+    """Check an option, and return the value for its attribute.
+
+    The attribute is passed to the function at each call. So a string or a None stays one, although
+    the option's check turns it into a number or a list for the extension.
+    """
     if name == "blank":
         return integer(value, name)
     if name == "reduction":
@@ -36,7 +43,7 @@ def _stored(name: str, value: Any) -> Any:
 
 
 class LossModule(torch.nn.Module):
-    """The base of the classes that are decorated `with_options_of` a function."""
+    """A module with one attribute for each option. Decorate a subclass with `with_options_of`."""
 
     _option_names: ClassVar[tuple[str, ...]] = ()
 

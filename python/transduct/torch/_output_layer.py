@@ -1,9 +1,14 @@
-"""Runs the fused loss as the forward of the output layer that it stands for.
+"""Runs the fused loss inside the hooks of the output layer, whose `linear` the loss replaces.
 
-FSDP, offloading, weight norm and pruning prepare a layer's weight in hooks round its call, and FSDP
-also hooks the backward pass of its result. So the layer is called, on `encoder_out`, and the loss
-takes the place of the one `linear` inside it. The layer itself is never changed, so threads and
-replicas may share it.
+The loss needs only the layer's weight and bias. But FSDP, offloading, weight norm and pruning
+prepare the weight in hooks round the layer's call, and FSDP also hooks the backward pass of the
+result. So a layer that has hooks is really called, with `encoder_out` as its input. A
+`TorchFunctionMode` intercepts the `linear` inside that call, and computes the `[B]` costs in its
+place. The layer itself is never changed, so threads and replicas may share it.
+
+The hooks thus see `encoder_out` where they expect activations, and costs where they expect logits.
+That is harmless if they only look at these tensors, move them or cast them. Anything else would
+give a wrong loss, and raises: `_Unchanged` detects it in forward, and `GradientGuard` in backward.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,9 +22,10 @@ from transduct import _torch_internals as internals
 from transduct._torch_internals import count_writes
 from transduct.torch._gradient_guard import GradientGuard
 
-# From the layer's input, weight and bias to the `[B]` costs.
+# A function that computes the `[B]` costs from the layer's input, weight and bias.
 Costs = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
+# The moves and casts that a hook may apply.
 _COPIES = (
     *(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.clone, Tensor.contiguous),
     *(Tensor.type_as, Tensor.double, Tensor.float, Tensor.half, Tensor.bfloat16),
@@ -35,7 +41,7 @@ def _has_backward_hooks(layer: Any) -> bool:
 
 
 def _has_forward_hooks(layer: Any) -> bool:
-    """Accelerate's offloading puts its hook in an attribute `forward` of the layer itself."""
+    """Whether any hook runs with forward. Accelerate's offloading replaces `layer.forward`."""
     has_own = internals.has_forward_hooks(layer) or "forward" in layer.__dict__
     return has_own or internals.has_global_forward_hooks()
 
@@ -45,7 +51,10 @@ def _is_unwritten(tensor: Tensor, writes: int | None) -> bool:
 
 
 def _is_in_place(function: Any, kwargs: Mapping[str, Any]) -> bool:
-    """By PyTorch's naming, for the compiled graphs and inference tensors that count no writes."""
+    """Whether a function writes to its first argument, going by PyTorch's naming convention.
+
+    This serves compiled graphs and inference tensors, which have no version counter.
+    """
     name = getattr(function, "__name__", "")
     is_named_so = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
     return is_named_so or name == "__setitem__" or bool(kwargs.get("inplace"))
@@ -54,8 +63,8 @@ def _is_in_place(function: Any, kwargs: Mapping[str, Any]) -> bool:
 class _Unchanged:
     """Tells whether a tensor comes back from hooks as it was, but for a move or a cast.
 
-    It goes by what was done, never by the values: a clamp that leaves the costs as they are would
-    still have changed the logits.
+    It tracks memory and writes, and never compares values: a clamp that happens to leave the costs
+    as they are would still have changed the logits.
     """
 
     def __init__(self, tensor: Tensor) -> None:
@@ -66,7 +75,7 @@ class _Unchanged:
         self._copies.append((copy, count_writes(copy)))
 
     def forget(self) -> None:
-        """Nothing matches from now on."""
+        """Count the tensor as changed, so that nothing matches from now on."""
         self._copies = []
 
     def matches(self, other: Any) -> bool:
@@ -80,8 +89,8 @@ class _Unchanged:
         )
 
     def _has_own_backward(self, view: Tensor) -> bool:
-        """Whether a hook made it by an autograd Function of its own, such as gradient reversal."""
-        if torch.compiler.is_compiling():  # Only our own copies match there.
+        """Whether a hook made `view` by a custom autograd Function, such as gradient reversal."""
+        if torch.compiler.is_compiling():  # In a compiled graph only our own copies match.
             return False
         node: Any = view.grad_fn
         ours = [copy.grad_fn for copy, _ in self._copies]
@@ -106,7 +115,11 @@ class _Unchanged:
 
 
 class _InPlaceOfLinear(TorchFunctionMode):
-    """On this thread, runs `costs` in place of the `linear` that is given `encoder_out`."""
+    """On this thread, runs `costs` in place of the `linear` that is given `encoder_out`.
+
+    Until that call it tracks what hooks do to the input, and afterwards what they do to the costs.
+    `result` stays None if no `linear` gets the unchanged input.
+    """
 
     def __init__(self, encoder_out: Tensor, costs: Costs, guard: GradientGuard) -> None:
         super().__init__()
@@ -117,7 +130,8 @@ class _InPlaceOfLinear(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.nn.functional.linear and self.result is None:
-            is_dtensor = hasattr(args[0], "placements")  # The loss refuses it by name.
+            # Let the loss raise its error for a DTensor.
+            is_dtensor = hasattr(args[0], "placements")
             if is_dtensor or self._input.matches(args[0]):
                 costs = self._costs(self._guard.take_back(args[0]), *args[1:])
                 self.result = _Unchanged(self._guard.hand_over(costs))
@@ -127,14 +141,14 @@ class _InPlaceOfLinear(TorchFunctionMode):
             return function(*args, **kwargs)
         followed = self._input if self.result is None else self.result
         if function in _COPIES and followed.matches(args[0]):
-            # A move or a cast is the one thing that may change the gradient, so it is done here.
+            # A move or a cast rightly changes the gradient, so it runs outside the guard.
             copy = function(self._guard.take_back(args[0]), *args[1:], **kwargs)
             if copy.is_floating_point():
                 copy = self._guard.hand_over(copy)
                 followed.add_copy(copy)
             return copy
         if function is Tensor.register_hook and torch.compiler.is_compiling():
-            followed.forget()  # The guard can't tell there whether that hook only watches.
+            followed.forget()  # Compiled code has no guard to show that the hook only looks.
         made = function(*args, **kwargs)
         if _is_in_place(function, kwargs) and followed.is_in(args[0]):
             followed.forget()
@@ -158,7 +172,7 @@ class _WithValues(torch.autograd.Function):
 
 
 def as_forward_of(layer: Any, encoder_out: Tensor, predictor_out: Tensor, costs: Costs) -> Tensor:
-    """`costs(encoder_out, layer.weight, layer.bias)`, inside the layer's hooks."""
+    """`costs(encoder_out, layer.weight, layer.bias)`, computed inside the layer's hooks."""
     if isinstance(encoder_out, Tensor) and isinstance(predictor_out, Tensor):
         if _has_backward_hooks(layer):  # The guard does not work in compiled code.
             return _inside_hooks_eagerly(layer, encoder_out, predictor_out, costs)

@@ -9,7 +9,7 @@ _NAMES = get_args(Reduction)
 
 
 def check_reduction(reduction: str | None) -> None:
-    """Raise unless `reduce` knows it."""
+    """Raise ValueError for an unknown reduction."""
     if reduction is not None and reduction not in _NAMES:
         raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(_NAMES)}")
 

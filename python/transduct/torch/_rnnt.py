@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class _RnntOptions(LossOptions, TopologyOptions, total=False):
-    """Those that torchaudio's signature lacks."""
+    """The options of `rnnt_loss` that torchaudio's signature lacks."""
 
 
 _KEYWORDS = TorchKeywords("rnnt_loss", _RnntOptions)

@@ -1,7 +1,14 @@
-"""The operators behind every loss of logits, with their shapes for tracing and their derivative.
+"""Registers the C++ loss of stored logits as PyTorch operators.
 
-`starts` is `[B, T]` for pruned logits: the column of each frame's first row. `sizes` is `sizes_of`
-the integers.
+Forward returns the costs and a *workspace*: an opaque byte tensor that holds the lattices. From it,
+the other operators compute the gradient, the arcs' posteriors or the best path. Each operator has a
+function that runs it, and one that gives only its results' shapes, for `torch.compile` and
+`torch.export`. `Operator` (`_library.py`) calls both with the options and with the schema's
+arguments by name. Among those:
+
+- `starts`, only for pruned logits, is `[B, T]`: the label position of each frame's first row.
+- `sizes` are the shapes of the targets and windows (see `_workspace.py`).
+- `upstream` is the gradient of the costs.
 """
 
 import contextlib
@@ -24,7 +31,7 @@ from transduct.torch._workspace import integers_without_data, sizes_of, workspac
 
 
 class _Plan:
-    """The plan that made a workspace, made again without the integers."""
+    """Rebuilds the C++ plan of a forward call, in order to read that call's workspace."""
 
     def __init__(
         self,
@@ -52,7 +59,7 @@ class _Plan:
         self._call.backward(self._workspace, upstream=factors)
 
     def read(self, name: str, shape: Sequence[int], dtype: str) -> Tensor:
-        """One of C++'s `LatticeOutputs`."""
+        """The result that C++'s `LatticeOutputs` calls `name`."""
         out = self._arrays.empty(shape, dtype)
         self._call.read_lattices(self._workspace, **{name: self._arrays.view(out, name)})
         return out
@@ -63,7 +70,7 @@ def _real_like(logits: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _size(options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None) -> int:
-    """Of the workspace."""
+    """The bytes of the workspace."""
     formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
     cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
     return workspace_size(formula, targets, math.prod(cells))
@@ -79,7 +86,7 @@ def _forward(
     call = _core.RnntCall(scores, views, options, arrays.execution(), range_starts)
     costs = arrays.empty([views.batch], real_dtype(scores))
     size = call.workspace_size
-    if options["ignore_durations"]:  # A traced graph has one size, whichever way `omega` falls.
+    if options["ignore_durations"]:  # A traced graph needs one size, whatever `omega` draws.
         size = _size({**options, "ignore_durations": False}, logits, integers["targets"], starts)
     workspace = arrays.empty([size], "uint8")
     call.forward(arrays.view(workspace, "workspace"), loss=arrays.view(costs, "loss"))
@@ -131,7 +138,7 @@ def _differentiate(
     options: Options, _wanted: Any, logits: Tensor, upstream: Tensor, inplace: bool, **saved: Any
 ) -> dict[str, Tensor]:
     plan = None
-    # Not while a graph of the backward pass is being recorded, which needs the logits.
+    # With `create_graph=True` the recorded graph needs the logits, so they are not overwritten.
     if inplace and not torch.is_grad_enabled() and are_plain(logits, upstream):
         with contextlib.suppress(ValueError):  # Broadcast logits can't hold their gradient.
             plan = _Plan(with_numbers(options), logits, gradient=logits, **saved)

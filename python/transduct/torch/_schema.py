@@ -1,4 +1,9 @@
-"""The arguments of our operators, which exported programs name. They only grow, at the end."""
+"""Builds the schemas of our operators, and converts between named and positional arguments.
+
+Our Python code passes a dict of options, whereas a PyTorch operator takes a flat list of typed
+arguments. Programs saved by `torch.export` depend on that list. So its order never changes, and a
+new argument goes at the end, with a default.
+"""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -17,11 +22,11 @@ _FIRST_LATTICE_OPTIONS = (
     "delay_penalty topology hat durations big_blank_durations sigma ignore_durations best_path"
 )
 _FIRST_JOINER_OPTIONS = "activation negative_slope dropout tolerance product_dtype scratch_limit"
-_NUMBERS = (float, bool)  # Ruling these out is quicker than asking for a Tensor.
+_NUMBERS = (float, bool)  # Testing for these types is quicker than `isinstance(x, Tensor)`.
 _TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "int[]"}
 
-# These options may change at every step. A compiled graph would keep a number as a constant, so
-# each also has an argument for a tensor of no dimension, which takes its place when it is given.
+# These options may change at every step, and `torch.compile` would recompile for each new number.
+# So each has a second argument, a 0-d tensor, which overrides the number when it is given.
 TENSOR_ARGUMENTS = {
     name: f"{name}_tensor"
     for name in ("fastemit_lambda", "delay_penalty", "sigma", "ignore_durations")
@@ -29,10 +34,11 @@ TENSOR_ARGUMENTS = {
 
 
 def _workspace_version() -> int:
-    """A number that changes with the size of any workspace.
+    """A checksum of the formulas for the sizes of the workspaces.
 
-    The operators take it and ignore it. It makes `torch.compile` pass over what it cached on disk
-    under another release, which has that release's sizes built in.
+    The operators take it as an argument and ignore it. It thereby enters the key of
+    `torch.compile`'s disk cache, so that code cached under a release with other sizes is not
+    reused.
     """
     formulas = [
         formula
@@ -65,7 +71,10 @@ def with_numbers(options: Options) -> Options:
 
 
 def _as_tensor(value: Any) -> Tensor | None:
-    """A copy of a tensor, or of a number that `torch.compile` has seen change. Otherwise None."""
+    """The tensor argument for an option in `TENSOR_ARGUMENTS`, or None to pass the number.
+
+    A tensor is copied. A number becomes a tensor once `torch.compile` has seen it change.
+    """
     if isinstance(value, Tensor):
         return value.clone()
     if not torch.compiler.is_compiling():
@@ -84,9 +93,10 @@ def _declaration(option: str) -> str:
 
 
 class Schema:
-    """An operator's own arguments, as PyTorch declares them, and then the options.
+    """The argument list of one operator: `own`, in PyTorch's syntax, and then the options.
 
-    `flags` are more arguments of its own, which are true by default.
+    `fused` adds the options of the joiner. `flags` names boolean arguments that are true by
+    default, and that come after the first release's arguments.
     """
 
     def __init__(self, own: str, *, fused: bool, flags: Sequence[str] = ()) -> None:
@@ -116,7 +126,7 @@ class Schema:
         return [named[name] for name in self.names]
 
     def unflatten(self, arguments: Sequence[Any]) -> tuple[dict[str, Any], Options]:
-        """The reverse. The dispatcher leaves out last arguments that have their default."""
+        """Undo `flatten`. The dispatcher omits trailing arguments that have their default."""
         options = {**self._defaults, **dict(zip(self.names, arguments, strict=False))}
         for name, argument in TENSOR_ARGUMENTS.items():
             if (tensor := options.pop(argument, None)) is not None:

@@ -1,4 +1,4 @@
-"""What kind of tensors a call has."""
+"""Checks a call's tensors, and tells an ordinary eager call from a traced or transformed one."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -19,7 +19,10 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def are_plain(*values: Any) -> bool:
-    """Whether the tensors among them hold data, and nothing traces or intercepts operators."""
+    """Whether C++ may read the memory of the tensors among `values` directly.
+
+    They must be ordinary tensors with data, and nothing may be tracing or intercepting operators.
+    """
     if (
         torch.compiler.is_compiling()
         or are_transforms_active()
@@ -47,7 +50,7 @@ def may_be_differentiated(*inputs: Tensor | None) -> bool:
 
 
 def refuse_forward_mode() -> NoReturn:
-    """Raise for `jvp`, `jacfwd`, `hessian` and dual tensors."""
+    """Raise the error for `jvp`, `jacfwd`, `hessian` and dual tensors."""
     raise RuntimeError(
         "the transducer loss has no forward-mode derivative, and no second derivative; use "
         "backward, or torch.func's grad, vjp or jacrev"
@@ -63,7 +66,10 @@ def refuse_second_derivative() -> NoReturn:
 
 
 def check_tensors(required: Mapping[str, Any], optional: Mapping[str, Any]) -> None:
-    """Raise for what the operators can't take. The first tensor decides the device."""
+    """Raise for an argument that is no tensor, a DTensor or a dual tensor.
+
+    A meta tensor is refused too, unless the first required tensor is also on the meta device.
+    """
     first_name, first = next(iter(required.items()))
     may_be_dual = not torch.compiler.is_compiling() and is_in_forward_mode()
     for name, tensor in (*required.items(), *optional.items()):

@@ -1,4 +1,8 @@
-"""What the operators know of the workspace, which carries forward's results to backward."""
+"""Shapes for the workspace, the opaque byte tensor that carries forward's results to backward.
+
+The workspace holds its own copy of the targets, lengths and windows, which we call the *integers*.
+So backward saves only their shapes, which it needs to rebuild forward's C++ plan.
+"""
 
 from collections.abc import Sequence
 
@@ -8,12 +12,12 @@ from transduct import _core
 
 
 def sizes_of(targets: Tensor, windows: Tensor | None) -> list[int]:
-    """All that backward needs of the integers, since the workspace has its own copy of them."""
+    """`[B, U]` of the targets, followed by U of the windows if there are any."""
     return [*targets.shape, *([] if windows is None else [windows.shape[1]])]
 
 
 def integers_without_data(sizes: Sequence[int]) -> _core.IntegerViews:
-    """Integers in the shapes that `sizes_of` saw, with which backward makes forward's plan."""
+    """Views without memory, in the shapes that `sizes_of` recorded."""
 
     def view(*shape: int) -> _core.View:
         return _core.View("integers", (), 0, "int32", shape, [], -1)
@@ -28,6 +32,6 @@ def integers_without_data(sizes: Sequence[int]) -> _core.IntegerViews:
 
 
 def workspace_size(formula: _core.WorkspaceFormula, targets: Tensor, cells: int) -> int:
-    """The plan's, for sizes that a tracing compiler may know only as symbols."""
+    """The workspace's bytes. Python computes them, since traced shapes may be symbolic."""
     per_utterance = formula.per_utterance + targets.shape[1] * formula.per_label_slot
     return formula.fixed + targets.shape[0] * per_utterance + cells * formula.per_cell

@@ -1,4 +1,9 @@
-"""Checks a call on any device by the CPU's own plan, so that the errors are the same."""
+"""Checks a loss's arguments on a device that our kernels don't support.
+
+The checks are not written again in Python. Instead, the C++ plan for the CPU is constructed from
+the tensors' shapes and strides alone, so that every device raises the same errors. The *integers*
+(targets, lengths and windows) are copied to the host, where the lattices are summed.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +22,7 @@ from transduct._torch_internals import has_storage
 
 
 def on_host(integers: Any, name: str, device: torch.device) -> Any:
+    """Targets, lengths or windows on the host. A tensor must be there already, or on `device`."""
     if not isinstance(integers, Tensor):  # It may be None, a list, or another framework's.
         return from_dlpack(integers).cpu() if on_cuda(integers) else integers
     check_beside(integers, name, device)
@@ -46,26 +52,30 @@ class Arguments:
         self.plan(layout, options)
 
     def values(self, name: str) -> NDArray[np.int64]:
-        """One of the integers, which must have been given."""
+        """The values of the integer argument `name`, which must not be None."""
         given = self._integers[name]
         is_known = isinstance(given, np.ndarray | Tensor | list | tuple)
         return np.asarray(given if is_known else np.from_dlpack(given)).astype(np.int64)
 
     def starts(self) -> NDArray[np.int64] | None:
-        """For pruned logits: the column of each frame's first row."""
+        """For pruned logits, the label position of each frame's first row. Otherwise None."""
         return None if self._integers["starts"] is None else self.values("starts")
 
     def plan(
         self, logits: _core.View, options: Options, gradient: _core.View | None = None, **other: Any
     ) -> _core.RnntCall:
-        """The CPU's loss of these integers, or of `other` ones in their place."""
+        """The C++ plan for `logits` on the host. `other` overrides integers, by name."""
         integers = {**self._integers, **other}
         starts = self.host.optional_view(integers.pop("starts"), "ranges")
         views = self.host.integer_views(**integers)
         return _core.RnntCall(logits, views, options, self.host.execution(), starts, gradient)
 
     def refuse_bad_integers(self) -> None:
-        """Raise for a length, label or window, in the terms of the caller's own logits."""
+        """Raise the CPU's error for a bad length, label or window, by running it on zero logits.
+
+        The real call runs on a short vocabulary (`short_logits.py`), so its own error would name
+        labels and sizes that the caller never gave.
+        """
         zeros = np.broadcast_to(np.float32(0), self.logits.shape)
         call = self.plan(self.host.view(zeros, "logits"), self.options)
         workspace = self.host.empty([call.workspace_size], "uint8")
@@ -94,7 +104,7 @@ def check_gradient(logits: Tensor, out: Any) -> None:
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:
-    """The addresses of its bytes. They begin at 0 on a device whose tensors have none."""
+    """The tensor's range of addresses. It starts at 0 if the tensor has no storage."""
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     first = tensor.data_ptr() if has_storage(tensor) else 0
     return first, first + ((last + 1) * tensor.element_size() if tensor.numel() else 0)

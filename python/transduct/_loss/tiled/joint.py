@@ -1,4 +1,8 @@
-"""One call of the fused loss from PyTorch's operators, outside autograd."""
+"""The fused loss on a device that our kernels don't support, without autograd.
+
+`TiledJoint` connects two halves. `JointLattice` runs on the host, asks for cells and sums the
+lattices. `JoinerTiles` computes those cells' logits on the device, with PyTorch's operators.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -39,26 +43,29 @@ class TiledJoint:
         )
 
     def forward(self, inputs: Inputs, for_backward: bool) -> Tensor:
-        """The `[B]` costs. If `for_backward`, the lattice's workspace serves `gradients`."""
+        """The `[B]` costs. With `for_backward`, `gradients` may be called afterwards."""
         with self._tiles(inputs) as tiles:
             return self.lattice.forward(tiles.reduce, for_backward).to(self._device)
 
     def gradients(
         self, inputs: Inputs, upstream: Tensor, wanted: Collection[str]
     ) -> dict[str, Tensor]:
-        """Those of the `wanted` inputs, where `upstream` scales each utterance's cost."""
+        """The gradients of the `wanted` inputs. `upstream` is the `[B]` gradient of the costs."""
         with self._tiles(inputs) as tiles:
             return tiles.gradients(self.lattice.kept(), upstream, wanted)
 
     def align(self, inputs: Inputs, **outputs: Tensor) -> tuple[Tensor, ...]:
-        """Some of C++'s `LatticeOutputs`, made in these host tensors, and then the costs."""
+        """Fill the host tensors `outputs`, which are named as in C++'s `LatticeOutputs`.
+
+        Returns their copies on the device, followed by the costs.
+        """
         with self._tiles(inputs) as tiles:
             costs = self.lattice.align(tiles.reduce, **outputs)
         return tuple(x.to(self._device) for x in (*outputs.values(), costs))
 
     @contextmanager
     def _tiles(self, inputs: Inputs) -> Iterator[JoinerTiles]:
-        """Autocast has chosen the factors' dtype already, and must not round the products."""
+        """The device's half. Autocast is off, since `product_dtype` has its dtype already."""
         kind, has_autocast = self._device.type, is_autocasting(self._device)
         with (
             torch.no_grad(),

@@ -12,7 +12,10 @@ from transduct._loss.options import ACTIVATIONS
 
 
 class Activation(NamedTuple):
-    """`value(x)` may overwrite x, unless `slope(x, value(x))` reads it."""
+    """An activation and its derivative, `slope(x, value(x))`.
+
+    `value` may overwrite x only if `slope` does not read x.
+    """
 
     value: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor, Tensor], Tensor | float]
@@ -31,7 +34,7 @@ def _silu_slope(x: Tensor, y: Tensor) -> Tensor:
 
 
 def activation_of(options: Options) -> Activation:
-    """The one that checked options name."""
+    """The activation that the checked options name."""
     leak = options["negative_slope"]
 
     def leaky_slope(x: Tensor, _: Tensor) -> Tensor:

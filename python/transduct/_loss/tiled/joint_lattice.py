@@ -1,7 +1,9 @@
-"""C++'s `JointPlan` with an external joiner: the host's side of a loss whose logits are not stored.
+"""Sums the lattices on the host, for a loss whose logits Python computes on demand.
 
-The plan says which cells and symbols come next, and sums the lattices from their reduced rows.
-`rows.py` describes those rows. Every tensor that this module returns is on the host.
+This wraps C++'s `JointPlan` with an `ExternalJoiner`. The plan calls back with a list of lattice
+cells, and Python returns their *reduced rows*: the few numbers that the lattice needs of each
+cell's logits (see `rows.py`). To save work, the plan may ask for only a *shortlist* of symbols in
+place of the whole vocabulary. Every tensor that this module returns is on the host.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,13 +33,13 @@ class Cells(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """What backward needs.
+    """The cells that backward must visit, and their gradient.
 
-    Attributes:
-        cells: Those that `tolerance` keeps.
-        gradient: That of their reduced rows, without the upstream gradient.
-        nan_rows: `[B, 2]`: how many of an utterance's first rows are NaN in the gradient of
-            `encoder_out`, and in that of `predictor_out`. Any makes the joiner's own NaN too.
+    `cells` are those whose gradient `tolerance` does not allow us to skip. `gradient` is that of
+    their reduced rows, not yet scaled by the gradient of the costs.
+
+    `nan_rows` is `[B, 2]`: how many leading rows of an utterance get NaN in the gradients of
+    `encoder_out` and of `predictor_out`. If any row does, so do the joiner's parameters.
     """
 
     cells: Cells
@@ -49,7 +51,7 @@ Reduce = Callable[[Cells], Tensor]  # Returns the cells' reduced rows, on any de
 
 
 def layout_view(name: str, dtype: torch.dtype, shape: Sequence[int]) -> _core.View:
-    """A float input as the plan needs it, which never reads one."""
+    """A view with no data. The plan needs only the shapes and dtypes of the float inputs."""
     return _core.View(name, (), 0, dtype_name(dtype), shape, [], -1)
 
 
@@ -88,13 +90,16 @@ class JointLattice:
         self.real_dtype: torch.dtype = getattr(torch, self._call.loss_dtype)
         self.durations = len(options["durations"])
         self._blank: int = options["blank"] % (inputs["weight"].shape[0] - self.durations)
-        self.workspace: Tensor | None = None  # What the latest forward has left.
+        self.workspace: Tensor | None = None  # The lattices of the latest forward, as opaque bytes.
 
     @classmethod
     def of_logits(
         cls, options: Options, shape: Sequence[int], real_dtype: torch.dtype, *integers: Any
     ) -> "JointLattice":
-        """For any joiner, whose padded logits would have `shape`. It asks for each cell once."""
+        """The lattices of any joiner whose padded logits would have `shape`.
+
+        No shortlist is used, so each cell is asked for once.
+        """
         batch, frames, columns, symbols = shape
         if symbols <= len(options["durations"]):
             raise ValueError(
@@ -114,7 +119,7 @@ class JointLattice:
         return self._run(self._call.forward if for_backward else self._call.run, reduce, {})
 
     def align(self, reduce: Reduce, **outputs: Tensor) -> Tensor:
-        """Write some of C++'s `LatticeOutputs`, by name, and return the costs."""
+        """Fill `outputs`, which are named as in C++'s `LatticeOutputs`, and return the costs."""
         return self._run(self._call.align, reduce, outputs)
 
     def statistics(self) -> _core.JointStatistics:
@@ -122,7 +127,7 @@ class JointLattice:
         return self._call.statistics(self._host.view(self.workspace, "workspace"))
 
     def kept(self) -> Kept:
-        """What backward needs of `forward`."""
+        """After `forward`: the cells that backward must visit, and their gradient."""
         count = self.statistics().backward_cells
         indices = self._host.empty([count, 4], "int32")
         gradient = self._host.empty([count, 4 + self.durations], self._call.loss_dtype)

@@ -1,7 +1,11 @@
-"""The fused joiner's work that is H or V wide, from PyTorch's operators, a tile of cells at a time.
+"""Computes the fused loss's joiner with PyTorch's operators, a tile of lattice cells at a time.
 
-As in our kernels, the products' factors are rounded to their dtype and then multiplied in the
-dtype of the costs. A 16-bit product of PyTorch's would round the logits too.
+A cell's logits are `linear(dropout(activation(encoder_out[b, t] + predictor_out[b,
+u])))`. Forward reduces them at once (see `rows.py`). Backward computes them again, for the cells
+that the lattice has kept, and applies the chain rule by hand.
+
+As in our kernels, the factors of a matrix product are rounded to `product_dtype` and then
+multiplied in the dtype of the costs. A 16-bit product of PyTorch's would round the logits too.
 """
 
 import math
@@ -17,9 +21,9 @@ from transduct._loss.tiled.joint_lattice import Cells, JointLattice, Kept
 from transduct._loss.tiled.rows import Reducer
 from transduct._loss.tiled.tiles import tile_size, tiles
 
-# A CPU's tile is this many times the plain loss's, since a product reads the whole weight for each.
+# On the CPU a tile is this many times the usual size, since each tile reads the whole weight.
 _LARGER_ON_THE_CPU = 8
-_ARRAYS_OF_WIDTH_H = 6  # Backward holds at most so many at once.
+_ARRAYS_OF_WIDTH_H = 6  # Backward holds at most this many `[cells, H]` arrays at once.
 _SHORTEST_SHORTLIST = 32
 
 
@@ -32,7 +36,7 @@ def _product_dtype(options: Options, inputs: Mapping[str, Any], real: torch.dtyp
 
 
 class JoinerTiles:
-    """The joiner of the four float inputs, by name, which `lattice` has accepted."""
+    """The joiner for `inputs`, the four float tensors by name, which `lattice` has checked."""
 
     def __init__(
         self, options: Options, inputs: Mapping[str, Any], lattice: JointLattice, seed: int
@@ -67,7 +71,7 @@ class JoinerTiles:
         return rows
 
     def gradients(self, kept: Kept, upstream: Tensor, wanted: Collection[str]) -> dict[str, Tensor]:
-        """Those of the `wanted` inputs, each in its input's shape and dtype."""
+        """The gradients of the `wanted` inputs, each in its input's shape and dtype."""
         flat = {"encoder_out": self._encoded, "predictor_out": self._predicted}
         sums = {name: self._zeros(flat.get(name, self._inputs[name]).shape) for name in wanted}
         indices, symbols = kept.cells.indices, len(self._weight)
@@ -101,6 +105,7 @@ class JoinerTiles:
         return {name: self._finished(name, x, kept.nan_rows) for name, x in sums.items()}
 
     def _finished(self, name: str, sums: Tensor, nan_rows: Tensor) -> Tensor:
+        """A gradient in its input's shape and dtype, with NaN where an utterance's loss is NaN."""
         given: Tensor = self._inputs[name]
         gradient = sums.view(given.shape).to(given.dtype)
         if not nan_rows.any():
@@ -137,14 +142,20 @@ class JoinerTiles:
         return sums.add_(self._predicted.index_select(0, columns).to(self._real))
 
     def _dropout_factors(self, indices: Tensor, size: int) -> Tensor:
-        """`[size, H]`, for a tile of these cells. The host draws the mask, as our kernels do."""
+        """`[size, H]`: 0 where dropped, else 1 / (1 - p).
+
+        C++ draws the same mask as our kernels.
+        """
         whole_tile = torch.cat([indices, indices[-1:].expand(size - len(indices), -1)])
         mask = self._lattice.dropout_mask(self._seed, whole_tile, self._weight.shape[1])
         kept = 1 - self._options["dropout"]
         return mask.to(self._device).to(self._real).mul_(1 / kept if kept > 0 else 0)
 
     def _shortlisted(self, symbols: Tensor) -> tuple[Tensor, Tensor]:
-        """A shortlist's weight and bias. Masked columns make its length a power of two."""
+        """The weight's and bias's rows for `symbols`.
+
+        Rows with a bias of -inf pad them to a power of two, since some devices compile each shape.
+        """
         tokens = len(symbols) - self._lattice.durations
         extra = (1 << (max(len(symbols), _SHORTEST_SHORTLIST) - 1).bit_length()) - len(symbols)
         padded = torch.cat([symbols[:tokens], symbols[:1].expand(extra), symbols[tokens:]])

@@ -1,4 +1,11 @@
-"""The lattices of logits on any device, summed on the host."""
+"""The loss of stored logits on a device that our kernels don't support, without autograd.
+
+1. The device reduces each cell's V logits to a few numbers (`rows.py`, `stored.py`).
+2. The host rewrites those as the *short* logits of a tiny vocabulary that has the same loss
+   (`short_logits.py`), and runs our ordinary CPU loss on them.
+3. For backward, the device expands the short logits' gradient to V columns again, in the rows where
+   it is not negligible.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,13 +22,13 @@ from transduct._loss.tiled.rows import Reducer, real_dtype_of
 from transduct._loss.tiled.short_logits import ShortVocabulary
 from transduct._loss.tiled.stored import KeptRows, make_gradient, reduce_rows, write_gradient
 
-# In float32, a row's gradient is zero if it is all below this. So is that of any cell whose
-# occupancy is, which our kernels skip too.
+# In float32, a row's gradient counts as zero if all of it is below this. Our kernels likewise skip
+# a cell whose occupancy (the probability that a path visits it) is below this.
 _NEGLIGIBLE = 1e-12
 
 
 class HostLattices:
-    """Reduces the logits where they are, and sums their lattices. Nothing is differentiable."""
+    """Does steps 1 and 2 when constructed. `costs` is `[B]`, on the logits' device."""
 
     @np.errstate(all="ignore")
     def __init__(self, arguments: Arguments) -> None:
@@ -79,7 +86,10 @@ class HostLattices:
 
     @np.errstate(all="ignore")
     def kept_rows(self) -> KeptRows:
-        """All that backward needs but the logits. It can be asked for once."""
+        """The rows whose gradient is not negligible.
+
+        Call this once: it overwrites the logits' short form.
+        """
         self._call.backward(self._workspace)  # The gradient takes the place of the short logits.
         utterances, sizes = self._owners.utterances, np.zeros(len(self._short))
         for column in self._short.T:
@@ -94,7 +104,7 @@ class HostLattices:
         return KeptRows(*map(torch.from_numpy, kept))
 
     def read(self, name: str, shape: Sequence[int]) -> Tensor:
-        """One of C++'s `LatticeOutputs`, on the logits' device."""
+        """The result that C++'s `LatticeOutputs` calls `name`, on the logits' device."""
         is_real = name == "posteriors"
         out = np.empty(shape, np.float64 if is_real else np.int64)
         self._call.read_lattices(self._workspace, **{name: self._host.view(out, name)})

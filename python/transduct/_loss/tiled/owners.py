@@ -1,7 +1,8 @@
-"""Which utterance and label each row of the logits has.
+"""Finds, for each row of V logits, its utterance, its next label, and whether it is padding.
 
-The lengths and labels have not been checked yet, and with `validate=False` never will be. So these
-functions give an answer within bounds for any values, and the lattice reports what is wrong.
+The logits may be padded `[B, T, U+1, V]`, packed `[rows, V]`, or pruned `[B, T, width, V]`. The
+lengths and labels have not been checked yet, and with `validate=False` never will be. So these
+functions stay within bounds for any values, and leave it to the lattice to report bad ones.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,9 @@ Integers = NDArray[np.int64]
 
 
 class Owners(NamedTuple):
-    """Each has an entry for every row of the logits, padding included."""
+    """Flat arrays with one entry for each row of the logits, padding included."""
 
+    # False for a row of padding.
     is_cell: NDArray[np.bool_]
     utterances: NDArray[np.int32]
     labels: NDArray[np.int32]  # Blank where a row has no label.
@@ -51,7 +53,11 @@ def owners_of(
     starts: Integers | None,
     blank: int,
 ) -> Owners:
-    """For packed, padded or pruned logits of `shape`, without V. `targets` are all symbols."""
+    """The `Owners` of logits whose shape, without V, is `shape`.
+
+    `frames` and `labels` are the `[B]` lengths, and every entry of `targets` must be in the
+    vocabulary. `starts`, for pruned logits, is the label position of each frame's first row.
+    """
     table = np.full((len(targets), targets.shape[1] + 1), blank, np.int32)
     table[:, :-1] = np.where(np.arange(targets.shape[1]) < labels[:, None], targets, blank)
     if len(shape) == 1:

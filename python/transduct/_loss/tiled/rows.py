@@ -1,12 +1,15 @@
-"""From a tile of logits to reduced rows, and from their gradient to the logits'.
+"""Reduces each cell's V logits to the few numbers that the lattice needs, and expands gradients.
 
-These two steps are all the work that is V wide, and they run where the logits are. They know which
-columns the lattice reads, and nothing of how it scores them.
+These two steps are the only work of a loss that grows with V, so they run on the logits' device,
+and only the *reduced rows* go to the host. With D durations or big blanks, a row has 4 + D columns.
+"The others" are all the logits that have no column of their own.
 
-A reduced row holds the logits of blank and of the label, the largest of the other logits, the sum
-of exp(logit - largest) over the others, and then the logit of each duration or big blank. Its
-gradient has the same columns: the gradients of blank and of the label, that largest logit, the
-weight by which exp(logit - largest) gives the gradient of any other, and each duration's gradient.
+    column  reduced row                 its gradient
+    0       blank's logit               blank's gradient
+    1       the next label's logit      the label's gradient
+    2       m, the largest other        m again
+    3       the others' sum of e^(x-m)  w, such that another logit x has the gradient w * e^(x-m)
+    4...    the durations' logits       their gradients
 """
 
 import math
@@ -24,14 +27,15 @@ def real_dtype_of(dtype: torch.dtype) -> torch.dtype:
 
 
 def _exp_(values: Tensor) -> Tensor:
-    """`exp_`, which on a CPU is several times slower than this, and more so where it underflows."""
+    """`exp_` by way of `exp2_`, which on a CPU is several times faster, above all on underflow."""
     return values.mul_(math.log2(math.e)).exp2_()
 
 
 class Reducer:
-    """For rows of `symbols` logits on one device, under options that a plan has accepted.
+    """Reduces rows of `symbols` logits on one device. The options must have been checked.
 
-    `labels` is `[N]` int64 on that device: each cell's label, or `blank` if the cell has none.
+    In its methods, `labels` is `[N]` int64 on that device: each cell's next label, or `blank` if
+    the cell has none. With `overwrite`, a method may use `logits` as its scratch memory.
     """
 
     def __init__(self, options: Options, symbols: int, device: torch.device) -> None:
@@ -53,7 +57,7 @@ class Reducer:
         return torch.cat([fixed[:, :1], labels[:, None], fixed[:, 1:]], 1)
 
     def reduce(self, logits: Tensor, labels: Tensor, *, overwrite: bool = False) -> Tensor:
-        """The `[N, 4 + D]` reduced rows of `[N, V]` logits, which `overwrite` allows it to spoil.
+        """The `[N, 4 + D]` reduced rows of `[N, V]` logits.
 
         Where all the others are -inf, or there are none, their largest is the lowest finite number
         and their sum is 0. If one of them is NaN or +inf, their sum is NaN.
@@ -77,10 +81,10 @@ class Reducer:
     ) -> Tensor:
         """The `[N, V]` gradient of the logits, in the dtype of the reduced rows.
 
-        Args:
-            gradient: `[N, 4 + D]`: that of the reduced rows. The clamp has been applied to all but
-                the others. Where the label is blank, blank's column holds the whole gradient.
-            scale: `[N]`: the upstream gradient of each cell's utterance, which follows the clamp.
+        `gradient` is the `[N, 4 + D]` gradient of the reduced rows. The option `clamp` has been
+        applied to it already, except for the others. Where the label is blank, blank's column holds
+        the whole gradient. `scale` is `[N]`: the gradient of each cell's utterance's cost, which
+        multiplies the result after the clamp.
         """
         blank, largest, weight = gradient[:, :1], gradient[:, 2:3], gradient[:, 3:4]
         label = torch.where(labels[:, None] == self.blank, blank, gradient[:, 1:2])

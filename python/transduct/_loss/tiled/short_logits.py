@@ -1,8 +1,10 @@
-"""Reduced rows as the logits of a short vocabulary, which has the same loss.
+"""Rewrites reduced rows (see `rows.py`) as logits over a tiny vocabulary, with the same loss.
 
-All the symbols that a cell's arcs don't use become one, whose logit is their log-sum-exp. So the
-CPU's own loss can take every variant from there. The short vocabulary is the label, the others, any
-big blanks, blank, and any of TDT's durations, in that order. Its logits are float64.
+A cell's arcs use only blank, the next label and the durations. All other symbols matter only
+through the softmax's denominator, so they can be merged into one symbol whose logit is their
+log-sum-exp. Our ordinary CPU loss then computes every variant from these *short* logits, which are
+float64. Their columns are the label, the merged others, any big blanks, blank, and any TDT
+durations, in that order.
 """
 
 from typing import Any
@@ -18,7 +20,7 @@ _NOT_A_LABEL = -1
 
 
 class ShortVocabulary:
-    """The columns of the short logits for a loss's options."""
+    """Converts targets and logits to the short vocabulary, and gradients back."""
 
     def __init__(self, options: Options, reducer: Reducer) -> None:
         self._given, self._reducer = options, reducer
@@ -30,7 +32,10 @@ class ShortVocabulary:
         self.options = {**options, "blank": self._blank, "clamp": -1.0}
 
     def targets(self, targets: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Each label's short one. A bad label becomes one that is as bad."""
+        """The targets in the short vocabulary.
+
+        An invalid label stays invalid, for C++ to report.
+        """
         is_token = (targets >= 0) & (targets < self._reducer.tokens)
         is_label = is_token & ~np.isin(targets, self._reducer.duration_columns)
         short = np.where(is_label, _LABEL, _NOT_A_LABEL)
@@ -50,9 +55,9 @@ class ShortVocabulary:
         return columns.T
 
     def reduced_gradient(self, gradient: NDArray[np.float64], others: NDArray[Any]) -> NDArray[Any]:
-        """What `Reducer.expand` takes, from the short logits' gradient, which this spoils.
+        """Convert the short logits' `gradient`, which is overwritten, for `Reducer.expand`.
 
-        `others` is `[N, 2]`: the largest of the other logits and their sum, as the rows had them.
+        `others` is `[N, 2]`: columns 2 and 3 of the reduced rows.
         """
         reduced = np.empty((len(gradient), 4 + len(self._durations)), others.dtype)
         reduced[:, 2] = others[:, 0]

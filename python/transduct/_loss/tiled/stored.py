@@ -1,4 +1,8 @@
-"""Reads stored logits, and writes their gradient, a tile of rows at a time."""
+"""Runs a `Reducer` over logits that exist in full, a tile of rows at a time.
+
+Forward reduces the rows that are not padding. Backward writes the gradient of the *kept* rows, and
+zeros elsewhere. Temporary memory on the device stays at the size of a tile.
+"""
 
 import contextlib
 import math
@@ -21,7 +25,7 @@ class KeptRows(NamedTuple):
     rows: Tensor
     labels: Tensor
     utterances: Tensor
-    gradient: Tensor  # That of their reduced rows.
+    gradient: Tensor  # The gradient of their reduced rows.
 
 
 class _Rows:
@@ -33,7 +37,7 @@ class _Rows:
         self._tensor = tensor
 
     def places(self, rows: Tensor) -> Tensor:
-        """What `read` and `write` take for these rows, once it is on the device."""
+        """The indices that `read` and `write` take for these flat row numbers, on the host."""
         if self._tensor.ndim == 2:
             return rows
         return torch.from_numpy(np.stack(np.unravel_index(rows.numpy(), self._tensor.shape[:3]), 1))
@@ -45,7 +49,7 @@ class _Rows:
         return self._tensor[places.unbind(1)]
 
     def write(self, places: Tensor, values: Tensor) -> None:
-        """A row that is named twice must get the same values."""
+        """Write the rows. An index that is repeated must come with the same values each time."""
         indices = (places,) if self._tensor.ndim == 2 else places.unbind(1)
         self._tensor.index_put_(indices, values.to(self._tensor.dtype))
 
@@ -91,7 +95,7 @@ def make_gradient(
 def write_gradient(
     reducer: Reducer, logits: Tensor, kept: KeptRows, upstream: Tensor, out: Tensor
 ) -> None:
-    """The same, into a tensor that may be the logits themselves."""
+    """As `make_gradient`, but into `out`, which may be the logits themselves."""
     _write_kept(reducer, logits, kept, upstream, out)
     is_zero = np.ones(math.prod(out.shape[:-1]), np.bool_)
     is_zero[kept.rows.numpy()] = False

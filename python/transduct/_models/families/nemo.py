@@ -1,8 +1,10 @@
-"""NeMo's `EncDecRNNTModel` and its subclasses, as RNN-T or TDT.
+"""Decodes and fuses NeMo's `EncDecRNNTModel` and its subclasses, as RNN-T or TDT.
 
-Each such model hands the transcripts to its joint, and gets the loss back, if the joint reports
-`fuse_loss_wer`. A fused model's joint always does. NeMo's own flag, `_fuse_loss_wer`, stays as
-configured, so that a call without transcripts, and export, are NeMo's own.
+NeMo calls the joiner `joint`, and the predictor `decoder`. If the joint's property `fuse_loss_wer`
+is true, NeMo's training step passes the transcripts to the joint, and expects the loss and the word
+error rate back. `FusedJoint` uses that path: it makes the property true, and returns our loss. The
+flag behind the property, `_fuse_loss_wer`, stays as the user configured it, so export and calls
+without transcripts behave as before.
 """
 
 import copy
@@ -32,7 +34,7 @@ from transduct._models.skipped import check_skipped_by_decoder, check_skipped_by
 from transduct._models.weights import a_weight, embedding, linear, lstm_layers
 
 _JOINT_METHODS = ("joint", "joint_after_projection", "project_encoder", "project_prednet")
-# The losses inside NeMo's RNNTLoss that we can stand for, and their options, named as ours are.
+# The losses inside NeMo's RNNTLoss that we can replace, and their options, which have our names.
 _LOSS_OPTIONS = {
     "nemo.RNNTLossNumba": ("fastemit_lambda", "clamp"),
     "nemo.TDTLossNumba": ("fastemit_lambda", "clamp", "sigma", "omega"),
@@ -62,7 +64,7 @@ def _temperature(joint: Any) -> float:
 
 
 def _durations(joint: Any, **parts: Any) -> tuple[int, ...]:
-    """The durations on which the joint and those of the named parts that have any agree."""
+    """The model's TDT durations, or () for RNN-T. Raises if the joint and the `parts` disagree."""
     if any(getattr(part, "big_blank_durations", None) for part in parts.values()):
         raise TypeError("the model is a multi-blank transducer")
     stated = {name: tuple(getattr(part, "durations", None) or ()) for name, part in parts.items()}
@@ -94,10 +96,11 @@ def _lstm_predictor(predictor: Any, projection: Any, tokens: int) -> LstmPredict
 
 
 def _stateless_predictor(predictor: Any, projection: Any) -> StatelessPredictor:
-    """NeMo's joins a slice of an embedding of each recent token, the newest first.
+    """NeMo's stateless predictor, expressed as our `StatelessPredictor`.
 
-    A convolution picks each channel from its own token. It does so with both signs, since ReLU
-    follows it and relu(x) - relu(-x) is x.
+    NeMo concatenates one embedding for each recent token, the newest first. Ours is an embedding, a
+    convolution, ReLU and a projection. So the convolution copies each channel from the right token,
+    once with each sign, and the projection undoes the ReLU: relu(x) - relu(-x) is x.
     """
     check_methods(predictor, ("predict",), ("nemo.StatelessTransducerDecoder",), "predictor")
     net = predictor.prediction
@@ -118,7 +121,10 @@ def _stateless_predictor(predictor: Any, projection: Any) -> StatelessPredictor:
 
 
 def _predictor_in_pytorch(predictor: Any, projection: Any) -> PredictorCallback:
-    """Any predictor of NeMo's, one hypothesis at a time, since its state may be anything."""
+    """A callback that runs a copy of any NeMo predictor in PyTorch.
+
+    It takes one hypothesis at a time, since we don't know how to batch the predictor's state.
+    """
     predictor, projection = copy.deepcopy((predictor, projection))
     device = a_weight(predictor).device
 
@@ -141,7 +147,7 @@ def _predictor(predictor: Any, projection: Any, tokens: int) -> Predictor:
         if is_a(predictor, "nemo.StatelessTransducerDecoder"):
             return _stateless_predictor(predictor, weights)
         return _lstm_predictor(predictor, weights, tokens)
-    except TypeError:  # The decoder's own predictors can't stand for this one.
+    except TypeError:  # The decoder has no built-in equivalent of this predictor.
         return _predictor_in_pytorch(predictor, projection)
 
 
@@ -160,7 +166,8 @@ def _read(model: Any) -> Transducer:
             f"{predictor.blank_idx}"
         )
     greedy = model.cfg.decoding.get("greedy") or {}
-    # Parakeet's checkpoints are such models, and their LSTM can pass over speech.
+    # Parakeet's checkpoints are such models. In a long recording their LSTM can get into a state in
+    # which it skips speech, so the decoder restarts it after a long run without a token.
     subsampling = getattr(model.encoder, "subsampling_factor", 0)
     needs_restarts = subsampling and is_a(predictor, "nemo.RNNTDecoder")
     return Transducer(
@@ -181,7 +188,7 @@ def _joiner_options(joint: Any) -> dict[str, Any]:
     """The arguments of `JointRNNTLoss` that the joint decides."""
     options = _joiner(joint).for_loss()
     check_class_method(joint, "forward", ("nemo.RNNTJoint",), "joint")
-    # Hooks on the joint would get the loss where they expect logits. FSDP's take either.
+    # Hooks on the joint would get the loss where they expect logits. FSDP's hooks don't mind.
     if not (joint._fuse_loss_wer or is_a(joint, "torch.FSDPModule")):
         check_skipped_by_loss(joint)
     if _temperature(joint) != 1:
@@ -219,7 +226,7 @@ class FusedJoint(Overrides):
     _of_model: dict[str, Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy leaves the model's parts behind. A copy of the model lends it its own."""
+        """Leave the model's parts out of a copy. A copied model sets `_of_model` again."""
         return {**super().__getstate__(), "_of_model": None}  # type: ignore[dict-item]
 
     @property
@@ -325,7 +332,7 @@ class FusedNemoModel(FusedModel):
     def _fuse_parts(self: Any) -> None:
         super()._fuse_parts()
         joint = unwrapped(getattr(self, "joint", None))
-        if joint is None:  # It is being replaced.
+        if joint is None:  # The joint is being replaced.
             return
         if not isinstance(joint, FusedJoint):
             with refusing():

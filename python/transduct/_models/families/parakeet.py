@@ -20,7 +20,7 @@ def _durations_of(model: Any) -> tuple[int, ...]:
 
 
 def _read(model: Any) -> Transducer:
-    """After the end of a recording, its predictor can pass over the speech of the next."""
+    """The model for the decoder, with restarts: after a sentence its predictor can skip speech."""
     frames = RESTART_AFTER_FEATURES // model.config.encoder_config.subsampling_factor
     return replace(_LAYOUT.read(model, _durations_of(model)), restart_after=frames)
 

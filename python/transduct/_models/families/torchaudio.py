@@ -11,7 +11,7 @@ from transduct._models.weights import embedding, linear
 
 
 def _norms(**modules: Any) -> dict[str, Layer]:
-    """Layer norms, under these names, and the `epsilon` that they share. `Identity` is left out."""
+    """The weights of these layer norms by name, and their shared `epsilon`. Skips `Identity`."""
     check_skipped_by_decoder(*modules.values())
     norms = {name: x for name, x in modules.items() if not is_a(x, "torch.Identity")}
     for norm in norms.values():

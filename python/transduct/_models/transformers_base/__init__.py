@@ -1,1 +1,1 @@
-"""What the families of transformers share: their layout, their forward pass and its Trainer."""
+"""Code that all families from the transformers library share: weights, forward and Trainer."""

@@ -1,4 +1,8 @@
-"""Reads a transducer of transformers, all of which have a `decoder` and a `joint` of one design."""
+"""Reads the joiner and the predictor of a transducer from the transformers library.
+
+All such models have the same submodules, `joint` and `decoder` (the predictor), and differ only in
+the names of their classes.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +29,7 @@ _UNSUPPORTED_SETTINGS = {
 
 @dataclass(frozen=True)
 class Layout:
-    """The `class_name` of each class of a family whose `forward` is known."""
+    """The `class_name`s of one family's models, predictors and joiners."""
 
     models: tuple[str, ...]
     predictors: tuple[str, ...]
@@ -54,7 +58,7 @@ class Layout:
         )
 
     def read(self, model: Any, durations: tuple[int, ...] = ()) -> Transducer:
-        """The model as its own `generate` decodes it."""
+        """The weights and settings with which our decoder matches the model's own `generate`."""
         if has_forward_hooks(model):
             raise TypeError("the model has hooks, which the decoder would not run")
         if has_foreign_forward(model):

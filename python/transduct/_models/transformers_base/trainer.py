@@ -1,10 +1,13 @@
-"""Wraps the methods of transformers' trainers that assume a language model.
+"""Patches the methods of transformers' trainers that assume a language model.
 
-`Trainer.get_batch_samples` counts padding as labels, so a transducer's loss can't be averaged over
-accumulated batches by its count. The right totals reach the model through `training_step`.
-`Seq2SeqTrainer.prediction_step` feeds the transcript to `generate`, and leaves a limit of 20 steps
-in the model's `generation_config`. A model has no other way to reach its trainer. For any model but
-a fused one, the wrappers only call what they wrap.
+- Gradient accumulation. `Trainer.get_batch_samples` counts padding as labels, so its count can't
+  weight a transducer's batches. We count there ourselves, and `training_step` hands the totals to
+  the model.
+- Evaluation. `Seq2SeqTrainer.prediction_step` feeds the transcript to `generate`, and leaves a
+  limit of 20 steps in the model's `generation_config`. We decode with `transduct.Decoder` instead.
+
+The trainers' classes are patched because a model has no reference to its trainer. For a model that
+is not fused, each patch only calls the original method.
 """
 
 import functools
@@ -55,7 +58,8 @@ def _count(trainer: Any, model: Any, batches: list[Any]) -> Accumulation:
 def _get_batch_samples(
     own: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any
 ) -> Any:
-    # Trainer has asked too early if the model was fused later, and the wrong one if it is a part.
+    # Trainer reads `accepts_loss_kwargs` once, from the outermost model. So it has missed ours if
+    # the model was fused later, or is a submodule.
     if any(map(_is_fused, trainer.model.modules())):
         trainer.model_accepts_loss_kwargs = False
     batches, items = own(trainer, *arguments, **keywords)
@@ -106,6 +110,7 @@ def _prediction_step(
 
 
 def _wrap(module_name: str, class_name: str, wrapper: Callable[..., Any]) -> None:
+    """Patch the method that `wrapper` is named after. The wrapper gets the original first."""
     cls = getattr(sys.modules.get(module_name), class_name, None)
     name = wrapper.__name__.removeprefix("_")
     own: Any = getattr(cls, name, None)

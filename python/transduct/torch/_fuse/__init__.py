@@ -1,4 +1,8 @@
-"""Gives another library's model the fused loss."""
+"""`fuse`, which makes another library's model train with the fused loss.
+
+The model's family (`_models/families`) supplies a class of overriding methods, and `mixin.py` gives
+those methods to the existing model object.
+"""
 
 from typing import TypeVar
 

@@ -1,8 +1,10 @@
-"""Overrides methods of an existing module, by moving it to a subclass of its class.
+"""Overrides methods of an existing module, by changing its class to a generated subclass.
 
-A function stored on the instance would stay bound to the original in DataParallel's replicas, and
-peft calls `forward` without running hooks. The subclass has its base's name and module, which
-`save_pretrained` and NeMo's `save_to` write to their files.
+The subclass derives from a class of overriding methods and from the module's own class. Simpler
+ways fail: a function stored on the instance would stay bound to the original in DataParallel's
+replicas, and peft calls `forward` without running hooks. The subclass takes the `__name__` and
+`__module__` of the original class, because `save_pretrained` and NeMo's `save_to` write those to
+their files.
 """
 
 import functools
@@ -16,13 +18,13 @@ from transduct.torch._joint import JointRNNTLoss
 
 
 def _reduce(module: Any, protocol: Any) -> Any:
-    """Pickle would look the subclass up by name, and find its base."""
+    """The subclass's `__reduce_ex__`. By name alone, pickle would find the original class."""
     overrides, base = module.__class__.__bases__
     return (_new_instance, (overrides, base), *base.__reduce_ex__(module, protocol)[2:])
 
 
 def _forward_with_signature(overrides: Any, base: Any) -> Callable[..., Any]:
-    """Trainer, `generate` and exporters read the names of a model's arguments.
+    """The overriding `forward`, with the signature that Trainer, `generate` and exporters read.
 
     This is not `functools.wraps`, since Accelerate would unwrap it down to the base's `forward`.
     """
@@ -67,8 +69,8 @@ def mix_in(overrides: type, module: Any) -> None:
             "for mixed precision. Call fuse before that"
         )
     module.__class__ = _subclass(overrides, base)
-    # Accelerate's offloading keeps the bound `forward` in `_old_forward`, and may later put it
-    # back as an attribute. Either would bypass the new one.
+    # Accelerate's offloading keeps the old bound `forward` in `_old_forward`, and may later put it
+    # back as an instance attribute. Either would bypass the subclass's `forward`.
     if has_forward and "_old_forward" in vars(module):
         module._old_forward = type(module).forward.__get__(module)
     elif has_forward:

@@ -1,4 +1,7 @@
-"""The transducer loss of any joiner, whose logits exist only a tile at a time."""
+"""The transducer loss of any joiner, whose logits exist only a tile at a time.
+
+This file checks the arguments. `any_joiner_forward.py` describes the method.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -19,7 +22,7 @@ _KEYWORDS = TorchKeywords("tiled_rnnt_loss", TiledLossOptions)
 
 
 def _check_sides(encoder_out: Tensor, predictor_out: Tensor) -> None:
-    """What the joiner's first call needs. The lattice checks the rest, once that has shown V."""
+    """Check what the joiner's first call needs. C++ checks the rest, once that call has shown V."""
     for name, side, form in (
         ("encoder_out", encoder_out, "[B, T, He]"),
         ("predictor_out", predictor_out, "[B, U+1, Hp]"),

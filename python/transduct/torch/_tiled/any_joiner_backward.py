@@ -1,10 +1,15 @@
-"""Backward, for any joiner: the nodes that join its recorded calls to the costs.
+"""The backward pass of `tiled_rnnt_loss`, which holds one tile's activations at a time.
 
-    input -> link -> a tile's rows -> the joiner's own nodes -> _Tile -> sum -> _Costs
+Forward calls the joiner under autograd on each tile of the *kept* cells, those whose gradient is
+not negligible. It discards the logits and the saved tensors, and leaves this graph for each tile:
 
-`_Costs` runs first, and leaves the upstream gradient here. Autograd runs later nodes before earlier
-ones, so it finishes each tile before it starts the next. A `_Tile` calls the joiner again, which
-gives the joiner's nodes their saved tensors, and sends them the gradient of the logits.
+    input -> Side.link -> the tile's rows -> the joiner's own nodes -> _Tile -> sum -> _Costs
+
+The values after `_Tile` are placeholders, which only order the nodes. In backward, `_Costs` runs
+first, and stores the upstream gradient (that of the costs) in `Backward`. Each `_Tile` then calls
+the joiner again, to restore the tensors that the joiner's nodes had saved, and sends those nodes
+the gradient of the tile's logits. Autograd runs later nodes before earlier ones, so it finishes
+each tile before it starts the next. `_loss/tiled/rows.py` defines *reduced rows*.
 """
 
 import math
@@ -24,7 +29,10 @@ from transduct.torch._tiled.any_joiner_sides import Side, placeholder
 
 
 class Backward:
-    """The state of one loss's nodes. It refers to none of them, so it is freed with them."""
+    """The state that one loss's autograd nodes share. `size` is the number of cells in a tile.
+
+    It holds no reference to the nodes, so it is freed with them.
+    """
 
     def __init__(
         self, calls: JoinerCalls, sides: tuple[Side, Side], reducer: Reducer, size: int
@@ -32,18 +40,21 @@ class Backward:
         self._calls, self._sides, self._reducer, self._size = calls, sides, reducer, size
         self._device = sides[0].device
         self._sums, self._heap = WideSums(), HeapTrimmer()
-        self._dropped: dict[int, DroppedTensors] = {}  # By the tile's first cell.
+        # The key is the index of the tile's first cell.
+        self._dropped: dict[int, DroppedTensors] = {}
         self._latest: DroppedTensors | None = None
         self._tiles_left = 0
-        # What `_Costs` saves: the two inputs' rows, and on the host the kept cells, their reduced
-        # rows and their reduced gradient. During backward the upstream gradient follows.
+        # The tensors that `_Costs` saves: the rows of the two inputs and, on the host, the kept
+        # cells, their reduced rows and those rows' gradient. `begin` appends the upstream gradient.
         self._tensors: list[Tensor] = []
 
     def record(self, trial: Tensor, listed: Tensor, rows: Tensor, kept: Kept) -> Tensor:
-        """Call the joiner on the kept cells. Returns a scalar that depends on all the calls.
+        """Call the joiner on the kept cells, and return a scalar that depends on all the calls.
 
-        The trial call gets a gradient of zero, or of NaN if an utterance is NaN. So the joiner's
-        parameters have a gradient on a rank that keeps no cell.
+        `listed` is `[N, 4]`: each cell's encoder row, predictor row, label and utterance. `rows`
+        are the reduced rows that those cells had in forward. `trial` is the result of the joiner's
+        first call. It gets a gradient of zero, or of NaN if an utterance is NaN, so that the
+        joiner's parameters have a gradient even on a rank that keeps no cell.
         """
         encoder, predictor = self._sides
         has_nan = bool(kept.nan_rows.any())
@@ -66,7 +77,7 @@ class Backward:
         return torch.stack(ends).sum()
 
     def attach(self, costs: Tensor, recorded: Tensor | None) -> Tensor:
-        """The host's costs on the device, as a function of what `record` returned."""
+        """Copy the host's costs to the device, as a function of the result of `record`."""
         tensors, self._tensors = self._tensors, []
         attached: Tensor = _Costs.apply(recorded, costs, self, tensors)
         return attached
@@ -80,7 +91,7 @@ class Backward:
         self._calls.compare(first_rows, rows[: len(first_rows)], "the second time")
 
     def begin(self, tensors: list[Tensor], upstream: Tensor) -> None:
-        """A backward pass begins. An earlier one may have been interrupted."""
+        """Start a backward pass, and clear whatever an interrupted one has left."""
         if torch.is_grad_enabled():
             raise RuntimeError(
                 "the transducer loss has no second derivative, so tiled_rnnt_loss refuses "
@@ -95,7 +106,7 @@ class Backward:
             side.gradient.restart()
 
     def gradient_of_tile(self, part: slice) -> Tensor:
-        """That of its logits."""
+        """Call the joiner again on the kept cells `part`, and return its logits' gradient."""
         if self._latest is not None:
             self._latest.release()
         self._trim_heap()
@@ -119,6 +130,8 @@ class Backward:
 
 
 class _Trial(torch.autograd.Function):
+    """Sends the logits of the trial call a constant gradient."""
+
     @staticmethod
     def forward(ctx: Any, logits: Tensor, gradient: float) -> Tensor:
         ctx.shape, ctx.dtype, ctx.gradient = logits.shape, logits.dtype, gradient
@@ -130,6 +143,8 @@ class _Trial(torch.autograd.Function):
 
 
 class _Tile(torch.autograd.Function):
+    """Turns a tile's logits into a placeholder, and computes their gradient in backward."""
+
     @staticmethod
     def forward(ctx: Any, logits: Tensor, state: Backward, part: slice) -> Tensor:
         ctx.state, ctx.part = state, part
@@ -141,6 +156,8 @@ class _Tile(torch.autograd.Function):
 
 
 class _Costs(torch.autograd.Function):
+    """Returns the costs that the host has computed, and starts the backward pass."""
+
     @staticmethod
     def forward(
         ctx: Any, recorded: Tensor, costs: Tensor, state: Backward, tensors: list[Tensor]

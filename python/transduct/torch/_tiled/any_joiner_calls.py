@@ -1,4 +1,8 @@
-"""Calls a user's joiner the same way each time, and checks what it returns."""
+"""Calls the user's joiner for `tiled_rnnt_loss`, and checks what it returns.
+
+The loss recomputes logits instead of storing them, so its gradient is right only if every call on a
+cell gives the same logits. Hence all calls run under one autocast state, and are compared.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -12,10 +16,12 @@ from transduct.torch._tensors import check_tensors
 
 Joiner = Callable[[Tensor, Tensor], Tensor]
 
-# Differences are measured against 1 + |logit|. The means that count as rounding in float32: on the
-# CPU, and on accelerators, whose products may keep only 10 bits.
+# The mean of |difference| / (1 + |logit|) that still counts as float32 rounding. It is larger on
+# accelerators, whose matrix products may keep only 10 bits.
 _ROUNDING_ON_THE_CPU, _ROUNDING_ELSEWHERE = 2.0**-15, 2.0**-10
-_STRAY_ROUNDING = 0.02  # This much more in all, as when a few 16-bit values round the other way.
+# Allowed on top of that in the sum of the differences, since a few 16-bit values may round the
+# other way.
+_STRAY_ROUNDING = 0.02
 
 
 def refuse_other_logits(when: str) -> NoReturn:
@@ -29,7 +35,7 @@ def refuse_other_logits(when: str) -> NoReturn:
 
 
 class JoinerCalls:
-    """A joiner, under the autocast that is in force when this is made."""
+    """Calls a joiner under the autocast state that was in force at construction."""
 
     def __init__(self, joiner: Joiner, device: torch.device) -> None:
         self._joiner, self._device = joiner, device
@@ -41,7 +47,7 @@ class JoinerCalls:
         return torch.get_autocast_dtype(self._device.type) if is_autocasting(self._device) else None
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        """Without its cache of cast weights, which backward's calls would not share."""
+        """Restore that state, without the cache of cast weights, which backward would not share."""
         dtype = self._autocast_dtype
         if dtype is None and self._current_autocast() is None:
             return contextlib.nullcontext()

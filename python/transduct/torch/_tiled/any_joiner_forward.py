@@ -1,8 +1,13 @@
-"""Forward, for any joiner.
+"""The forward pass of `tiled_rnnt_loss`, which never holds more than a tile of logits.
 
-1. A *trial* call on one cell shows V and the logits' dtype. An empty batch makes it too.
-2. The joiner is called on all the cells, and the lattice is summed from their reduced rows.
-3. If a gradient is wanted, the calls on the cells that the lattice keeps are recorded for backward.
+A *cell* is one (utterance, frame, label position), and a *tile* is the cells of one joiner call.
+
+1. A *trial* call on copies of one cell shows V and the logits' dtype, and exposes dropout. It is
+   made even for an empty batch, so that all ranks of a distributed job make it.
+2. The joiner is called on every cell. Each cell's logits are reduced to the few numbers that the
+   lattice needs (a *reduced row*, see `_loss/tiled/rows.py`), from which C++ computes the costs.
+3. If a gradient is wanted, the lattice *keeps* the cells whose gradient is not negligible, and the
+   joiner is called on those again to build the autograd graph (`any_joiner_backward.py`).
 """
 
 import math
@@ -31,11 +36,11 @@ from transduct.torch._tiled.eager import runs_eagerly
 
 _TRIAL_ROWS = 16  # Copies of one cell, enough for dropout to show.
 _ROWS_OF_A_PRODUCT = 512  # With fewer, reading a layer's weight takes longer than multiplying.
-_COPIES = 4  # Of a tile's inputs and logits, that backward holds at once.
+_COPIES = 4  # Backward holds about this many copies of a tile's inputs and logits at once.
 
 
 def _trial_utterance(encoder_out: Tensor, predictor_out: Tensor, frames: Tensor) -> int | None:
-    """The first one whose cell (0, 0) is no padding. The lengths have not been checked yet."""
+    """The first utterance that has a frame, or None. The lengths have not been checked yet."""
     if 0 in (encoder_out.shape[1], predictor_out.shape[1]) or frames.shape != encoder_out.shape[:1]:
         return None
     return next((b for b, count in enumerate(frames.tolist()) if count != 0), None)
@@ -52,7 +57,10 @@ def _trial_rows(side: Tensor, utterance: int | None) -> Tensor:
 
 
 def _rows_of_a_tile(cells: int, widths: list[int], trial: Tensor, limit: int) -> int:
-    """A power of two. `widths` are He, Hp and V, and `limit` is `scratch_limit`."""
+    """The number of cells in a tile, a power of two.
+
+    `widths` are those of the joiner's two inputs and its output. `limit` is `scratch_limit`.
+    """
     usual = tile_size(cells, max(widths), trial.device)
     rows = max(usual, min(_ROWS_OF_A_PRODUCT, tile_size(cells, 1, trial.device)))
     row_bytes = _COPIES * sum(widths) * real_dtype_of(trial.dtype).itemsize
@@ -66,7 +74,7 @@ def _rows_of_a_tile(cells: int, widths: list[int], trial: Tensor, limit: int) ->
 
 
 class _AllCells:
-    """The second step: makes the reduced rows that the lattice asks for, and remembers them."""
+    """Step 2: computes the reduced rows that the lattice asks for, and remembers them."""
 
     def __init__(
         self,
@@ -81,7 +89,8 @@ class _AllCells:
         self._keys: list[Tensor] = []
         self._rows: list[Tensor] = []
         self.requires_grad = False
-        self._spread: Tensor | None = None  # As many cells as the trial has rows.
+        # `_TRIAL_ROWS` evenly spaced cells, for `compare_with_trial`.
+        self._spread: Tensor | None = None
 
     def listed(self, cells: Cells) -> Tensor:
         """Host `[N, 4]`: each cell's encoder row, predictor row, label and utterance."""
@@ -90,7 +99,7 @@ class _AllCells:
         return torch.stack([b * encoder.length + t, b * predictor.length + u, label, b], 1)
 
     def _key(self, listed: Tensor) -> Tensor:
-        """It rises in the lattice's order of cells."""
+        """A number for each cell that increases in the lattice's order, for a binary search."""
         columns = self._sides[1].length
         return listed[:, 0] * columns + listed[:, 1] % columns
 
@@ -99,7 +108,8 @@ class _AllCells:
         listed, (encoder, predictor) = self.listed(cells), self._sides
         reduced = torch.empty(len(listed), self._columns, dtype=self._dtype, device="cpu")
         for part, (t, u, labels) in tiles(self._size, encoder.device, *listed.T[:3].contiguous()):
-            # With gradients on, the joiner runs the same code as later, and shows if it has any.
+            # Gradients stay enabled, so that the joiner runs the same code as in step 3, and so
+            # that `requires_grad` shows whether it has anything to train.
             rows = encoder.rows(t), predictor.rows(u)
             with DroppedTensors().dropping():
                 logits = self._calls(*rows)
@@ -126,7 +136,7 @@ class _AllCells:
         self._calls.compare(alone, beside, "for a cell when the other cells of the call changed")
 
     def rows_of(self, listed: Tensor) -> Tensor:
-        """The reduced rows that these cells had."""
+        """The reduced rows that `reduce` computed for the cells `listed`."""
         if not self._rows:
             return torch.empty(0, device="cpu")
         return torch.cat(self._rows)[torch.searchsorted(torch.cat(self._keys), self._key(listed))]
@@ -139,7 +149,11 @@ def _make_trial(
     inputs: Sequence[Tensor],
     utterance: int | None,
 ) -> Tensor:
-    """The first step, which returns its logits. `calls` leave out a DistributedDataParallel."""
+    """Step 1, which returns the trial's logits.
+
+    `calls` bypasses a DistributedDataParallel round the joiner. Such a wrapper is called once here,
+    because it averages gradients only after its own forward.
+    """
     first_node = next_node_number()
     rows = [_trial_rows(x, utterance) for x in inputs]
     with ranks.watching(is_first_call=True):
@@ -160,7 +174,7 @@ def tiled_costs(
     given: Mapping[str, Tensor | None],
     options: Options,
 ) -> Tensor:
-    """The `[B]` costs. `given` are the targets, the two lengths and the windows, by name."""
+    """The `[B]` costs. `given` holds the targets, the two lengths and the windows, by name."""
     device, inner = encoder_out.device, without_data_parallel(joiner)
     calls = JoinerCalls(with_mixed_precision(inner), device)
     integers = [on_host(x, name, device) for name, x in given.items()]

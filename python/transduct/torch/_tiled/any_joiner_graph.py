@@ -1,8 +1,10 @@
-"""The backward graph of the joiner's calls, without the activations that it would hold.
+"""Lets autograd record each call of the joiner without holding that call's activations.
 
-Each tile's call is recorded by autograd as any other call is. So gradients reach whatever the
-joiner used, its hooks see them, and a parameter gets one gradient for the whole batch. But the
-tensors that the call saves are dropped, and another call makes them when backward reaches the tile.
+`tiled_rnnt_loss` calls the joiner once for each tile of cells, under ordinary autograd. So
+gradients reach whatever the joiner used, its hooks see them, and a parameter gets one gradient for
+the whole batch. As in checkpointing, `DroppedTensors` discards the tensors that a call saves, and a
+second call restores them when backward reaches the tile. `WideSums` keeps the sum of the tiles'
+gradients accurate in 16 bits.
 """
 
 import functools
@@ -21,7 +23,7 @@ Edge = tuple[Any, int]  # A node, and which of its forward's outputs the gradien
 
 
 def nodes_since(tensor: Tensor, first_node: int) -> Iterator[Any]:
-    """The nodes that lead to `tensor` and were made since `next_node_number` gave `first_node`."""
+    """The autograd nodes that lead to `tensor`, and whose number is `first_node` or later."""
     numbers, waiting, seen = range(first_node, next_node_number()), [tensor.grad_fn], set()
     while waiting:
         node = waiting.pop()
@@ -32,7 +34,7 @@ def nodes_since(tensor: Tensor, first_node: int) -> Iterator[Any]:
 
 
 class _Slot:
-    """Stands for a saved tensor. Its node owns it, and frees it after its backward."""
+    """What an autograd node holds in place of a saved tensor. The node frees it after backward."""
 
     tensor: Tensor | None = None
 
@@ -46,14 +48,14 @@ class _Slot:
 
 
 class DroppedTensors:
-    """What one call saves for backward."""
+    """The tensors that one call of the joiner saves for backward: dropped, and later remade."""
 
     def __init__(self) -> None:
         self._kinds: list[tuple[torch.Size, torch.dtype]] = []
         self._slots: list[weakref.ref[_Slot]] = []
 
     def dropping(self) -> saved_tensors_hooks:
-        """A `with` block for the recorded call."""
+        """A `with` block in which autograd saves an empty `_Slot` in place of each tensor."""
 
         def drop(tensor: Tensor) -> _Slot:
             slot = _Slot()
@@ -64,7 +66,10 @@ class DroppedTensors:
         return saved_tensors_hooks(drop, _Slot.take)
 
     def remake(self, call: Callable[[], Tensor]) -> Tensor | None:
-        """Repeat the call. Returns its result, or None if it has not saved the same tensors."""
+        """Repeat the call and fill the slots.
+
+        Returns its result, or None if it saved other tensors.
+        """
         saved: list[Tensor] = []
 
         def keep(tensor: Tensor) -> Tensor:
@@ -79,7 +84,7 @@ class DroppedTensors:
         return result
 
     def release(self) -> None:
-        """Drop the tensors again, which `retain_graph` would keep."""
+        """Empty the slots again, which `retain_graph` would leave filled."""
         self._fill([None] * len(self._slots))
 
     def _fill(self, tensors: Sequence[Tensor | None]) -> None:
@@ -89,10 +94,10 @@ class DroppedTensors:
 
 
 class WideSums:
-    """Adds up in float32 the 16-bit gradients that the tiles send to one tensor.
+    """Adds up in float32 the 16-bit gradients that the tiles send to one tensor, such as a weight.
 
-    Autograd would add them in 16 bits, and lose most of each after a few hundred tiles. Here each
-    tile sends nothing but the last, which sends the sum.
+    Autograd would add them in 16 bits, and after a few hundred tiles would round most of each away.
+    Here hooks hold back every tile's gradient, and the last tile sends the whole sum.
     """
 
     def __init__(self) -> None:
@@ -101,7 +106,7 @@ class WideSums:
         self._sums: dict[Edge, Tensor] = {}
 
     def watch(self, logits: Tensor, first_node: int) -> None:
-        """Take over the gradients that leave the call whose nodes begin at that number."""
+        """Hook the gradients that leave one call, whose nodes are numbered from `first_node`."""
         nodes = set(nodes_since(logits, first_node))
         for node in nodes:
             edges = [x if x[0] and x[0] not in nodes else None for x in node.next_functions]
@@ -110,7 +115,7 @@ class WideSums:
                 node.register_hook(functools.partial(self._divert, edges))
 
     def restart(self) -> None:
-        """A backward pass begins."""
+        """Clear the sums at the start of a backward pass."""
         self._arrived.clear()
         self._sums.clear()
 

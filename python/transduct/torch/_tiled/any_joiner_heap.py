@@ -1,8 +1,9 @@
-"""Keeps the memory of a process from growing with the tiles that it records on the CPU.
+"""Keeps glibc's heap from growing with the number of tiles in `tiled_rnnt_loss` on the CPU.
 
-A recorded call leaves small nodes between its large tensors. When those tensors are freed, glibc
-finds each gap too small for another aligned one, and keeps its pages. They would add up to the size
-of the logits. Returning them visits every gap of the process, so it waits until there is a need.
+Each call of the joiner leaves small autograd nodes in the heap between its large tensors. When the
+tensors are freed, each gap is slightly too small for the next aligned tensor, and glibc keeps its
+pages. The gaps would add up to the size of all the logits. `malloc_trim` returns such pages to the
+system, but it walks the whole heap, so it is called only after the process has grown.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ _ALLOWED_GROWTH = 16 << 20  # Bytes.
 
 
 class HeapTrimmer:
-    """For the tiles of one loss."""
+    """Watches the resident memory of the process during the tiles of one loss."""
 
     def __init__(self) -> None:
         self._limit: int | None = None

@@ -1,9 +1,14 @@
-"""Keeps the ranks in step, although each calls the joiner a different number of times.
+"""Keeps `tiled_rnnt_loss` from deadlocking a distributed job.
 
-FSDP2's units are gathered when the first call meets them, and stay so until the last call has
-ended. A DistributedDataParallel that is the joiner makes one call, and its module all the others.
-Any other communication inside the joiner is refused. Every rank makes the first call, whatever its
-batch, so all of them raise together.
+Ranks have different batches, so they call the joiner different numbers of times. A collective
+inside the joiner would therefore wait for ever. Three rules prevent that:
+
+- An FSDP2 *unit* (a module given to `fully_shard`) gathers its parameters when the joiner's first
+  call reaches it, and keeps them until the last call has ended.
+- If the joiner is itself a DistributedDataParallel, the wrapper is called once, and the module
+  inside it for all other calls.
+- Any other communication in the joiner raises. Every rank makes the first call, whatever its batch,
+  so all ranks raise together.
 """
 
 import contextlib
@@ -49,7 +54,7 @@ def without_data_parallel(joiner: Any) -> Any:
 
 
 def with_mixed_precision(joiner: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The joiner, with any casts of FSDP2's policies that its gathered units would leave out."""
+    """The joiner, with any mixed-precision casts that FSDP2 skips while a unit stays gathered."""
     casts = {unit: dtypes for unit in fsdp_units() if any(dtypes := skipped_casts(unit))}
 
     def call(*rows: Tensor) -> Tensor:
@@ -94,7 +99,11 @@ class _WithoutCollectives(TorchFunctionMode):
 
 
 class Ranks:
-    """A `with` block round all of forward's calls of a joiner. `output` passes through its end."""
+    """A `with` block round all of forward's calls of a joiner, which holds FSDP2 units gathered.
+
+    Set `output` to a tensor that depends on all the calls. Leaving the block releases the units,
+    which put their backward hooks on `output`, so read that attribute again afterwards.
+    """
 
     def __init__(self, joiner: Any) -> None:
         self.output: Tensor | None = None
@@ -106,7 +115,7 @@ class Ranks:
     def __enter__(self) -> "Ranks":
         owner = getattr(self._joiner, "__self__", None)
         for unit in self._units:
-            if unit is owner:  # Its method would pass by its hooks.
+            if unit is owner:  # The joiner is a method of the unit, so no hook would run.
                 self._releases[unit] = hold_gathered(unit)
         return self
 
@@ -116,7 +125,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def watching(self, *, is_first_call: bool) -> Iterator[None]:
-        """Gathers the units that the first call meets, and refuses all other communication."""
+        """Gather the units that the joiner's first call reaches, and refuse other communication."""
         if not self._is_distributed:
             yield
             return
@@ -141,7 +150,7 @@ class Ranks:
                 yield
 
     def check_backward(self, logits: Tensor, first_node: int) -> None:
-        """Refuse a call, whose nodes begin at that number, if its backward would communicate."""
+        """Raise if the backward of a call would communicate. Its nodes begin at `first_node`."""
         for node in nodes_since(logits, first_node) if self._is_distributed else ():
             function = function_of(node)
             if function is not None and function.__module__.startswith(_DISTRIBUTED):

@@ -1,4 +1,8 @@
-"""The encoder's or the predictor's output, from which the tiles take their rows."""
+"""Takes each tile's rows from `encoder_out` or `predictor_out`, the joiner's two *sides*.
+
+With a plain `index_select`, backward would allocate a gradient of the whole input for every tile.
+Here each tile adds its rows' gradient into one shared buffer, which autograd receives once.
+"""
 
 import math
 from typing import Any
@@ -23,7 +27,7 @@ class GradientSum:
         self._rows: Tensor | None = None
 
     def restart(self) -> None:
-        """A backward pass begins."""
+        """Clear the sum at the start of a backward pass."""
         self._rows = None
 
     def _so_far(self) -> Tensor:
@@ -33,7 +37,7 @@ class GradientSum:
         return self._rows
 
     def add(self, index: Tensor, gradient: Tensor) -> None:
-        """Add the gradient of those of the B * L rows."""
+        """Add `gradient` to the rows `index` of the B * L rows."""
         self._so_far().index_add_(0, index, gradient.to(real_dtype_of(self._dtype)))
 
     def take(self) -> Tensor:
@@ -48,8 +52,8 @@ class GradientSum:
 class Side:
     """A `[B, L, H]` input as B * L rows.
 
-    `index_select` would make a gradient of the whole input for each tile. Here a tile's rows depend
-    on the scalar `link`, and that on the input, so the input's node runs after all the tiles'.
+    In the autograd graph, every tile's rows depend on the scalar `link`, which depends on the
+    input. So the backward of `link` runs after that of all the tiles, and returns their sum.
     """
 
     def __init__(self, given: Tensor) -> None:
@@ -59,13 +63,13 @@ class Side:
         self._values = given.detach().flatten(0, 1)
 
     def rows(self, index: Tensor, values: Tensor | None = None) -> Tensor:
-        """The rows at `index`, which the joiner may overwrite. Backward supplies the `values`."""
+        """A copy of the rows at `index`. After `hand_over_values`, the caller supplies `values`."""
         values = self._values if values is None else values
         rows: Tensor = _Rows.apply(self.link, values, index, self.gradient)
         return rows
 
     def hand_over_values(self) -> Tensor:
-        """The `[B * L, H]` values, for autograd to save until backward."""
+        """Give up the `[B * L, H]` values, so that autograd can save them and later free them."""
         values = self._values
         del self._values
         return values

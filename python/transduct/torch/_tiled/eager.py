@@ -1,6 +1,7 @@
-"""PyTorch's operators make a loss only when they are called eagerly.
+"""Keeps the tiled losses out of compiled, traced and captured graphs.
 
-The host decides from values which cells come next, so no graph can hold the loss.
+These losses copy values to the host, and the host decides from them which cells to compute next. A
+graph would replay the decisions of one batch for every other batch.
 """
 
 import functools
@@ -34,7 +35,7 @@ def _refuse_tracing() -> None:
 
 
 def runs_eagerly(function: Function) -> Function:
-    """`torch.compile` breaks its graph at this function. Whatever can't break one is refused."""
+    """Make `torch.compile` break its graph at `function`, and other kinds of tracing raise."""
 
     def checked(*arguments: Any, **keywords: Any) -> Any:
         _refuse_tracing()

@@ -1,6 +1,8 @@
-"""The fused loss from PyTorch's operators, in the autograd graph, and its alignments.
+"""The fused loss and its alignments on a device that our kernels don't support.
 
-Each function takes the options and the tensors that `joint_arguments` returns.
+`TiledJoint` (`_loss/tiled/joint.py`) does the work with PyTorch's operators, and this file adds
+autograd. `tiled_costs`, `tiled_best_path` and `tiled_occupancy` stand in for the operators of
+`_joint_ops.py`. Each takes the options and the named tensors that `joint_arguments` returns.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +24,7 @@ def _by_name(inputs: Sequence[Tensor | None]) -> Inputs:
 
 
 class _Gradients(torch.autograd.Function):
-    """A node of the graph only so that a second derivative is an error, and not zero."""
+    """Computes the gradients, as an autograd node so that a second derivative raises."""
 
     @staticmethod
     def forward(
@@ -36,7 +38,7 @@ class _Gradients(torch.autograd.Function):
 
 
 class _Costs(torch.autograd.Function):
-    """The workspace is a saved tensor, so that autograd frees it when backward has run."""
+    """Computes the costs. The workspace becomes a saved tensor, which backward then frees."""
 
     @staticmethod
     def forward(ctx: Any, joint: TiledJoint, *inputs: Tensor | None) -> Tensor:
@@ -93,7 +95,7 @@ def tiled_best_path(options: Options, **tensors: Any) -> tuple[Tensor, ...]:
 
 @runs_eagerly
 def tiled_occupancy(options: Options, **tensors: Any) -> Tensor:
-    """`[B, T, U+1]`."""
+    """The `[B, T, U+1]` probabilities that a path visits each cell."""
     joint, inputs = _plan(options, tensors)
     shape = [*tensors["encoder_out"].shape[:2], tensors["predictor_out"].shape[1]]
     occupancy = torch.empty(shape, dtype=joint.lattice.real_dtype, device="cpu")

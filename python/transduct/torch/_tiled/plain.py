@@ -1,4 +1,8 @@
-"""The losses of stored logits from PyTorch's operators, in the autograd graph."""
+"""The losses of stored logits on a device that our kernels don't support.
+
+`HostLattices` (`_loss/tiled/lattices.py`) does the work with PyTorch's operators, and this file
+adds autograd. `sum_lattices` and `read_lattices` stand in for the operators of `_rnnt_ops.py`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +21,7 @@ from transduct.torch._tiled.eager import runs_eagerly
 
 
 class _Gradient(torch.autograd.Function):
-    """A node of the graph only so that a second derivative is an error, and not zero."""
+    """Computes the gradient, as an autograd node so that a second derivative raises."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, upstream: Tensor, reducer: Any, kept: KeptRows) -> Tensor:
@@ -29,11 +33,11 @@ class _Gradient(torch.autograd.Function):
 
 
 def _can_hold_gradient(logits: Tensor) -> bool:
-    if is_functional(logits):  # Their strides would not show that they are broadcast.
+    if is_functional(logits):  # A functional tensor's strides don't show whether it is broadcast.
         return False
     try:
         check_gradient(logits, logits)
-    except ValueError:  # They are broadcast.
+    except ValueError:  # The logits are broadcast.
         return False
     return True
 
@@ -55,7 +59,7 @@ class _Costs(torch.autograd.Function):
             return None, None, None
         logits, *saved = ctx.saved_tensors
         kept = KeptRows(*(x.cpu() for x in saved))  # Saved-tensor hooks may have moved them.
-        # Not while a graph of the backward pass is being recorded, which needs the logits.
+        # With `create_graph=True` the recorded graph needs the logits, so they are not overwritten.
         if ctx.inplace and not torch.is_grad_enabled() and _can_hold_gradient(logits):
             torch.autograd.graph.increment_version(logits)
             write_gradient(ctx.reducer, logits, kept, upstream, logits)
