@@ -61,6 +61,14 @@ def prose(docstring: str) -> str:
     return re.sub(r" +$", "", text, flags=re.M)
 
 
+def fields(member: Class) -> Iterator[str]:
+    """A list of a dataclass's fields, if any of them has a docstring of its own."""
+    names = [x for x in getattr(member.obj, "__dataclass_fields__", ()) if not x.startswith("_")]
+    texts = {name: " ".join(member.members[name].docstring.split()) for name in names}
+    if any(texts.values()):
+        yield prose("\n".join(["Attributes:", *(f"    {x}: {text}" for x, text in texts.items())]))
+
+
 def sections(owner: Namespace) -> Iterator[str]:
     for member in public_members(owner):
         yield f"{'##' if isinstance(owner, Module) else '###'} `{member.qualname}`"
@@ -68,6 +76,7 @@ def sections(owner: Namespace) -> Iterator[str]:
             yield signature(owner, member)
         yield prose(OPTIONS.sub("[Options](#options) has the other keywords.", member.docstring))
         if isinstance(member, Class):
+            yield from fields(member)
             yield from sections(member)
 
 
