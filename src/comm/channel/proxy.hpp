@@ -1,9 +1,5 @@
 #pragma once
 
-#include <atomic>
-
-#include "comm/channel/ring.hpp"
-
 namespace transduct::detail::comm {
 
 /// What a TransferQueue needs of the network. A peer on another host can't map our rings, so a
@@ -21,24 +17,8 @@ class Proxy {
   /// sleeps.
   virtual void resume_thread() = 0;
 
-  /// Whether it is worth sending large messages straight from the user's array.
-  virtual bool allows_zero_copy() const = 0;
-  /// Drops the connection to `peer` for good. On return, no user's array is being read for it.
-  virtual void disconnect(int peer) = 0;
-
  protected:
   ~Proxy() = default;
-};
-
-/// The outgoing chunks that a proxy sends straight from the user's array. Such a chunk takes a slot
-/// like any other, but only its header lies in the slot.
-struct ZeroCopyChunks {
-  /// For each slot, the address of its payload, or null if the payload is in the slot. The queue
-  /// sets an address before it publishes the slot, and the proxy clears it before it releases the
-  /// slot.
-  const std::byte* payloads[Ring::slots] = {};
-  /// The proxy has finished reading users' arrays for this many chunks.
-  std::atomic<std::uint64_t> completed{0};
 };
 
 }  // namespace transduct::detail::comm

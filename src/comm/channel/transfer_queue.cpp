@@ -152,16 +152,11 @@ bool TransferQueue::advance_locked() {
   return moved;
 }
 
-/// Returns a count that grows whenever a chunk moves.
-std::uint64_t TransferQueue::steps() const { return started_ + ring_.passed() + completed_; }
-
-bool TransferQueue::proxy_reads_array() const { return cursor_.zero_copy && completed_ < started_; }
-
 /// Moves and ends transfers from the front of the queue. Returns whether anything changed.
 bool TransferQueue::move_queue() {
   if (first_ == nullptr) return false;
   const Transfer* const first = first_;
-  const std::uint64_t before = steps();
+  const std::uint64_t before = started_ + ring_.passed();
   // With a proxy, one chunk is sent at a time, so that the proxy reads it while it is still in
   // cache.
   const std::uint64_t limit = started_ + (sending_ && ends_.proxy != nullptr ? 1 : Ring::slots);
@@ -180,7 +175,7 @@ bool TransferQueue::move_queue() {
   }
   if (health_.is_broken()) {
     while (first_ != nullptr) abandon(health_.reason());
-  } else if (steps() == before && first_ == first) {
+  } else if (started_ + ring_.passed() == before && first_ == first) {
     return false;
   }
   stalled_since_.reset();
@@ -208,13 +203,6 @@ bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
     if (!cursor_.begun) begin(message);
     start_chunk(transfer);
     pass_copied_chunks();
-  }
-  if (cursor_.zero_copy) completed_ = zero_copy_.completed.load();
-  if (proxy_reads_array()) {
-    if (health_.departure() == CloseReason::none) return false;
-    // The peer may have left because it has the whole message. So the send succeeds, as does one
-    // whose chunks have all been copied to the ring.
-    ends_.proxy->disconnect(ends_.peer);
   }
   return started_ == ring_.passed();
 }
@@ -245,9 +233,6 @@ void TransferQueue::begin(const Message& message) {
   cursor_.element = header.element;
   cursor_.on_device = header.on_device;
   cursor_.total = header.count * elements[header.element].size;
-  cursor_.zero_copy = sending_ && ends_.proxy != nullptr && cursor_.total >= shortest_zero_copy &&
-                      message.device == nullptr && message.layout == nullptr &&
-                      ends_.proxy->allows_zero_copy();
   cursor_.begun = true;
 }
 
@@ -269,9 +254,7 @@ void TransferQueue::start_chunk(const Transfer& transfer) {
   std::uint64_t ticket = 0;
   if (header.bytes > 0 && !cursor_.mismatched) {
     const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes);
-    if (cursor_.zero_copy) {
-      zero_copy_.payloads[started_ % Ring::slots] = message.data + cursor_.offset;
-    } else if (message.device == nullptr) {
+    if (message.device == nullptr) {
       copy_on_host({message.data, message.layout.get(), cursor_.offset, header.bytes,
                     ring_.memory() + in_ring, sending_});
     } else {
@@ -334,7 +317,6 @@ void TransferQueue::finish(const std::string& problem) {
 /// Fails the first transfer of a queue that will never move again. The user gets the array back, so
 /// the proxy and the device must first stop using it.
 void TransferQueue::abandon(const std::string& problem) {
-  if (proxy_reads_array()) ends_.proxy->disconnect(ends_.peer);
   if (started_ != ring_.passed()) {
     copy_stream().settle();
     while (!sending_ && ring_.passed() < started_) ring_.release();

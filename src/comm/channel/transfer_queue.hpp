@@ -47,8 +47,6 @@ class alignas(cache_line_pair) TransferQueue {
   };
 
   static constexpr std::size_t device_chunk_bytes = std::size_t{512} << 10;
-  /// A shorter message to another host is copied to the ring, so that its send ends at once.
-  static constexpr std::size_t shortest_zero_copy = std::size_t{64} << 10;
 
   TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health);
 
@@ -61,8 +59,6 @@ class alignas(cache_line_pair) TransferQueue {
   /// Call this before the first transfer of device memory is pushed.
   void set_route(DeviceRoute route) { route_ = route; }
   CopyStream& copy_stream() const { return *route_.copy_stream; }
-  /// What an outgoing queue shares with the proxy, besides the ring.
-  ZeroCopyChunks& zero_copy() { return zero_copy_; }
 
   /// Appends `transfer` to the queue. This takes no lock, so it does not wait for a thread that is
   /// copying.
@@ -104,7 +100,6 @@ class alignas(cache_line_pair) TransferQueue {
     bool begun = false;
     bool mismatched = false;
     bool abandoned = false;  // The peer has left, so the message can't be completed.
-    bool zero_copy = false;  // The proxy reads the payloads from the user's array.
 
     Header header() const {
       return {.count = count, .tag = tag, .element = element, .on_device = on_device};
@@ -120,8 +115,6 @@ class alignas(cache_line_pair) TransferQueue {
   void begin(const Message& message);
   void start_chunk(const Transfer& transfer);
   void pass_copied_chunks();
-  bool proxy_reads_array() const;
-  std::uint64_t steps() const;
   Header header_of(const Message& message) const;
   void finish(const std::string& problem = {});
   void abandon(const std::string& problem);
@@ -144,7 +137,7 @@ class alignas(cache_line_pair) TransferQueue {
   std::atomic<Need> need_{Need::nothing};
   std::atomic<std::uint64_t> next_chunk_{0};
 
-  std::mutex mutex_;  // Guards the members below, but for `zero_copy_`.
+  std::mutex mutex_;  // Guards the members below.
   Ring ring_;
   Transfer* first_ = nullptr;
   Transfer* last_ = nullptr;
@@ -155,9 +148,6 @@ class alignas(cache_line_pair) TransferQueue {
   Clock::time_point watched_at_;
   /// For each slot, the CopyStream's ticket for its copy, or 0 if the device has no copy to make.
   std::uint64_t tickets_[Ring::slots] = {};
-  std::uint64_t completed_ = 0;  // The last reading of `zero_copy_.completed`.
-
-  ZeroCopyChunks zero_copy_;  // The proxy uses this too.
 };
 
 }  // namespace transduct::detail::comm

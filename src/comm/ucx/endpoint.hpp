@@ -25,18 +25,15 @@ class Endpoint {
         outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
         incoming_(channel.segment.ring(channel.ends.peer, channel.ends.rank)) {}
 
-  int peer() const { return channel_.ends.peer; }
-
   /// Sends and collects whatever is ready, and returns whether anything moved. Unless `flush_acks`,
   /// an ack is held back until it frees several slots.
   bool advance(bool flush_acks) {
     if (failed_) return false;
     try {
-      if (handle_ == nullptr && !disconnected_) connect();
+      if (handle_ == nullptr) connect();
       const std::uint64_t before = moves_;
       take_acks();
       send_slots();
-      complete_sends();
       take_slots();
       send_ack(flush_acks);
       return moves_ != before;
@@ -47,25 +44,17 @@ class Endpoint {
     }
   }
 
-  /// Drops the connection, and waits until UCX has given up the sends that read a user's array. The
-  /// chunks that have arrived can still be received.
-  void disconnect(const Deadline& deadline) {
-    disconnected_ = true;
-    if (handle_ == nullptr) return;
-    ucp_request_param_t force{};
-    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-    force.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    void* closing = ucx_.ucp_ep_close_nbx(std::exchange(handle_, nullptr), &force);
-    if (UCS_PTR_IS_PTR(closing)) wait_and_free(closing, deadline);
-    for (ZeroCopySend& send : zero_copy_sends_) wait_and_free(send.request, deadline);
-  }
-
-  /// Cancels the posted receives, and disconnects. It is the last call on an endpoint.
-  void close(const Deadline& deadline) {
+  /// Drops the connection and the receives that await it. Returns a request, or null.
+  void* close() {
     for (void*& request : slot_requests_) cancel(request);
     cancel(ack_receive_);
     if (ack_send_ != nullptr) ucx_.ucp_request_free(ack_send_);
-    disconnect(deadline);
+    if (handle_ == nullptr) return nullptr;
+    ucp_request_param_t force{};
+    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    void* request = ucx_.ucp_ep_close_nbx(handle_, &force);
+    return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
 
  private:
@@ -78,12 +67,6 @@ class Endpoint {
     std::uint64_t arrived = 0;
     std::uint64_t freed = 0;
     friend bool operator==(const Ack&, const Ack&) = default;
-  };
-
-  /// A chunk that is sent as two pieces: its slot's header, and its payload in the user's array.
-  struct ZeroCopySend {
-    ucp_dt_iov_t pieces[2];
-    void* request;  // This is null once UCX has finished with the pieces.
   };
 
   /// Returns how many bytes are sent for a slot: from its header to the end of its payload.
@@ -120,14 +103,11 @@ class Endpoint {
   void note_disconnection() { disconnected_ = true; }
 
   /// Starts a send. Returns its request, or null if the send has ended already.
-  void* send(const void* data, std::size_t count, ucp_tag_t tag,
-             ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
+  void* send(const void* data, std::size_t bytes, ucp_tag_t tag) {
     ++moves_;
     if (disconnected_) return nullptr;
-    ucp_request_param_t params = for_host_memory();
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    params.datatype = datatype;
-    void* request = ucx_.ucp_tag_send_nbx(handle_, data, count, tag, &params);
+    const ucp_request_param_t plain = for_host_memory();
+    void* request = ucx_.ucp_tag_send_nbx(handle_, data, bytes, tag, &plain);
     if (UCS_PTR_IS_ERR(request)) note_disconnection();
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
@@ -161,45 +141,14 @@ class Endpoint {
     ucx_.ucp_request_free(std::exchange(request, nullptr));
   }
 
-  void wait_and_free(void*& request, const Deadline& deadline) {
-    if (request == nullptr) return;
-    while (ucx_.ucp_request_check_status(request) == UCS_INPROGRESS && !deadline.passed()) {
-      ucx_.ucp_worker_progress(worker_);
-    }
-    ucx_.ucp_request_free(std::exchange(request, nullptr));
-  }
-
   void send_slots() {
     // A slot is reused only after its ack, by when UCX has finished with it.
-    for (; sent_ < completed_ + Ring::slots && outgoing_.has_arrived(sent_); ++sent_) {
-      Header& header = outgoing_.slot(sent_).header;
-      const std::size_t index = sent_ % Ring::slots, bytes = wire_bytes(header.bytes);
-      if (const std::byte* payload = std::exchange(zero_copy_.payloads[index], nullptr)) {
-        auto& [pieces, request] = zero_copy_sends_[index];
-        pieces[0] = {&header, bytes - header.bytes};
-        pieces[1] = {const_cast<std::byte*>(payload), header.bytes};
-        request = send(pieces, std::size(pieces), route_.peer_key, ucp_dt_make_iov());
-      } else if (void* request = send(&header, bytes, route_.peer_key)) {
+    for (; outgoing_.has_arrived(sent_); ++sent_) {
+      const Header& header = outgoing_.slot(sent_).header;
+      if (void* request = send(&header, wire_bytes(header.bytes), route_.peer_key)) {
         ucx_.ucp_request_free(request);
       }
     }
-  }
-
-  /// Tells the outgoing queue up to which chunk UCX has finished reading the user's arrays.
-  void complete_sends() {
-    const std::uint64_t before = completed_;
-    for (; completed_ < sent_; ++completed_) {
-      void*& request = zero_copy_sends_[completed_ % Ring::slots].request;
-      if (request == nullptr) continue;
-      const ucs_status_t status = ucx_.ucp_request_check_status(request);
-      if (status == UCS_INPROGRESS) break;
-      if (status != UCS_OK) note_disconnection();
-      ucx_.ucp_request_free(std::exchange(request, nullptr));
-    }
-    if (completed_ == before) return;
-    ++moves_;
-    zero_copy_.completed.store(completed_);
-    channel_.ends.own_doorbell.ring(channel_.outgoing.doorbell_bit());
   }
 
   void take_slots() {
@@ -261,10 +210,6 @@ class Endpoint {
 
   Ring outgoing_;
   std::uint64_t sent_ = 0;
-  // The sent chunks for which UCX has finished reading users' arrays.
-  std::uint64_t completed_ = 0;
-  ZeroCopyChunks& zero_copy_ = channel_.outgoing.zero_copy();
-  ZeroCopySend zero_copy_sends_[Ring::slots] = {};
   Ack ack_received_;
   void* ack_receive_ = nullptr;
 

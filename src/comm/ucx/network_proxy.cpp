@@ -73,16 +73,6 @@ class UcxProxy final : public NetworkProxy {
     if (caller_progressed_.exchange(false) || paused_) wakeup_.signal();
   }
 
-  bool allows_zero_copy() const override { return is_tuned_for_tcp_; }
-
-  void disconnect(int peer) override {
-    const std::lock_guard held(worker_mutex_);
-    adopt_new_endpoints();
-    for (Endpoint& endpoint : endpoints_) {
-      if (endpoint.peer() == peer) endpoint.disconnect(Deadline(longest_closing));
-    }
-  }
-
   void stop() override {
     if (!thread_.joinable()) return;
     stopping_ = true;
@@ -93,9 +83,6 @@ class UcxProxy final : public NetworkProxy {
   }
 
  private:
-  /// A peer that is gone must not hold up closing.
-  static constexpr Seconds longest_closing{1};
-
   void make_context(const Address& local) {
     ucp_config_t* config = nullptr;
     ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
@@ -121,7 +108,7 @@ class UcxProxy final : public NetworkProxy {
   /// Changes UCX's settings to suit our chunks. By default UCX cuts a chunk into segments of 8 KiB,
   /// and asks the receiver before it sends a long chunk, although every slot has its receive posted
   /// already.
-  void tune_for_tcp(ucp_config_t* config) {
+  void tune_for_tcp(ucp_config_t* config) const {
     struct Setting {
       const char* variable;
       const char* name;
@@ -138,18 +125,14 @@ class UcxProxy final : public NetworkProxy {
     // An older UCX refuses a transport's settings here, and works without them.
     for (const Setting& setting : settings)
       ucx_.ucp_config_modify(config, setting.name, setting.value);
-    is_tuned_for_tcp_ = true;
-  }
-
-  /// The caller holds `worker_mutex_`.
-  void adopt_new_endpoints() {
-    const std::lock_guard held(mutex_);
-    endpoints_.splice(endpoints_.end(), new_endpoints_);
   }
 
   /// The caller holds `worker_mutex_`.
   bool advance(bool flush_acks) {
-    adopt_new_endpoints();
+    {
+      const std::lock_guard held(mutex_);
+      endpoints_.splice(endpoints_.end(), new_endpoints_);
+    }
     // The endpoints advance once before UCX polls its sockets, so that a send does not wait for
     // that poll.
     bool moved = false;
@@ -201,12 +184,20 @@ class UcxProxy final : public NetworkProxy {
   }
 
   void close_endpoints() {
-    const Deadline deadline(longest_closing);
+    constexpr Seconds longest_wait(1);  // A peer that is gone must not hold up closing.
+    const Deadline deadline(longest_wait);
     // Whatever is in flight is taken in first, since UCX warns of a message that no receive has
     // taken.
     while (advance(/*flush_acks=*/true) && !deadline.passed()) {
     }
-    for (Endpoint& endpoint : endpoints_) endpoint.close(deadline);
+    for (Endpoint& endpoint : endpoints_) {
+      void* request = endpoint.close();
+      if (request == nullptr) continue;
+      while (ucx_.ucp_request_check_status(request) == UCS_INPROGRESS && !deadline.passed()) {
+        ucx_.ucp_worker_progress(worker_.get());
+      }
+      ucx_.ucp_request_free(request);
+    }
   }
 
   const Ucx& ucx_ = Ucx::get();
@@ -217,9 +208,6 @@ class UcxProxy final : public NetworkProxy {
   std::list<Endpoint> endpoints_;
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucx_.ucp_cleanup};
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucx_.ucp_worker_destroy};
-  // Zero copy is used only with our settings. With others UCX may use RDMA, for which it would have
-  // to register each user's array.
-  bool is_tuned_for_tcp_ = false;
   int events_ = -1;
   std::string address_;
   Doorbell::Words doorbell_words_{};
