@@ -315,7 +315,7 @@ void TransferQueue::finish(const std::string& problem) {
 }
 
 /// Fails the first transfer of a queue that will never move again. The user gets the array back, so
-/// the proxy and the device must first stop using it.
+/// the device must first stop using it.
 void TransferQueue::abandon(const std::string& problem) {
   if (started_ != ring_.passed()) {
     copy_stream().settle();
