@@ -45,7 +45,8 @@ def rnnt_loss(
         logit_lengths: `[B]` frames.
         target_lengths: `[B]` labels.
         blank: The blank symbol. A negative one counts from the end.
-        out: Receives the gradient, in float32 or the logits' dtype. It may be `logits` itself.
+        out: Receives the gradient, in float32 or the logits' dtype. It may be `logits` itself,
+            but not a JAX array or a read-only one.
         windows: `[B, U, 2]` integers: the first and the last frame at which each label may be
             emitted. Cells that no allowed path visits count as padding.
 
@@ -72,7 +73,7 @@ def rnnt_loss(
     checked = _KEYWORDS.check(options, blank)
     execution, dtype = framework.execution(), real_dtype(scores)
     if out is None:
-        _core.RnntCall(scores, integers, checked, execution)  # Refuses before memory is taken.
+        _core.RnntCall(scores, integers, checked, execution)  # Check the call before allocating.
         gradient = framework.empty(scores.shape, dtype)
         written = framework.view(gradient, "out")
     else:

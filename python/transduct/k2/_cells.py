@@ -1,8 +1,10 @@
-"""The arcs of chosen cells of a joiner that only adds, in float64 and right for any values.
+"""The fallback of `_scores.py`, for lattice cells whose softmax denominator underflows there.
 
-If many cells are chosen, a matrix product gives the denominators that float64 can hold. Any other
-cell gets a softmax of its own logits, which is as slow as a whole joiner. Those logits are formed a
-tile of cells at a time, and again for the gradient, so they take little memory.
+A cell's logits are `am[b, t] + lm[b, s]`, and the caller marks the *chosen* cells. If many are
+chosen, a float64 matrix product gives those denominators that float64 can hold. Every remaining
+cell gets a softmax of its own logits, which is right for any values but as slow as a whole joiner.
+Those logits are formed a tile of cells at a time, and again for the gradient, so they take little
+memory. The work depends on the values, so it is a custom operator, which a compiled graph can call.
 """
 
 import math
@@ -14,14 +16,18 @@ from torch import Tensor
 
 from transduct.k2._operators import define, with_derivative
 
-# In a smaller sum, terms that count may have underflowed.
+# A denominator below this is not trusted, since terms that matter may have underflowed.
 LEAST_SUM = {torch.float32: 1e-25, torch.float64: 1e-200}
 _LOGITS_IN_A_TILE = 2**18
 _SHARE_FOR_A_PRODUCT = 1 / 16
+# Both factors of the product are raised by so many nats, which uses the upper half of float64's
+# range too. A term that underflows is then below exp(_RAISE - 708), which this sum dwarfs.
+_RAISE = 300
+_LEAST_RAISED_SUM = math.exp(_RAISE - 708 + 50)
 
 
 def _log_softmax(logits: Tensor) -> Tensor:
-    """A row that has none, such as one that is all -inf, is -inf."""
+    """`log_softmax` in float64, with -inf in place of NaN, as for a row that is all -inf."""
     return logits.double().log_softmax(-1).nan_to_num_(-math.inf, neginf=-math.inf)
 
 
@@ -34,10 +40,10 @@ class _Product:
     """The denominators of all cells. `cells` marks the chosen ones that float64 can hold."""
 
     def __init__(self, lm: Tensor, am: Tensor, chosen: Tensor) -> None:
-        self.lm_scores, self.am_scores = _log_softmax(lm), _log_softmax(am)
+        self.lm_scores, self.am_scores = (_log_softmax(x).add_(_RAISE) for x in (lm, am))
         self.lm_terms, self.am_terms = self.lm_scores.exp(), self.am_scores.exp()
         self.sums = self.am_terms @ self.lm_terms.mT
-        self.cells = chosen & (self.sums >= LEAST_SUM[torch.float64])
+        self.cells = chosen & (self.sums >= _LEAST_RAISED_SUM)
 
 
 def _tiles(lm: Tensor, am: Tensor, chosen: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -77,7 +83,7 @@ def _trace_gradients(lm: Tensor, am: Tensor, *_: Tensor) -> Tensor:
 def _gradients(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor, upstream: Tensor) -> Tensor:
     """`[B, S+1 + T, C]`: the gradient of `lm`, followed by that of `am`."""
     both = _trace_gradients(lm, am).zero_()
-    chosen = chosen & upstream.any(0)  # A cell that is far from every likely path has none.
+    chosen = chosen & upstream.any(0)  # Cells far from every likely path have no gradient.
     if not chosen.any():
         return both
     both = both.double()

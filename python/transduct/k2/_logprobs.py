@@ -13,6 +13,7 @@ from transduct._loss.options import TOPOLOGIES
 from transduct._runtime.arguments import choice
 from transduct.k2._checks import Boundary, between, check_boundary, check_symbols
 from transduct.k2._losses import check_pruned, check_whole
+from transduct.k2._operators import read_any
 from transduct.k2._scores import smoothed_scores
 from transduct.k2._simple import check_halves
 
@@ -20,14 +21,17 @@ from transduct.k2._simple import check_halves
 def _symbols_with_padding(
     symbols: Tensor, termination_symbol: int, classes: int, bounds: Boundary
 ) -> tuple[Tensor, int]:
-    """`check_symbols`, but that padding which is in the vocabulary stays."""
+    """As `check_symbols`, but padding that is a valid symbol keeps its value, as in k2."""
     checked, blank = check_symbols(symbols, termination_symbol, classes, bounds)
     symbols = symbols.to(checked)
     return symbols.where((symbols >= 0) & (symbols < classes), checked), blank
 
 
 def _finite_outside(scores: Tensor, rows: Tensor) -> Tensor:
-    """With 0 in each row outside `rows` that has no softmax: it would put NaN in the gradients."""
+    """Zero each row of padding whose softmax is NaN, which would spread to the gradients.
+
+    `rows` marks the rows that are not padding.
+    """
     has_softmax = scores.detach().amax(-1).isfinite()
     return scores.where((rows | has_softmax)[..., None], 0)
 
@@ -35,7 +39,10 @@ def _finite_outside(scores: Tensor, rows: Tensor) -> Tensor:
 def _scores_at(
     logits: Tensor, columns: Tensor, symbols: Tensor, blank: int, bounds: Boundary
 ) -> Tensor:
-    """`[B, T, width, 2]`: of blank and of the next label, for rows at the lattice's `columns`."""
+    """`[B, T, width, 2]`: the log-probabilities of blank and of the next label.
+
+    `columns` is `[B, T, width]`: the label position of each row of `logits`.
+    """
     in_time = between(bounds.first_frame, bounds.end_frame, logits.shape[1])
     in_text = (columns >= bounds.first_label[:, None, None]) & (
         columns <= bounds.end_label[:, None, None]
@@ -43,7 +50,9 @@ def _scores_at(
     inside, largest = in_time[..., None] & in_text, logits.detach().amax(3)
     has_no_arcs = inside & (largest == -math.inf)
     # A row that has no softmax would put NaN in the gradients.
-    logits = logits.where((largest.isfinite() | (inside & ~has_no_arcs))[..., None], 0)
+    is_replaced = ~largest.isfinite() & (~inside | has_no_arcs)
+    if read_any(is_replaced) is not False:
+        logits = logits.masked_fill(is_replaced[..., None], 0)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     labels = pad(symbols, (0, 1), value=blank)[:, None].expand(-1, logits.shape[1], -1)
     labels = labels.gather(2, columns)

@@ -1,3 +1,5 @@
+// A channel connects this rank with one peer. It has a ring in each direction, a queue of transfers
+// for each ring, and a socket on which either side learns that the other has left.
 #pragma once
 
 #include <poll.h>
@@ -5,15 +7,17 @@
 #include <memory>
 #include <mutex>
 
-#include "comm/channel/lane.hpp"
+#include "comm/channel/transfer_queue.hpp"
 #include "comm/device/staging.hpp"
 
 namespace transduct::detail::comm {
 
-/// The host memory of a channel: a claim on device staging, then the ring that the lower rank
-/// writes, then the other.
+/// The host memory of a channel. It holds a StagingClaim, then the ring that the lower rank writes,
+/// and then the ring that the higher rank writes. On one host both ranks map the same segment.
+/// Between hosts each rank has its own, and the proxies keep the two alike.
 struct Segment {
-  /// On one host a ring stays in cache, and a chunk is short, so that both sides copy at once.
+  /// On one host, chunks are short, so that the ring stays in cache and the receiver copies one
+  /// chunk out while the sender copies the next in.
   static constexpr std::size_t local_chunk_bytes = std::size_t{16} << 10;
   static constexpr std::size_t network_chunk_bytes = std::size_t{128} << 10;
   static constexpr std::size_t first_ring = cache_line_pair;
@@ -30,7 +34,8 @@ struct Segment {
     return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes, layout};
   }
 
-  /// Which half serves this direction. A rank's two lanes to itself share one.
+  /// Returns which of the two rings, 0 or 1, serves this direction. A rank that sends to itself
+  /// writes and reads ring 0.
   static std::size_t half(int from, int to) { return from > to ? 1 : 0; }
 
   std::size_t offset_of_ring(int from, int to) const {
@@ -41,21 +46,23 @@ struct Segment {
   }
 };
 
-/// This rank's side of a pair. The other end of the rings is the peer itself, or the UCX relay.
+/// This rank's side of a channel. The other end of the rings is served by the peer itself or, if
+/// the peer is on another host, by this rank's Proxy.
 class Channel {
  public:
-  Channel(const Lane::Ends& ends, Segment memory, Descriptor socket,
-          std::unique_ptr<SharedMemory> peer_bell = nullptr)
+  Channel(const TransferQueue::Ends& ends, Segment memory, Descriptor socket,
+          std::unique_ptr<SharedMemory> peer_doorbell = nullptr)
       : ends(ends),
         segment(std::move(memory)),
-        health(ends.peer, std::move(socket), ends.own_bell),
+        health(ends.peer, std::move(socket), ends.own_doorbell),
         outgoing(true, segment.ring(ends.rank, ends.peer), ends, health),
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health),
-        peer_bell_(std::move(peer_bell)) {}
+        peer_doorbell_(std::move(peer_doorbell)) {}
 
-  /// Makes the lanes ready for device memory, once. If `direct`, the peer has a device on this
-  /// host and the data stays on the devices; otherwise the device copies to and from the rings.
-  void attach(Copier& device, bool direct) {
+  /// Prepares both queues for arrays in device memory. Later calls do nothing. If `direct`, the
+  /// peer has a device on this host, and chunks pass through device memory that both ranks map.
+  /// Otherwise the device copies chunks to and from the host rings.
+  void attach(DeviceContext& device, bool direct) {
     constexpr int poll_ms = 1;  // Nothing tells a rank that its peer has finished allocating.
     const Deadline deadline(ends.timeout);
     while (!try_to_attach(device, direct)) {
@@ -67,41 +74,42 @@ class Channel {
     }
   }
 
-  /// Whether messages that were sent would vanish with this process's device memory.
+  /// Whether the peer has yet to read chunks that lie in this process's device memory, and would
+  /// lose them if this process freed it.
   bool holds_unread_messages() {
     const std::lock_guard held(device_mutex_);
     return staging_ && staging_->is_lent() && ends.peer != ends.rank && !outgoing.is_drained();
   }
 
-  /// Fails what is queued, and tells the peer.
-  void shut(Farewell farewell, const std::string& reason) {
-    health.break_off(farewell, reason);
+  /// Fails every queued transfer with `reason`, and tells the peer `why`.
+  void shut(CloseReason why, const std::string& reason) {
+    health.break_off(why, reason);
     outgoing.inspect();
     incoming.inspect();
   }
 
-  const Lane::Ends ends;
+  const TransferQueue::Ends ends;
   const Segment segment;
   Health health;
-  Lane outgoing;
-  Lane incoming;
-  /// Across hosts: the outgoing chunks that are known to have arrived.
+  TransferQueue outgoing;
+  TransferQueue incoming;
+  /// Between hosts, the number of outgoing chunks that the peer has acknowledged as arrived.
   std::atomic<std::uint64_t> delivered{0};
 
  private:
-  bool try_to_attach(Copier& device, bool direct) {
+  bool try_to_attach(DeviceContext& device, bool direct) {
     const std::lock_guard held(device_mutex_);
     if (staging_) return true;
     if (health.is_broken()) fail(ErrorCode::runtime, health.reason());
-    for (Copier::LentConveyor& conveyor : conveyors_) {
-      if (!conveyor) conveyor = device.lend_conveyor();
+    for (DeviceContext::BorrowedCopyStream& copy_stream : copy_streams_) {
+      if (!copy_stream) copy_stream = device.borrow_copy_stream();
     }
-    constexpr std::size_t ring_bytes = Ring::slots * Lane::device_chunk_bytes;
+    constexpr std::size_t ring_bytes = Ring::slots * TransferQueue::device_chunk_bytes;
     staging_ = direct ? Staging::share(device, segment.memory, 2 * ring_bytes, health)
                       : Staging::pin(device, segment.memory);
     if (!staging_) return false;
-    const auto route = [&](int from, int to, Conveyor* conveyor) {
-      Lane::DeviceRoute found{.conveyor = conveyor};
+    const auto route = [&](int from, int to, CopyStream* copy_stream) {
+      TransferQueue::DeviceRoute found{.copy_stream = copy_stream};
       if (direct) {
         found.staging = staging_->data() + Segment::half(from, to) * ring_bytes;
       } else {
@@ -109,14 +117,15 @@ class Channel {
       }
       return found;
     };
-    outgoing.set_route(route(ends.rank, ends.peer, conveyors_[0].get()));
-    incoming.set_route(route(ends.peer, ends.rank, conveyors_[1].get()));
+    outgoing.set_route(route(ends.rank, ends.peer, copy_streams_[0].get()));
+    incoming.set_route(route(ends.peer, ends.rank, copy_streams_[1].get()));
     return true;
   }
 
-  std::unique_ptr<SharedMemory> peer_bell_;
+  /// Keeps the memory of `ends.peer_doorbell` mapped.
+  std::unique_ptr<SharedMemory> peer_doorbell_;
   std::mutex device_mutex_;
-  Copier::LentConveyor conveyors_[2];  // One for each lane.
+  DeviceContext::BorrowedCopyStream copy_streams_[2];  // Each queue has one.
   std::unique_ptr<Staging> staging_;
 };
 
