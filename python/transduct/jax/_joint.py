@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 _KEYWORDS = Keywords("joint_rnnt_loss", FusedLossOptions)
 
 
-def _run(framework: Framework, options: Options, inputs: Named) -> JointRun:
+def _joint_run(framework: Framework, options: Options, inputs: Named) -> JointRun:
     floats = {name: inputs.get(name) for name in INPUT_NAMES}
     return JointRun(framework, floats, integers_of(framework, inputs), options)
 
 
 def _plan(device: Shapes, options: Options, inputs: Named) -> Needs:
-    run = _run(device, options, inputs)
+    run = _joint_run(device, options, inputs)
     costs, workspace = run.forward_outputs()
     # On the CPU the scratch comes from our pool, and its size follows the threads of each run.
     scratch_size = 0 if device.cuda_index == HOST else run.scratch_size
@@ -40,13 +40,13 @@ def _forward(
     inputs: Named,
     outputs: Named,
 ) -> None:
-    _run(framework, options, inputs).call(
+    _joint_run(framework, options, inputs).call(
         phase, outputs["workspace"], loss=outputs["costs"], seed_offset=inputs.get("seed")
     )
 
 
 def _backward(framework: Framework, options: Options, inputs: Named, outputs: Named) -> None:
-    _run(framework, options, inputs).call(
+    _joint_run(framework, options, inputs).call(
         "backward", inputs["workspace"], gradients=outputs, upstream=inputs["upstream"]
     )
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from transduct._arrays.route import has_kernels
 
 
-def beside_lattices(tensor: Tensor) -> Tensor:
+def to_lattice_device(tensor: Tensor) -> Tensor:
     """The tensor on the device that sums the lattices: its own if we have kernels, else the CPU."""
     is_there = tensor.is_cpu or tensor.is_meta or has_kernels(tensor.device)
     return tensor if is_there else tensor.cpu()
@@ -13,4 +13,4 @@ def beside_lattices(tensor: Tensor) -> Tensor:
 
 def double(tensor: Tensor) -> Tensor:
     """The tensor in float64, on the device that sums the lattices."""
-    return beside_lattices(tensor).double()
+    return to_lattice_device(tensor).double()

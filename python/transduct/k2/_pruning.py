@@ -16,7 +16,7 @@ from transduct._arrays.torch_tensors import Torch, dtype_name
 from transduct._runtime.arguments import integer
 from transduct.k2._checks import check_arcs, check_boundary, check_ranges, check_tensor
 from transduct.k2._operators import can_read, define
-from transduct.k2._precision import beside_lattices
+from transduct.k2._precision import to_lattice_device
 from transduct.torch._tensors import are_plain
 
 
@@ -106,7 +106,7 @@ def _ranges(
         raise ValueError(f"s_range is {width}, but must be at least 1")
     tensors = px_grad.detach(), py_grad.detach(), bounds.end_label, bounds.end_frame
     choose: Any = _choose_ranges if can_read(*tensors) else _ranges_operator
-    ranges: Tensor = choose(*map(beside_lattices, tensors), width, by_visits)
+    ranges: Tensor = choose(*map(to_lattice_device, tensors), width, by_visits)
     return ranges.to(py_grad.device)
 
 

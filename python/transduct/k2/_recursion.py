@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from transduct.k2._checks import check_arcs, check_boundary
 from transduct.k2._lattice import Result, lattice_loss
-from transduct.k2._precision import beside_lattices, double
+from transduct.k2._precision import double, to_lattice_device
 
 
 def mutual_information_recursion(
@@ -59,7 +59,7 @@ def mutual_information_recursion(
 
 def _expected(scores: Tensor, posteriors: Tensor) -> Tensor:
     """`[B]`: the scores' mean over the paths. Arcs that no path takes may hold anything."""
-    posteriors = beside_lattices(posteriors)
+    posteriors = to_lattice_device(posteriors)
     return (double(scores.detach()) * posteriors).where(posteriors != 0, 0).sum((1, 2))
 
 
@@ -96,5 +96,5 @@ def joint_mutual_information_recursion(
         # a second derivative. That of a product with the posteriors would be zero.
         again = mutual_information_recursion(_only_through(px, n), _only_through(py, n), boundary)
         assert isinstance(again, Tensor)
-        others.append(mean + beside_lattices((again - again.detach()).where(again.isfinite(), 0)))
+        others.append(mean + to_lattice_device((again - again.detach()).where(again.isfinite(), 0)))
     return torch.stack([first, *others]).to(total.dtype).to(total.device)

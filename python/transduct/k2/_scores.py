@@ -20,7 +20,7 @@ from transduct.k2._cells import LEAST_SUM, cell_scores
 from transduct.k2._checks import Boundary, between, check_scalar, checked
 from transduct.k2._derivatives import drop_negligible, product
 from transduct.k2._operators import can_read, read_any
-from transduct.k2._precision import beside_lattices, double
+from transduct.k2._precision import double, to_lattice_device
 from transduct.torch._tensors import are_plain
 
 Scale = float | Tensor
@@ -127,7 +127,7 @@ def _arc_scores(
         return scores
 
     underflows = underflows & in_text[:, None] & ~sums.isnan()
-    lm, am, pairs, underflows = map(beside_lattices, (lm, am, pairs, underflows))
+    lm, am, pairs, underflows = map(to_lattice_device, (lm, am, pairs, underflows))
     joint = cell_scores(lm, am, pairs, underflows)
     mixed = joint * (1 - lm_scale - am_scale)
     if _may_count(lm_scale):
@@ -159,7 +159,7 @@ def smoothed_scores(
     lm_only_scale: Scale,
     am_only_scale: Scale,
 ) -> Tensor:
-    """`[B, T, S+1, 2]` float64: the scores of blank and of the next label, `beside_lattices`."""
+    """`[B, T, S+1, 2]` float64, on the lattices' device: the scores of blank and of the label."""
     scales = _check_scales(lm_only_scale, am_only_scale)
     if not has_kernels(am.device) and can_read(am):
         require_infinities(am.device)

@@ -48,7 +48,7 @@ def _note_backward(wrapper: DistributedDataParallel) -> None:
         handle = wrapper.register_forward_pre_hook(note_forward)
 
 
-def averaged(weight: Tensor) -> Tensor:
+def with_averaging_check(weight: Tensor) -> Tensor:
     """`weight`, or an alias whose backward raises if its DDP wrapper will not average it."""
     if torch.compiler.is_compiling() or not _wrappers or not torch.distributed.is_initialized():
         return weight

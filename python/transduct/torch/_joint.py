@@ -17,7 +17,7 @@ from transduct._loss.keywords import Options
 from transduct._loss.options import FusedLossOptions
 from transduct._models.joiner import check_plain_linear
 from transduct.torch._borrowed_layer import BorrowedLayer
-from transduct.torch._data_parallel import averaged
+from transduct.torch._data_parallel import with_averaging_check
 from transduct.torch._durations import draws_plain_loss
 from transduct.torch._joint_ops import joint_forward
 from transduct.torch._keywords import TorchKeywords
@@ -85,7 +85,7 @@ def joint_rnnt_loss(
     checked, tensors = joint_arguments(
         checked, inputs, targets, logit_lengths, target_lengths, windows, training
     )
-    tensors["weight"] = averaged(weight)
+    tensors["weight"] = with_averaging_check(weight)
     if uses_torch_operators(encoder_out):
         costs = tiled_costs(checked, **tensors)
     else:

@@ -7,7 +7,7 @@ opaque byte tensor from which backward reads the lattices. *Upstream* is the cos
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 from torch import Tensor
@@ -20,6 +20,9 @@ from transduct.torch._library import Derivative, Operator
 from transduct.torch._schema import Schema
 from transduct.torch._workspace import integers_without_data, sizes_of, workspace_size
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 _INPUTS = "Tensor encoder_out, Tensor predictor_out, Tensor weight, Tensor? bias"
 _FORWARD_ARGUMENTS = (
     f"{_INPUTS}, Tensor targets, Tensor logit_lengths, Tensor target_lengths,"
@@ -27,80 +30,99 @@ _FORWARD_ARGUMENTS = (
 )
 
 
-def _plan(
-    options: Options,
-    targets: Tensor,
-    logit_lengths: Tensor,
-    target_lengths: Tensor,
-    windows: Tensor | None,
-    **inputs: Any,
-) -> JointRun:
-    arrays = Torch(inputs["encoder_out"])
-    integers = arrays.integer_views(targets, logit_lengths, target_lengths, windows)
-    return JointRun(arrays, inputs, integers, options)
+class _Inputs(TypedDict):
+    """The float arguments, which are those that have a gradient."""
+
+    encoder_out: Tensor
+    predictor_out: Tensor
+    weight: Tensor
+    bias: Tensor | None
 
 
-def _real_dtype(given: Mapping[str, Any]) -> torch.dtype:
-    """That of the costs."""
-    inputs = [given[name] for name in INPUT_NAMES]
-    float64 = any(x is not None and x.dtype == torch.float64 for x in inputs)
+class _Batch(_Inputs):
+    """The tensor arguments of every operator but backward."""
+
+    targets: Tensor
+    logit_lengths: Tensor
+    target_lengths: Tensor
+    windows: Tensor | None
+    seed: Tensor | None
+
+
+def _float_inputs(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tensors[name] for name in INPUT_NAMES}
+
+
+def _plan(options: Options, batch: _Batch) -> JointRun:
+    arrays = Torch(batch["encoder_out"])
+    integers = arrays.integer_views(
+        batch["targets"], batch["logit_lengths"], batch["target_lengths"], batch["windows"]
+    )
+    return JointRun(arrays, batch, integers, options)
+
+
+def _costs_dtype(batch: _Batch) -> torch.dtype:
+    float64 = any(x is not None and x.dtype == torch.float64 for x in _float_inputs(batch).values())
     return torch.float64 if float64 else torch.float32
 
 
+def _empty_costs(batch: _Batch) -> Tensor:
+    encoder_out = batch["encoder_out"]
+    return encoder_out.new_empty(encoder_out.shape[:1], dtype=_costs_dtype(batch))
+
+
 def _forward(
-    options: Options, seed: Tensor | None, for_backward: bool, **given: Any
+    options: Options, for_backward: bool, **batch: "Unpack[_Batch]"
 ) -> tuple[Tensor, Tensor]:
-    """The `[B]` costs, and the workspace that backward needs unless `for_backward` is false."""
-    run = _plan(options, **given)
+    """The `[B]` costs, and a workspace, which backward can use only if `for_backward` is true."""
+    run = _plan(options, batch)
     costs, workspace = run.forward_outputs()
-    run.call("forward" if for_backward else "run", workspace, loss=costs, seed_offset=seed)
+    run.call("forward" if for_backward else "run", workspace, loss=costs, seed_offset=batch["seed"])
     return costs, workspace
 
 
-def _trace_forward(options: Options, **given: Any) -> tuple[Tensor, Tensor]:
-    encoder_out, real = given["encoder_out"], _real_dtype(given)
-    formula = _core.JointCall.workspace_formula(options, real == torch.float64, encoder_out.is_cuda)
-    batch, frames, _ = encoder_out.shape
-    cells = batch * frames * given["predictor_out"].shape[1]
-    return (
-        encoder_out.new_empty([batch], dtype=real),
-        encoder_out.new_empty(
-            [workspace_size(formula, given["targets"], cells)], dtype=torch.uint8
-        ),
-    )
+def _trace_forward(
+    options: Options, for_backward: bool, **batch: "Unpack[_Batch]"
+) -> tuple[Tensor, Tensor]:
+    encoder_out, costs = batch["encoder_out"], _empty_costs(batch)
+    is_float64 = costs.dtype == torch.float64
+    formula = _core.JointCall.workspace_formula(options, is_float64, encoder_out.is_cuda)
+    utterances, frames, _ = encoder_out.shape
+    cells = utterances * frames * batch["predictor_out"].shape[1]
+    size = workspace_size(formula, batch["targets"], cells)
+    return costs, encoder_out.new_empty([size], dtype=torch.uint8)
 
 
-def _empty_path(given: Mapping[str, Any]) -> dict[str, Tensor]:
-    dtypes = {"frames": torch.int64, "durations": torch.int64, "confidences": _real_dtype(given)}
+def _empty_path(batch: _Batch) -> dict[str, Tensor]:
+    dtypes = {"frames": torch.int64, "durations": torch.int64, "confidences": _costs_dtype(batch)}
     return {
-        f"label_{name}": given["encoder_out"].new_empty(given["targets"].shape, dtype=dtype)
+        f"label_{name}": batch["encoder_out"].new_empty(batch["targets"].shape, dtype=dtype)
         for name, dtype in dtypes.items()
     }
 
 
-def _best_path(options: Options, seed: Tensor | None, **given: Any) -> tuple[Tensor, ...]:
+def _best_path(options: Options, **batch: "Unpack[_Batch]") -> tuple[Tensor, ...]:
     """The labels' frames, durations and confidences, and the `[B]` costs."""
-    run, path = _plan(options, **given), _empty_path(given)
-    costs = run.align(seed, **path)
+    run, path = _plan(options, batch), _empty_path(batch)
+    costs = run.align(batch["seed"], **path)
     return *path.values(), costs
 
 
-def _trace_best_path(_options: Options, **given: Any) -> tuple[Tensor, ...]:
-    encoder_out = given["encoder_out"]
-    costs = encoder_out.new_empty(encoder_out.shape[:1], dtype=_real_dtype(given))
-    return *_empty_path(given).values(), costs
+def _trace_best_path(_options: Options, **batch: "Unpack[_Batch]") -> tuple[Tensor, ...]:
+    return *_empty_path(batch).values(), _empty_costs(batch)
 
 
-def _empty_occupancy(_options: Options, **given: Any) -> Tensor:
-    encoder_out: Tensor = given["encoder_out"]
-    shape = [*encoder_out.shape[:2], given["predictor_out"].shape[1]]
-    return encoder_out.new_empty(shape, dtype=_real_dtype(given))
-
-
-def _occupancy(options: Options, seed: Tensor | None, **given: Any) -> Tensor:
-    run, occupancy = _plan(options, **given), _empty_occupancy(options, **given)
-    run.align(seed, occupancy=occupancy)
+def _occupancy(options: Options, **batch: "Unpack[_Batch]") -> Tensor:
+    """The `[B, T, U+1]` probabilities that a path visits each cell."""
+    run, occupancy = _plan(options, batch), _trace_occupancy(options, **batch)
+    run.align(batch["seed"], occupancy=occupancy)
     return occupancy
+
+
+def _trace_occupancy(_options: Options, **batch: "Unpack[_Batch]") -> Tensor:
+    encoder_out = batch["encoder_out"]
+    shape = [*encoder_out.shape[:2], batch["predictor_out"].shape[1]]
+    return encoder_out.new_empty(shape, dtype=_costs_dtype(batch))
 
 
 def _backward(
@@ -109,7 +131,7 @@ def _backward(
     upstream: Tensor,
     sizes: Sequence[int],
     wanted: Sequence[bool],
-    **inputs: Any,
+    **inputs: "Unpack[_Inputs]",
 ) -> tuple[Tensor, ...]:
     """The four gradients, scaled by `upstream`. One that is not `wanted` is empty."""
     run = JointRun(Torch(inputs["encoder_out"]), inputs, integers_without_data(sizes), options)
@@ -119,22 +141,37 @@ def _backward(
 
 
 def _trace_backward(
-    _options: Options, upstream: Tensor, wanted: Sequence[bool], **given: Any
+    _options: Options,
+    workspace: Tensor,
+    upstream: Tensor,
+    sizes: Sequence[int],
+    wanted: Sequence[bool],
+    **inputs: "Unpack[_Inputs]",
 ) -> tuple[Tensor, ...]:
     return tuple(
-        given[name].new_empty(given[name].shape) if needed else upstream.new_empty(0)
-        for name, needed in zip(INPUT_NAMES, wanted, strict=True)
+        x.new_empty(x.shape) if needed else upstream.new_empty(0)
+        for x, needed in zip(_float_inputs(inputs).values(), wanted, strict=True)
     )
 
 
 def _keep(
-    targets: Tensor, windows: Tensor | None, **given: Any
+    for_backward: bool, **batch: "Unpack[_Batch]"
 ) -> tuple[dict[str, Tensor | None], dict[str, Any]]:
-    return {name: given[name] for name in INPUT_NAMES}, {"sizes": sizes_of(targets, windows)}
+    return _float_inputs(batch), {"sizes": sizes_of(batch["targets"], batch["windows"])}
 
 
-def _differentiate(options: Options, wanted: Sequence[str], **saved: Any) -> dict[str, Tensor]:
-    made = joint_backward(options, wanted=[name in wanted for name in INPUT_NAMES], **saved)
+def _differentiate(
+    options: Options,
+    wanted: Sequence[str],
+    workspace: Tensor,
+    upstream: Tensor,
+    sizes: Sequence[int],
+    **inputs: "Unpack[_Inputs]",
+) -> dict[str, Tensor]:
+    flags = [name in wanted for name in INPUT_NAMES]
+    made = joint_backward(
+        options, workspace=workspace, upstream=upstream, sizes=sizes, wanted=flags, **inputs
+    )
     return {name: x for name, x in zip(INPUT_NAMES, made, strict=True) if name in wanted}
 
 
@@ -170,6 +207,6 @@ joint_occupancy = Operator(
     Schema(_FORWARD_ARGUMENTS, fused=True),
     "Tensor",
     _occupancy,
-    _empty_occupancy,
+    _trace_occupancy,
     may_wait=True,
 )

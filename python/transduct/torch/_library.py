@@ -39,9 +39,9 @@ class Derivative:
     # `apply(options, wanted, workspace=, upstream=, **kept)` gives the `wanted` inputs' gradients.
     apply: Callable[..., Mapping[str, Tensor]]
 
-    def save(self, ctx: Any, options: Options, own: Mapping[str, Any], **tensors: Tensor) -> None:
+    def save(self, ctx: Any, options: Options, named: Mapping[str, Any], **tensors: Tensor) -> None:
         """Store in `ctx` what backward needs. `tensors` are the workspace and tensor options."""
-        saved, ctx.others = self.keep(**own)
+        saved, ctx.others = self.keep(**named)
         saved.update(tensors)
         ctx.save_for_backward(*saved.values())
         ctx.tensor_names, ctx.options = tuple(saved), options
@@ -94,18 +94,18 @@ class Operator:
             registered, self.differentiate, setup_context=self.save, lib=_library
         )
 
-    def __call__(self, options: Options, **own: Any) -> Any:
-        """Run the operator. `own` are the schema's arguments other than the options."""
+    def __call__(self, options: Options, **named: Any) -> Any:
+        """Run the operator. `named` are the schema's arguments, other than the options."""
         scheduled = tensors_among(options)
-        if are_plain(*own.values(), *scheduled.values()):
+        if are_plain(*named.values(), *scheduled.values()):
             if scheduled:
                 options = with_numbers(options)
             if not torch.is_grad_enabled():
-                return self.run(options, **own)
+                return self.run(options, **named)
             if self.derivative is not None:
-                inputs = [own[name] for name in self.derivative.inputs]
-                return _apply_direct(self, options, own, *inputs)
-        return self._dispatch(*self.schema.flatten(own, options))
+                inputs = [named[name] for name in self.derivative.inputs]
+                return _apply_direct(self, options, named, *inputs)
+        return self._dispatch(*self.schema.flatten(named, options))
 
     def _dispatch(self, *arguments: Any) -> Any:
         if not are_transforms_active():
@@ -119,15 +119,15 @@ class Operator:
         return _Transformed.apply(self, *arguments)
 
     def _run_positional(self, *arguments: Any) -> Any:
-        own, options = self.schema.unflatten(arguments)
-        return self.run(with_numbers(options), **own)
+        named, options = self.schema.unflatten(arguments)
+        return self.run(with_numbers(options), **named)
 
     def _trace_positional(self, *arguments: Any) -> Any:
         avoid_faulty_guards()
-        own, options = self.schema.unflatten(arguments)
+        named, options = self.schema.unflatten(arguments)
         # These options change no shape.
         unknown = {name: DEFAULTS[name] for name in TENSOR_ARGUMENTS}
-        return self._trace({**options, **unknown}, **own)
+        return self._trace({**options, **unknown}, **named)
 
     def run_each(self, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
         """The rule for `vmap`: one call for each member of its batch."""
@@ -149,8 +149,8 @@ class Operator:
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """Keep what `differentiate` needs."""
         if self.derivative is not None:
-            own, options = self.schema.unflatten(inputs)
-            self.derivative.save(ctx, options, own, workspace=output[1], **tensors_among(options))
+            named, options = self.schema.unflatten(inputs)
+            self.derivative.save(ctx, options, named, workspace=output[1], **tensors_among(options))
 
     def differentiate(
         self, ctx: Any, upstream: Tensor | None, *_: Any, skipped: int = 0
@@ -182,10 +182,10 @@ class _Direct(torch.autograd.Function):
     """An operator in the autograd graph, without the dispatcher."""
 
     @staticmethod
-    def forward(ctx: Any, operator: Any, options: Options, own: dict[str, Any], *_: Any) -> Any:
-        costs, workspace = operator.run(options, **own)
+    def forward(ctx: Any, operator: Any, options: Options, named: dict[str, Any], *_: Any) -> Any:
+        costs, workspace = operator.run(options, **named)
         ctx.derivative = operator.derivative
-        ctx.derivative.save(ctx, options, own, workspace=workspace)
+        ctx.derivative.save(ctx, options, named, workspace=workspace)
         return costs, workspace
 
     @staticmethod

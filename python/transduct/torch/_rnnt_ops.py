@@ -14,7 +14,7 @@ arguments by name. Among those:
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 from torch import Tensor
@@ -28,6 +28,17 @@ from transduct.torch._library import Derivative, Operator
 from transduct.torch._schema import Schema, with_numbers
 from transduct.torch._tensors import are_plain
 from transduct.torch._workspace import integers_without_data, sizes_of, workspace_size
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Saved(TypedDict):
+    """What the later operators need of a forward call, beside its logits."""
+
+    workspace: Tensor
+    starts: Tensor | None
+    sizes: Sequence[int]
 
 
 class _Plan:
@@ -69,25 +80,34 @@ def _real_like(logits: Tensor, shape: Sequence[int]) -> Tensor:
     return logits.new_empty(shape, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
-def _size(options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None) -> int:
-    """The bytes of the workspace."""
+def _workspace_bytes(
+    options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None
+) -> int:
     formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
     cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
     return workspace_size(formula, targets, math.prod(cells))
 
 
 def _forward(
-    options: Options, logits: Tensor, starts: Tensor | None, inplace: bool, **integers: Any
+    options: Options,
+    logits: Tensor,
+    targets: Tensor,
+    logit_lengths: Tensor,
+    target_lengths: Tensor,
+    windows: Tensor | None,
+    starts: Tensor | None,
+    inplace: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The `[B]` costs, and the workspace. `inplace` is for the derivative."""
+    """The `[B]` costs, and the workspace. `inplace` matters only to backward."""
     arrays = Torch(logits)
-    scores, views = arrays.view(logits, "logits"), arrays.integer_views(**integers)
+    scores = arrays.view(logits, "logits")
+    views = arrays.integer_views(targets, logit_lengths, target_lengths, windows)
     range_starts = arrays.optional_view(starts, "ranges")
     call = _core.RnntCall(scores, views, options, arrays.execution(), range_starts)
     costs = arrays.empty([views.batch], real_dtype(scores))
     size = call.workspace_size
     if options["ignore_durations"]:  # A traced graph needs one size, whatever `omega` draws.
-        size = _size({**options, "ignore_durations": False}, logits, integers["targets"], starts)
+        size = _workspace_bytes({**options, "ignore_durations": False}, logits, targets, starts)
     workspace = arrays.empty([size], "uint8")
     call.forward(arrays.view(workspace, "workspace"), loss=arrays.view(costs, "loss"))
     return costs, workspace
@@ -96,11 +116,13 @@ def _forward(
 def _trace_forward(
     options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    size = _size(options, logits, targets, starts)
+    size = _workspace_bytes(options, logits, targets, starts)
     return _real_like(logits, targets.shape[:1]), logits.new_empty([size], dtype=torch.uint8)
 
 
-def _backward(options: Options, logits: Tensor, upstream: Tensor, **saved: Any) -> Tensor:
+def _backward(
+    options: Options, logits: Tensor, upstream: Tensor, **saved: "Unpack[_Saved]"
+) -> Tensor:
     """The gradient, in the logits' dtype."""
     arrays = Torch(logits)
     gradient = arrays.empty(logits.shape, dtype_name(logits.dtype))
@@ -109,15 +131,15 @@ def _backward(options: Options, logits: Tensor, upstream: Tensor, **saved: Any) 
 
 
 def _posteriors(
-    options: Options, logits: Tensor, frames: int, columns: int, **saved: Any
+    options: Options, logits: Tensor, frames: int, columns: int, **saved: "Unpack[_Saved]"
 ) -> Tensor:
     dtype = "float64" if logits.dtype == torch.float64 else "float32"
     shape = [saved["sizes"][0], frames, columns, 2]
     return _Plan(options, logits, **saved).read("posteriors", shape, dtype)
 
 
-def _label_frames(options: Options, **saved: Any) -> Tensor:
-    return _Plan(options, **saved).read("label_frames", saved["sizes"][:2], "int64")
+def _label_frames(options: Options, logits: Tensor, **saved: "Unpack[_Saved]") -> Tensor:
+    return _Plan(options, logits, **saved).read("label_frames", saved["sizes"][:2], "int64")
 
 
 def _keep(
@@ -135,7 +157,12 @@ def _keep(
 
 
 def _differentiate(
-    options: Options, _wanted: Any, logits: Tensor, upstream: Tensor, inplace: bool, **saved: Any
+    options: Options,
+    _wanted: Any,
+    logits: Tensor,
+    upstream: Tensor,
+    inplace: bool,
+    **saved: "Unpack[_Saved]",
 ) -> dict[str, Tensor]:
     plan = None
     # With `create_graph=True` the recorded graph needs the logits, so they are not overwritten.

@@ -93,18 +93,18 @@ def _declaration(option: str) -> str:
 
 
 class Schema:
-    """The argument list of one operator: `own`, in PyTorch's syntax, and then the options.
+    """The argument list of one operator: `arguments`, in PyTorch's syntax, and then the options.
 
     `fused` adds the options of the joiner. `flags` names boolean arguments that are true by
     default, and that come after the first release's arguments.
     """
 
-    def __init__(self, own: str, *, fused: bool, flags: Sequence[str] = ()) -> None:
+    def __init__(self, arguments: str, *, fused: bool, flags: Sequence[str] = ()) -> None:
         first = f"{_FIRST_JOINER_OPTIONS if fused else ''} {_FIRST_LATTICE_OPTIONS}".split()
         taken = OPTIONS if fused else declared_in(LatticeOptions)
         later = sorted((name for name in taken if name not in first), key=lambda n: taken[n].added)
         declarations = [
-            *own.split(", "),
+            *arguments.split(", "),
             *map(_declaration, first),
             *(f"Tensor? {argument}=None" for argument in TENSOR_ARGUMENTS.values()),
             "int workspace_version=0",
@@ -113,12 +113,12 @@ class Schema:
         ]
         self.text = ", ".join(declarations)
         self.names = [text.partition("=")[0].split()[-1] for text in declarations]
-        self._own = [*self.names[: len(own.split(", "))], *flags]
+        self._not_options = [*self.names[: len(arguments.split(", "))], *flags]
         self._defaults = {**DEFAULTS, **dict.fromkeys(flags, True)}
 
-    def flatten(self, own: Mapping[str, Any], options: Options) -> list[Any]:
-        """The operator's positional arguments."""
-        named = {**options, **own, "workspace_version": _WORKSPACE_VERSION}
+    def flatten(self, arguments: Mapping[str, Any], options: Options) -> list[Any]:
+        """The operator's positional arguments, from the options and the others by name."""
+        named = {**options, **arguments, "workspace_version": _WORKSPACE_VERSION}
         for name, argument in TENSOR_ARGUMENTS.items():
             named[argument] = _as_tensor(options[name])
             if named[argument] is not None:
@@ -131,4 +131,4 @@ class Schema:
         for name, argument in TENSOR_ARGUMENTS.items():
             if (tensor := options.pop(argument, None)) is not None:
                 options[name] = tensor
-        return {name: options.pop(name) for name in self._own}, options
+        return {name: options.pop(name) for name in self._not_options}, options

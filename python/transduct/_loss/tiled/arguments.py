@@ -62,10 +62,14 @@ class Arguments:
         return None if self._integers["starts"] is None else self.values("starts")
 
     def plan(
-        self, logits: _core.View, options: Options, gradient: _core.View | None = None, **other: Any
+        self,
+        logits: _core.View,
+        options: Options,
+        gradient: _core.View | None = None,
+        **replaced: Any,
     ) -> _core.RnntCall:
-        """The C++ plan for `logits` on the host. `other` overrides integers, by name."""
-        integers = {**self._integers, **other}
+        """The C++ plan for `logits` on the host. `replaced` overrides integers, by name."""
+        integers = {**self._integers, **replaced}
         starts = self.host.optional_view(integers.pop("starts"), "ranges")
         views = self.host.integer_views(**integers)
         return _core.RnntCall(logits, views, options, self.host.execution(), starts, gradient)

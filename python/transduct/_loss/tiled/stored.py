@@ -64,8 +64,8 @@ def reduce_rows(reducer: Reducer, logits: Tensor, rows: Tensor, labels: Tensor) 
     width = 4 + len(reducer.duration_columns)
     reduced = np.empty((len(rows), width), dtype_name(real_dtype_of(logits.dtype)))
     source, listed = _Rows(logits), labels.long()
-    for part, (places, own) in _tiles(logits, source.places(rows), listed):
-        tile = reducer.reduce(source.read(places), own, overwrite=True)
+    for part, (places, tile_labels) in _tiles(logits, source.places(rows), listed):
+        tile = reducer.reduce(source.read(places), tile_labels, overwrite=True)
         reduced[part] = tile.cpu().numpy()[: part.stop - part.start]
     return reduced
 

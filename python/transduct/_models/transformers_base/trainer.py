@@ -56,13 +56,13 @@ def _count(trainer: Any, model: Any, batches: list[Any]) -> Accumulation:
 
 
 def _get_batch_samples(
-    own: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any
+    original: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any
 ) -> Any:
     # Trainer reads `accepts_loss_kwargs` once, from the outermost model. So it has missed ours if
     # the model was fused later, or is a submodule.
     if any(map(_is_fused, trainer.model.modules())):
         trainer.model_accepts_loss_kwargs = False
-    batches, items = own(trainer, *arguments, **keywords)
+    batches, items = original(trainer, *arguments, **keywords)
     model = unwrapped(trainer.model)
     if _is_fused(model) and items is None:
         has_labels = len(batches) > 0 and "labels" in batches[0]
@@ -70,20 +70,22 @@ def _get_batch_samples(
     return batches, items
 
 
-def _training_step(own: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+def _training_step(
+    original: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any
+) -> Any:
     accumulation = getattr(trainer, "_transduct_accumulation", None)
     if accumulation is None or accumulation.calls == 1:
-        return own(trainer, *arguments, **keywords)
+        return original(trainer, *arguments, **keywords)
     model = unwrapped(trainer.model)
     model._accumulation = accumulation
     try:
-        return own(trainer, *arguments, **keywords)
+        return original(trainer, *arguments, **keywords)
     finally:
         del model._accumulation
 
 
 def _prediction_step(
-    own: Callable[..., Any],
+    original: Callable[..., Any],
     trainer: Any,
     model: Any,
     inputs: Any,
@@ -93,7 +95,7 @@ def _prediction_step(
 ) -> Any:
     fused = unwrapped(trainer.model)
     if not _is_fused(fused) or prediction_loss_only or not trainer.args.predict_with_generate:
-        return own(trainer, model, inputs, prediction_loss_only, ignore_keys, **settings)
+        return original(trainer, model, inputs, prediction_loss_only, ignore_keys, **settings)
     batch = dict(trainer._prepare_inputs(inputs))
     settings = settings or getattr(trainer, "_gen_kwargs", {})
     if others := sorted(settings.keys() - _DECODING_SETTINGS):
@@ -113,13 +115,13 @@ def _wrap(module_name: str, class_name: str, wrapper: Callable[..., Any]) -> Non
     """Patch the method that `wrapper` is named after. The wrapper gets the original first."""
     cls = getattr(sys.modules.get(module_name), class_name, None)
     name = wrapper.__name__.removeprefix("_")
-    own: Any = getattr(cls, name, None)
-    if own is None or hasattr(own, "_serves_fused_models"):
+    original: Any = getattr(cls, name, None)
+    if original is None or hasattr(original, "_serves_fused_models"):
         return
 
-    @functools.wraps(own)
+    @functools.wraps(original)
     def method(*arguments: Any, **keywords: Any) -> Any:
-        return wrapper(own, *arguments, **keywords)
+        return wrapper(original, *arguments, **keywords)
 
     vars(method)["_serves_fused_models"] = True
     setattr(cls, name, method)

@@ -13,7 +13,7 @@ from transduct.torch._durations import draws_plain_loss
 from transduct.torch._keywords import TorchKeywords
 from transduct.torch._reduction import check_reduction, reduce
 from transduct.torch._tensors import check_tensors
-from transduct.torch._tiled.any_joiner_forward import tiled_costs
+from transduct.torch._tiled.any_joiner_forward import any_joiner_costs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -107,7 +107,7 @@ def tiled_rnnt_loss(
     }
     check_tensors({**sides, **integers}, {"windows": windows})
     _check_sides(encoder_out, predictor_out)
-    costs = tiled_costs(
+    costs = any_joiner_costs(
         joiner, encoder_out, predictor_out, {**integers, "windows": windows}, checked
     )
     return reduce(costs, target_lengths, reduction)

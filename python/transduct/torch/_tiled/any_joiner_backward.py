@@ -23,7 +23,7 @@ from transduct._loss.tiled.rows import Reducer
 from transduct._loss.tiled.tiles import tiles
 from transduct._torch_internals import is_batch_of_gradients, next_node_number
 from transduct.torch._tiled.any_joiner_calls import JoinerCalls, refuse_other_logits
-from transduct.torch._tiled.any_joiner_graph import DroppedTensors, WideSums
+from transduct.torch._tiled.any_joiner_graph import DroppedTensors, Float32Sums
 from transduct.torch._tiled.any_joiner_heap import HeapTrimmer
 from transduct.torch._tiled.any_joiner_sides import Side, placeholder
 
@@ -39,7 +39,7 @@ class Backward:
     ) -> None:
         self._calls, self._sides, self._reducer, self._size = calls, sides, reducer, size
         self._device = sides[0].device
-        self._sums, self._heap = WideSums(), HeapTrimmer()
+        self._sums, self._heap = Float32Sums(), HeapTrimmer()
         # The key is the index of the tile's first cell.
         self._dropped: dict[int, DroppedTensors] = {}
         self._latest: DroppedTensors | None = None

@@ -27,7 +27,7 @@ from transduct.torch._tiled.any_joiner_backward import Backward
 from transduct.torch._tiled.any_joiner_calls import Joiner, JoinerCalls
 from transduct.torch._tiled.any_joiner_graph import DroppedTensors
 from transduct.torch._tiled.any_joiner_ranks import (
-    Ranks,
+    CommunicationGuard,
     with_mixed_precision,
     without_data_parallel,
 )
@@ -145,7 +145,7 @@ class _AllCells:
 def _make_trial(
     joiner: Joiner,
     calls: JoinerCalls,
-    ranks: Ranks,
+    guard: CommunicationGuard,
     inputs: Sequence[Tensor],
     utterance: int | None,
 ) -> Tensor:
@@ -156,9 +156,9 @@ def _make_trial(
     """
     first_node = next_node_number()
     rows = [_trial_rows(x, utterance) for x in inputs]
-    with ranks.watching(is_first_call=True):
+    with guard.watching(is_first_call=True):
         logits = calls(*rows)
-    ranks.check_backward(logits, first_node)
+    guard.check_backward(logits, first_node)
     shown = logits.detach().cpu().double()
     calls.compare(shown[:-1], shown[1:], "for two copies of one cell")
     if without_data_parallel(joiner) is joiner:
@@ -167,21 +167,21 @@ def _make_trial(
 
 
 @runs_eagerly
-def tiled_costs(
+def any_joiner_costs(
     joiner: Joiner,
     encoder_out: Tensor,
     predictor_out: Tensor,
-    given: Mapping[str, Tensor | None],
+    named_integers: Mapping[str, Tensor | None],
     options: Options,
 ) -> Tensor:
-    """The `[B]` costs. `given` holds the targets, the two lengths and the windows, by name."""
+    """The `[B]` costs. `named_integers` holds the targets, the two lengths and the windows."""
     device, inner = encoder_out.device, without_data_parallel(joiner)
     calls = JoinerCalls(with_mixed_precision(inner), device)
-    integers = [on_host(x, name, device) for name, x in given.items()]
+    integers = [on_host(x, name, device) for name, x in named_integers.items()]
     utterance = _trial_utterance(encoder_out, predictor_out, integers[1])
     limit, options = options["scratch_limit"], with_numbers({**options, "scratch_limit": 0})
-    with Ranks(inner) as ranks:
-        trial = _make_trial(joiner, calls, ranks, (encoder_out, predictor_out), utterance)
+    with CommunicationGuard(inner) as guard:
+        trial = _make_trial(joiner, calls, guard, (encoder_out, predictor_out), utterance)
         cells, symbols = (*encoder_out.shape[:2], predictor_out.shape[1]), trial.shape[1]
         real_dtype = real_dtype_of(trial.dtype)
         lattice = JointLattice.of_logits(options, (*cells, symbols), real_dtype, *integers)
@@ -190,7 +190,7 @@ def tiled_costs(
         sides, reducer = (Side(encoder_out), Side(predictor_out)), Reducer(options, symbols, device)
 
         all_cells = _AllCells(calls, sides, reducer, size, real_dtype)
-        with ranks.watching(is_first_call=False):
+        with guard.watching(is_first_call=False):
             costs = lattice.forward(all_cells.reduce, for_backward=torch.is_grad_enabled())
         all_cells.compare_with_trial(trial, utterance)
         needs = [x.requires_grad for x in (trial, encoder_out, predictor_out)]
@@ -200,5 +200,5 @@ def tiled_costs(
         kept = lattice.kept()
         listed = all_cells.listed(kept.cells)
         backward = Backward(calls, sides, reducer, size)
-        ranks.output = backward.record(trial, listed, all_cells.rows_of(listed), kept)
-    return backward.attach(costs, ranks.output)
+        guard.output = backward.record(trial, listed, all_cells.rows_of(listed), kept)
+    return backward.attach(costs, guard.output)

@@ -3,7 +3,7 @@
 `tiled_rnnt_loss` calls the joiner once for each tile of cells, under ordinary autograd. So
 gradients reach whatever the joiner used, its hooks see them, and a parameter gets one gradient for
 the whole batch. As in checkpointing, `DroppedTensors` discards the tensors that a call saves, and a
-second call restores them when backward reaches the tile. `WideSums` keeps the sum of the tiles'
+second call restores them when backward reaches the tile. `Float32Sums` keeps the sum of the tiles'
 gradients accurate in 16 bits.
 """
 
@@ -93,7 +93,7 @@ class DroppedTensors:
                 slot.tensor = tensor
 
 
-class WideSums:
+class Float32Sums:
     """Adds up in float32 the 16-bit gradients that the tiles send to one tensor, such as a weight.
 
     Autograd would add them in 16 bits, and after a few hundred tiles would round most of each away.

@@ -98,7 +98,7 @@ class _WithoutCollectives(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-class Ranks:
+class CommunicationGuard:
     """A `with` block round all of forward's calls of a joiner, which holds FSDP2 units gathered.
 
     Set `output` to a tensor that depends on all the calls. Leaving the block releases the units,
@@ -112,7 +112,7 @@ class Ranks:
         self._releases: dict[nn.Module, Callable[[Any], Any]] = {}
         self._units = fsdp_units()
 
-    def __enter__(self) -> "Ranks":
+    def __enter__(self) -> "CommunicationGuard":
         owner = getattr(self._joiner, "__self__", None)
         for unit in self._units:
             if unit is owner:  # The joiner is a method of the unit, so no hook would run.

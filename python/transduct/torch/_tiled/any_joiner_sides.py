@@ -21,9 +21,9 @@ def placeholder(device: torch.device) -> Tensor:
 class GradientSum:
     """The gradient of a `[B, L, H]` input, to which each tile adds its rows in float32 or wider."""
 
-    def __init__(self, given: Tensor) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         self.nan_rows: Tensor | None = None  # For each utterance, how many of its rows get NaN.
-        self._shape, self._dtype, self._device = given.shape, given.dtype, given.device
+        self._shape, self._dtype, self._device = tensor.shape, tensor.dtype, tensor.device
         self._rows: Tensor | None = None
 
     def restart(self) -> None:
@@ -56,11 +56,11 @@ class Side:
     input. So the backward of `link` runs after that of all the tiles, and returns their sum.
     """
 
-    def __init__(self, given: Tensor) -> None:
-        self.length, self.device = given.shape[1], given.device
-        self.gradient = GradientSum(given)
-        self.link: Tensor = _Link.apply(given, self.gradient)
-        self._values = given.detach().flatten(0, 1)
+    def __init__(self, tensor: Tensor) -> None:
+        self.length, self.device = tensor.shape[1], tensor.device
+        self.gradient = GradientSum(tensor)
+        self.link: Tensor = _Link.apply(tensor, self.gradient)
+        self._values = tensor.detach().flatten(0, 1)
 
     def rows(self, index: Tensor, values: Tensor | None = None) -> Tensor:
         """A copy of the rows at `index`. After `hand_over_values`, the caller supplies `values`."""
@@ -77,9 +77,9 @@ class Side:
 
 class _Link(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, given: Tensor, gradient: GradientSum) -> Tensor:
+    def forward(ctx: Any, tensor: Tensor, gradient: GradientSum) -> Tensor:
         ctx.gradient = gradient
-        return placeholder(given.device)
+        return placeholder(tensor.device)
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> tuple[Tensor, None]:
