@@ -317,6 +317,28 @@ def test_compiling_a_layer_does_not_replace_it(name):
     assert model() == wanted
 
 
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_a_layer_with_two_names_is_watched_under_both(layer, name):
+    model = torch.nn.ModuleDict({"first": layer, "second": layer})
+    criterion = JointRNNTLoss(layer, blank=0)
+    model[name] = torch.nn.Linear(6, 5)
+    with pytest.raises(RuntimeError, match="has been replaced"):
+        criterion(ENCODED, PREDICTED, *JOINER.integers)
+
+
+def test_assigning_a_child_does_not_visit_its_siblings(layer):
+    visits = []
+
+    class Counted(torch.nn.Identity):
+        def __hash__(self):  # Any listing of the children hashes each, to skip repeats.
+            visits.append(self)
+            return id(self)
+
+    criterion = JointRNNTLoss(layer, blank=0)
+    torch.nn.ModuleList(Counted() for _ in range(100))
+    assert len(visits) <= 100 and criterion.output_layer is layer
+
+
 def test_a_criterion_made_in_compiled_code(layer):
     def loss():
         return JointRNNTLoss(layer, blank=0)(ENCODED, PREDICTED, *JOINER.integers)
