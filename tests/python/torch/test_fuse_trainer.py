@@ -200,5 +200,27 @@ def test_seq2seq_trainer_gives_the_tokens_heard_at_each_evaluation(kind, beam, t
         trainer.predict(rows, repetition_penalty=2.0)
 
 
+def test_each_evaluation_builds_one_decoder_from_the_current_weights(tmp_path, monkeypatch):
+    model, built = fuse(tiny_model("TDT")), []
+
+    def counting(*given):
+        built.append(given)
+        return transduct.Decoder.from_model(*given)
+
+    monkeypatch.setattr(type(model), "_decoder_of", staticmethod(counting))
+    settings = {"predict_with_generate": True, "per_device_eval_batch_size": 1}
+    trainer = transformers.Seq2SeqTrainer(
+        model, arguments(tmp_path, transformers.Seq2SeqTrainingArguments, **settings)
+    )
+    trainer.predict(rows_of())
+    assert len(built) == 1
+
+    favoured = BLANK - 1
+    with torch.no_grad():
+        model.joint.head.bias[favoured] = 1e4
+    assert set(trainer.predict(rows_of()).predictions.flat) - {-100, PAD} == {favoured}
+    assert len(built) == 2
+
+
 if __name__ == "__main__":
     train_as_one_of_two_ranks(sys.argv[1])

@@ -168,12 +168,12 @@ class FusedTransformersModel(FusedModel):
         is_tuple = not (self.config.return_dict if return_dict is None else return_dict)
         return output.to_tuple() if is_tuple else output
 
-    def _decode_batch(self: Any, batch: dict[str, Any], beam: int) -> tuple[Any, Tensor]:
+    def _decode_batch(self: Any, batch: dict[str, Any], decoder: Any) -> tuple[Any, Tensor]:
         """The encoder's outputs, and the `[B, U]` tokens that are heard, padded as labels are."""
         of_encoder = {x: batch[x] for x in batch.keys() - {"labels", "decoder_input_ids"}}
         outputs = self.get_audio_features(**of_encoder, return_dict=True)
         frames = _count_frames(outputs, batch.get("attention_mask") is not None)
-        found = self._decoder_of(self, beam).decode(outputs.pooler_output, frames.cpu())
+        found = decoder.decode(outputs.pooler_output, frames.cpu())
         rows = [torch.tensor(best.tokens, dtype=torch.long) for best, *_ in found]
         pad, blank = self.config.pad_token_id, self.config.blank_token_id
         tokens = torch.nn.utils.rnn.pad_sequence(rows, True, blank if pad is None else pad)

@@ -84,6 +84,22 @@ def _training_step(
         del model._accumulation
 
 
+def _evaluation_loop(
+    original: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any
+) -> Any:
+    """Let the batches of one evaluation share a decoder, which is slow to build.
+
+    A decoder has a copy of the weights, so it must not outlast the evaluation.
+    """
+    if not _is_fused(unwrapped(trainer.model)):
+        return original(trainer, *arguments, **keywords)
+    trainer._transduct_decoders = {}  # By beam.
+    try:
+        return original(trainer, *arguments, **keywords)
+    finally:
+        vars(trainer).pop("_transduct_decoders", None)
+
+
 def _prediction_step(
     original: Callable[..., Any],
     trainer: Any,
@@ -104,7 +120,10 @@ def _prediction_step(
         )
     beam = settings.get("num_beams") or fused.generation_config.num_beams or 1
     with torch.no_grad(), trainer.accelerator.autocast():
-        encoder_outputs, tokens = fused._decode_batch(batch, beam)
+        decoders = getattr(trainer, "_transduct_decoders", {})
+        if beam not in decoders:
+            decoders[beam] = fused._decoder_of(fused, beam)
+        encoder_outputs, tokens = fused._decode_batch(batch, decoders[beam])
         if batch.get("labels") is None:
             return None, tokens, None
         loss = trainer.compute_loss(model, {**batch, "encoder_outputs": encoder_outputs})
@@ -131,4 +150,5 @@ def adapt_trainer() -> None:
     """Wrap the methods, once, of those trainers that the program has imported."""
     _wrap("transformers.trainer", "Trainer", _get_batch_samples)
     _wrap("transformers.trainer", "Trainer", _training_step)
+    _wrap("transformers.trainer", "Trainer", _evaluation_loop)
     _wrap("transformers.trainer_seq2seq", "Seq2SeqTrainer", _prediction_step)
