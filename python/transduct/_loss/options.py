@@ -60,6 +60,14 @@ def probability(value: Any, name: str) -> float:
     return number
 
 
+def check_omega(omega: Any, has_durations: bool) -> float:
+    """TDT's probability of using the plain loss, which must be 0 without durations."""
+    number = probability(omega, "omega")
+    if number > 0 and not has_durations:
+        raise ValueError("omega needs durations")
+    return number
+
+
 def scheduled(value: Any, name: str) -> Any:
     """`value` as a float, unless it is a tensor of no dimension, which the loss reads itself."""
     if isinstance(value, float):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from transduct._loss.keywords import OPTIONS, Keywords, Options
-from transduct._loss.options import probability, scheduled
+from transduct._loss.options import check_omega, scheduled
 from transduct.jax._sharding import refuse_explicit_sharding
 
 Arrays = dict[str, jax.Array]
@@ -98,9 +98,7 @@ def draw(options: Options, omega: float, key: Any) -> tuple[Options, Arrays]:
     """
     if _is_traced(omega):
         raise TypeError("omega is traced, but must be a static argument of jit")
-    omega = probability(omega, "omega")
-    if omega > 0 and not options["durations"]:
-        raise ValueError("omega needs durations")
+    omega = check_omega(omega, has_durations=bool(options["durations"]))
     options = {**options, "ignore_durations": omega == 1}
     in_doubt, drops = 0 < omega < 1, options["dropout"] > 0
     if not in_doubt and not drops:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from transduct._loss.options import DurationOptions, probability
+from transduct._loss.options import DurationOptions, check_omega
 from transduct.torch._keywords import TorchKeywords
 from transduct.torch._lattices import Lattices
 from transduct.torch._reduction import check_reduction, reduce
@@ -18,14 +18,14 @@ _TDT = TorchKeywords("tdt_loss", DurationOptions)
 _MULTI_BLANK = TorchKeywords("multiblank_loss", DurationOptions)
 
 
-def draws_plain_loss(omega: float) -> bool | Tensor:
+def draws_plain_loss(omega: float, durations: Iterable[int] | None) -> bool | Tensor:
     """Whether this call of a TDT loss is the plain loss, which has the probability `omega`.
 
     For an `omega` of 0 or 1 the result is a bool, and nothing is drawn. Otherwise it is a tensor,
     so that a compiled graph can hold the draw. The draw uses PyTorch's generator, whose state
     checkpointing restores for its second forward pass.
     """
-    omega = probability(omega, "omega")
+    omega = check_omega(omega, has_durations=durations is not None)
     if omega == 0 or omega == 1:
         return omega == 1
     return torch.rand((), dtype=torch.float32, device="cpu") < omega
@@ -62,7 +62,7 @@ def tdt_loss(
     if durations is None:
         raise TypeError("durations must be a sequence of integers, not None")
     checked = _TDT.check(
-        options, blank, durations=durations, ignore_durations=draws_plain_loss(omega)
+        options, blank, durations=durations, ignore_durations=draws_plain_loss(omega, durations)
     )
     check_reduction(reduction)
     lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, inplace=inplace)

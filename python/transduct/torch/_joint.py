@@ -78,10 +78,9 @@ def joint_rnnt_loss(
         ValueError, TypeError: For bad input.
     """
     check_reduction(reduction)
-    if options.get("durations") is None and omega != 0:
-        raise ValueError("omega needs durations")
+    is_plain = draws_plain_loss(omega, options.get("durations"))
     inputs = (encoder_out, predictor_out, weight, bias)
-    checked = _KEYWORDS.check(options, blank, ignore_durations=draws_plain_loss(omega))
+    checked = _KEYWORDS.check(options, blank, ignore_durations=is_plain)
     checked, tensors = joint_arguments(
         checked, inputs, targets, logit_lengths, target_lengths, windows, training
     )

@@ -112,9 +112,9 @@ class Operator:
             return self.registered(*arguments)
         # Dynamo can't trace `_Transformed`, so it is left to the compiler's next stage.
         if torch.compiler.is_dynamo_compiling():
-            named = zip(self.schema.names, arguments, strict=True)
+            pairs = zip(self.schema.names, arguments, strict=True)
             # `nonstrict_trace` can't pass on a None.
-            given = {name: x for name, x in named if x is not None}
+            given = {name: x for name, x in pairs if x is not None}
             return nonstrict_trace(_transformed)(self.name, given)
         return _Transformed.apply(self, *arguments)
 

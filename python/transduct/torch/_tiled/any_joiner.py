@@ -96,9 +96,8 @@ def tiled_rnnt_loss(
     if not callable(joiner):
         raise TypeError(f"joiner must be a function or a module, not {type(joiner).__name__}")
     check_reduction(reduction)
-    if options.get("durations") is None and omega != 0:
-        raise ValueError("omega needs durations")
-    checked = _KEYWORDS.check(options, blank, ignore_durations=draws_plain_loss(omega))
+    is_plain = draws_plain_loss(omega, options.get("durations"))
+    checked = _KEYWORDS.check(options, blank, ignore_durations=is_plain)
     sides = {"encoder_out": encoder_out, "predictor_out": predictor_out}
     integers = {
         "targets": targets,
