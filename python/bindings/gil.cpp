@@ -5,8 +5,9 @@
 namespace transduct::python {
 namespace {
 
-/// Calls `take`, and never returns if that unwinds. It must stay apart from its `noexcept` callers,
-/// in which the compiler may leave out the clean-up.
+/// Calls `take`, which acquires the GIL. If Python ends the thread there, unwinding reaches the
+/// sleeper's destructor, which never returns. This must not be inlined into a `noexcept` caller,
+/// where the compiler may leave that destructor out.
 template <class Take>
 [[gnu::noinline]] void take_or_sleep(const Take& take) {
   struct Sleeper {

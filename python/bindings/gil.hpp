@@ -1,8 +1,8 @@
-// Letting go of the GIL and taking it. Use these in place of nanobind's guards.
+// Guards that release and acquire the GIL. Use these in place of nanobind's guards.
 //
 // Python ends a daemon thread that asks for the GIL while the interpreter exits, by unwinding its
-// stack, and that aborts the process at the first C++ destructor. With these, such a thread sleeps
-// until the process ends instead.
+// stack, and that aborts the process at the first C++ destructor. With these guards, such a thread
+// sleeps until the process ends instead.
 #pragma once
 
 #include "module.hpp"

@@ -1,4 +1,5 @@
-// What NumPy and PyTorch call in place of their own allocators. Both get the default allocators.
+// The C functions through which NumPy and PyTorch allocate from our default allocators, once
+// `transduct.hooks` has installed them.
 #include <dlfcn.h>
 
 #include <map>
@@ -61,8 +62,8 @@ struct TorchState {
     return state;
   }
 
-  /// PyTorch never destroys its streams, so each is wrapped once. A wrapper for each call would
-  /// record an event as it died.
+  /// PyTorch never destroys its streams, so each is wrapped once. A new wrapper for each call
+  /// would record a CUDA event in its destructor.
   const Stream& stream(void* handle, int device) {
     const std::lock_guard lock(mutex);
     Stream& wrapped = streams[{device, handle}];
@@ -71,8 +72,8 @@ struct TorchState {
   }
 };
 
-/// Throws with the shared libstdc++, which PyTorch will catch with. A wheel has a copy of its own,
-/// and each copy's `std::uncaught_exceptions` stays wrong if one throws what the other catches.
+/// Throws through the system's libstdc++, with which PyTorch will catch. Our wheel links its own
+/// copy, and `std::uncaught_exceptions` stays wrong if one copy throws what the other catches.
 [[noreturn]] void throw_to_torch(const std::string& message) {
   if (void* library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD)) {
     void* const throw_runtime_error = dlsym(library, "_ZSt21__throw_runtime_errorPKc");
@@ -108,7 +109,7 @@ extern "C" TRANSDUCT_API void transduct_torch_free(void* ptr, std::size_t, int, 
   if (ptr != nullptr) called_by_torch([&](TorchState& state) { state.blocks.release(ptr); });
 }
 
-// It is also called for empty tensors, and for memory that PyTorch did not allocate.
+// PyTorch also calls this for empty tensors, and for memory that it did not allocate.
 extern "C" TRANSDUCT_API void transduct_torch_record_stream(void* ptr, void* stream) {
   called_by_torch([&](TorchState& state) {
     if (const std::optional<Device> device = state.blocks.device_of(ptr)) {

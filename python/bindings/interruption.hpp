@@ -1,4 +1,5 @@
-// Ctrl-C in calls that wait.
+// Makes Ctrl-C work while C++ waits, as for a stream or a message. Python runs signal handlers only
+// when asked, so our waits call back periodically to ask. long_call.hpp serves calls that compute.
 #pragma once
 
 #include "gil.hpp"
@@ -7,7 +8,7 @@
 namespace transduct::python {
 
 /// While it lives, this thread does not hold the GIL, and its waits run Python's signal handlers.
-/// What a handler raises ends the wait, as an `Interrupted`.
+/// If a handler raises, the wait ends by throwing `Interrupted`.
 class Interruptible {
  public:
   Interruptible();

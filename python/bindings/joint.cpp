@@ -1,3 +1,5 @@
+// Binds the fused loss as `_core.JointCall`. Python passes a `View` of every array, the outputs and
+// the workspace included, so nothing here depends on a framework. The caller is _loss/joint.py.
 #include <cstring>
 
 #include "gil.hpp"
@@ -15,13 +17,13 @@ struct JoinerViews {
   MaybeView bias;
 };
 
-/// Memory for those of their gradients that are wanted.
+/// Memory for the gradients of those inputs. A missing one is not computed.
 struct GradientViews {
   MaybeView encoder_out, predictor_out, weight, bias;
 };
 
-/// An `ExternalJoiner` in Python. `reduce(cells, shortlist, blank)` gets the first two as bytes of
-/// its own, and returns a row-major view of the reduced rows.
+/// An `ExternalJoiner` in Python. `reduce(cells, shortlist, blank)` gets copies of the two lists as
+/// bytearrays, and returns a row-major view of the cells' reduced rows.
 struct PythonJoiner {
   nb::object reduce;
   bool takes_shortlists;

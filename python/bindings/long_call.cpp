@@ -1,3 +1,6 @@
+// The kernels poll an `Observer` to learn whether they are cancelled, and tell it when each stage
+// begins and ends. `PythonObserver` answers by taking the GIL briefly. A Python exception can't
+// pass through the kernels, so it is stored, cancels the work, and is thrown again at the end.
 #include "long_call.hpp"
 
 #include <pthread.h>
@@ -15,12 +18,12 @@ namespace {
 
 using SteadyClock = std::chrono::steady_clock;
 
-std::atomic<int> long_calls{0};  // Those that are working, on any thread.
+std::atomic<int> long_calls{0};  // The calls in progress, on all threads.
 
 /// Runs last as Python exits, before the libraries that daemon threads are working in are torn
 /// down.
 void wait_for_long_calls() {
-  // They are being cancelled, and so end within milliseconds, unless one sleeps for the GIL.
+  // The calls see the exit and end within milliseconds, unless one is asleep (see gil.hpp).
   const auto deadline = SteadyClock::now() + std::chrono::seconds(1);
   while (long_calls > 0 && SteadyClock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -35,7 +38,7 @@ class CountedCall {
   CountedCall& operator=(const CountedCall&) = delete;
 };
 
-/// The state behind one call's `Observer`. Other threads than the caller's only read its constants.
+/// The state behind one call's `Observer`. Worker threads read only its const members.
 class PythonObserver {
  public:
   explicit PythonObserver(nb::handle stage_range) : stage_range_(stage_range) {}
@@ -85,7 +88,7 @@ class PythonObserver {
     });
   }
 
-  /// Runs Python code, outside the kernels' floating-point mode, and keeps what it raises first.
+  /// Runs Python code in the default floating-point mode, and stores the first exception.
   template <class Code>
   void in_python(const Code& code) {
     std::fenv_t kernels_mode;

@@ -1,3 +1,4 @@
+// Runs a loss or the decoder without the GIL, so that Ctrl-C and PyTorch's profiler still work.
 #pragma once
 
 #include <functional>

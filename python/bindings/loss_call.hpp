@@ -26,16 +26,16 @@ struct IntegerViews {
 /// Where a call runs: on the caller's CUDA stream, or on the CPU's threads.
 struct Execution {
   std::uintptr_t cuda_stream;
-  int torch_threads;       // If not 0, so many of PyTorch's threads are used in place of ours.
+  int torch_threads;       // If not 0, this many of PyTorch's threads are used in place of ours.
   nb::object stage_range;  // As for `run_long_call`.
 
-  /// While the result lives, plans are made for the right threads, and run on them.
+  /// While the result lives, plans are made for PyTorch's threads and run on them, if asked.
   std::optional<detail::ScopedTeam> use_threads() const {
     if (torch_threads == 0) return std::nullopt;
     return std::optional<detail::ScopedTeam>(std::in_place, torch_team(torch_threads));
   }
 
-  /// Calls `work(buffers, stream)` as a long call, with an observer in the buffers.
+  /// Calls `work(buffers, stream)` through `run_long_call`, whose observer goes in the buffers.
   template <class Buffers, class Work>
   void run(Device device, Buffers buffers, const Work& work) const {
     run_long_call(stage_range, [&](const Observer& observer) {

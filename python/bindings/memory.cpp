@@ -1,4 +1,5 @@
-// The allocator. Its calls may wait for work that needs the GIL, so they are all made without it.
+// Binds the allocator and its blocks. An allocator may wait for queued work that needs the GIL, so
+// every call into it releases the GIL first.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
@@ -64,8 +65,8 @@ Stream stream_in(nb::handle stream) {
   return stream.is_none() ? Stream() : nb::cast<const PythonStream&>(stream).stream;
 }
 
-/// `_core.Block`. It keeps its allocator and its holders alive, and releases what is left as it
-/// dies.
+/// `_core.Block`. It keeps alive its allocator and each stream that holds a reference to the block.
+/// Its destructor releases the references that remain.
 struct PythonBlock {
   std::shared_ptr<Allocator> allocator;
   Block block;
@@ -108,7 +109,7 @@ struct PythonBlock {
 
 nb::ndarray<nb::array_api, std::uint8_t> view(nb::pointer_and_handle<PythonBlock> self) {
   const PythonBlock& block = *self.p;
-  // Queued work may use a block that has been released after it.
+  // A function on a stream may use a block whose release was queued after that function.
   detail::require(!block.holders.empty() || detail::host::on_worker_thread(),
                   "__dlpack__: the block is released already");
   const Device device = block.allocator->device();
@@ -122,8 +123,8 @@ struct PythonAllocator {
   std::shared_ptr<Allocator> allocator;
 };
 
-/// An allocator's memory must outlive the work that uses it. If Ctrl-C ends the wait for that work,
-/// a thread takes the wait over.
+/// Deletes an allocator once the work that uses its memory has finished. If Ctrl-C ends the wait
+/// for that work, a detached thread waits instead.
 void destroy(Allocator* allocator) {
   if (queued_calls_are_abandoned()) return;
   const nb::error_scope pending_exception;
@@ -152,7 +153,7 @@ PythonAllocator create(bool cuda, int index, std::size_t limit, nb::handle upstr
            destroy}};
 }
 
-/// Uninitialised bytes of the default allocator, which return when the last array over them dies.
+/// Uninitialised bytes of the default allocator, freed with the last array that uses them.
 nb::object host_bytes(std::size_t count) {
   auto buffer = without_gil([&] {
     return std::make_unique<Buffer>(default_allocator(), std::max<std::size_t>(count, 1));

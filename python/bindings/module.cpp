@@ -1,3 +1,4 @@
+// The entry point of `transduct._core`, and the Python exception for each of our error codes.
 #include "module.hpp"
 
 #include "transduct/error.hpp"

@@ -1,3 +1,5 @@
+// Binds the loss of stored logits as `_core.RnntCall`. Constructing one checks the shapes and the
+// options, and reads no data. Python then allocates the outputs and the workspace, and runs it.
 #include "loss_call.hpp"
 
 namespace transduct::python {
@@ -40,7 +42,7 @@ class RnntCall {
     });
   }
 
-  /// Both are row-major.
+  /// `posteriors` and `label_frames` are row-major outputs.
   void read_lattices(const View& workspace, const MaybeView& posteriors,
                      const MaybeView& label_frames) const {
     const LatticeOutputs outputs{

@@ -1,3 +1,4 @@
+// Binds the facts about this build and machine, and the process-wide settings.
 #include "interruption.hpp"
 #include "module.hpp"
 #include "transduct/transduct.hpp"

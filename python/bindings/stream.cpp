@@ -1,3 +1,6 @@
+// Binds streams and events. `Stream.launch` queues a Python function, which another thread runs
+// later under the GIL. So every wait here releases the GIL, and the interpreter's exit waits for
+// the functions that are still queued.
 #include "stream.hpp"
 
 #include <nanobind/stl/string.h>
@@ -98,7 +101,7 @@ void finish_queued_calls() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   exiting = true;
-  // A failure refers to its stream through its frames, so that stream may never be deleted.
+  // An exception's traceback may keep its own stream alive, so no destructor would report it.
   std::vector<Stream> streams;
   for (const PythonStream* stream : launched_on()) streams.push_back(stream->stream);
   for (const Stream& stream : streams) drain(stream);
@@ -136,7 +139,7 @@ Device device_of(bool cuda, int index) {
 }
 
 void bind_stream(nb::module_& module) {
-  // A failure that nobody collects keeps its frames, and through them its stream, until exit.
+  // An exception that nobody collects keeps its traceback, and so its stream, alive until exit.
   nb::set_leak_warnings(false);
 
   nb::class_<Event>(module, "Event")

@@ -6,9 +6,9 @@
 namespace transduct::python {
 
 /// `_core.Stream`. Queued Python functions need the GIL, so its destructor releases the GIL and
-/// waits for them. Copies of `stream` that live longer then wait for none.
+/// waits for them. A copy of `stream` that lives longer then has none to wait for.
 struct PythonStream {
-  nb::object owner;  ///< Of a wrapped handle. It must die after `stream`.
+  nb::object owner;  ///< The owner of a wrapped CUDA handle. It must outlive `stream`.
   Stream stream;
 
   explicit PythonStream(Stream stream, nb::object owner = {})

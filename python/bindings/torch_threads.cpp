@@ -19,7 +19,7 @@ void run_on_torch_threads(void* torch_parallel_for, int count, void (*body)(void
   auto range = [&](std::int64_t begin, std::int64_t end) {
     for (; begin < end; ++begin) body(argument);
   };
-  // It fails only if the callback throws, and tasks don't.
+  // The status is ignored: the call fails only if `body` throws, and our tasks never do.
   reinterpret_cast<TorchParallelFor>(torch_parallel_for)(
       0, count, 1,
       [](std::int64_t begin, std::int64_t end, void* self) {

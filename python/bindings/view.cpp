@@ -1,3 +1,4 @@
+// Binds `_core.View`, which Python makes from an address and strides, or from a DLPack capsule.
 #include "view.hpp"
 
 #include <nanobind/ndarray.h>

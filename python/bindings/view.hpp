@@ -15,7 +15,7 @@ struct View {
   nb::object owner;  // Keeps the memory alive.
 };
 
-/// The dtype that NumPy calls so. Throws an error that names `argument` for one that we lack.
+/// The dtype with this NumPy name. For an unsupported one, throws an error that names `argument`.
 DType dtype_named(const std::string& dtype, const char* argument);
 
 }  // namespace transduct::python

@@ -1,4 +1,4 @@
-"""Ways to decode `parakeet8` after the encoder: ours, transformers' own, and a floor."""
+"""Ways to decode `parakeet8` after the encoder: ours, transformers' own, and a lower bound."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ BEAM = 4
 
 
 def emitted_by(found: list[list[transduct.Hypothesis]]) -> Emitted:
-    """Of each utterance's best hypothesis."""
+    """The tokens and frames of each utterance's best hypothesis."""
     return [list(zip(best.tokens, best.frames, strict=True)) for best, *_ in found]
 
 
@@ -54,7 +54,7 @@ def reading_the_weights(model: Any, passes: int) -> Contender:
 def contenders(
     model: Any, encoder_out: Tensor, lengths: Tensor, weight_dtype: str, with_peers: bool
 ) -> list[Contender]:
-    """The floor reads the weights once for each token of the longest result."""
+    """The lower bound reads the weights once for each token of the longest result."""
     greedy, beam = (
         transduct.Decoder.from_model(model, width, weight_dtype=weight_dtype) for width in (1, BEAM)
     )
@@ -72,7 +72,7 @@ def contenders(
 
 
 def reports(weight_dtype: str, repeats: int, with_peers: bool) -> Iterator[Row]:
-    """One for the first utterance alone, and one for the whole batch."""
+    """Two tables: one for the first utterance alone, and one for the whole batch."""
     batch = parakeet.parakeet8()
     model, _ = parakeet.load_model()
     for count in (1, len(batch["logit_lengths"])):

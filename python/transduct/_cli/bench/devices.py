@@ -13,7 +13,7 @@ from transduct._torch_internals import start_lazy_backend
 
 
 class Gpu(Host):
-    """The meter of an accelerator whose module of PyTorch's keeps count of its memory."""
+    """The meter of an accelerator for which PyTorch keeps memory statistics."""
 
     def __init__(self, device: str | torch.device = "cuda") -> None:
         self._device = torch.device(device)
@@ -34,7 +34,7 @@ class Gpu(Host):
 
 
 class OtherDevice(Host):
-    """For any other, such as XLA, which works only when asked. The memory is the host's."""
+    """The meter of any other device, such as the lazy XLA. It measures the host's memory."""
 
     def synchronize(self, output: Any = None) -> None:
         if isinstance(output, tuple):

@@ -1,4 +1,4 @@
-"""The whole step of joiner and loss, forward plus backward, fused and otherwise."""
+"""The timed ways to do a whole step of joiner and loss, forward plus backward, fused or not."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -63,14 +63,14 @@ class JointInputs:
         self.floats = [x.to(device, getattr(torch, dtype)) for x in _draw(workload, hidden, peaked)]
         self.integers = [torch.from_numpy(array).to(device) for array in workload.integers]
         self.blank = BLANK
-        self.options: dict[str, Any] = {"activation": workload.activation}  # Of the fused loss.
+        self.options: dict[str, Any] = {"activation": workload.activation}  # For the fused loss.
 
     def activate_(self, sums: Tensor) -> Tensor:
         """The joiner's activation, in place."""
         return sums.relu_() if self.options["activation"] == "relu" else sums.tanh_()
 
     def checked_utterance(self) -> int:
-        """The one that is compared with float64: the largest."""
+        """The utterance that is compared with float64: the largest."""
         cells = [frames * (labels + 1) for frames, labels in self.workload.shapes]
         return cells.index(max(cells))
 
@@ -171,9 +171,9 @@ class JointInputs:
     def peers(self) -> list[Contender]:
         """The exact steps and then the pruned ones, as far as their libraries are installed."""
         found = self.dense()
-        has_peers = self.floats[0].is_cpu or self.floats[0].is_cuda  # They have no other kernels.
+        has_peers = self.floats[0].is_cpu or self.floats[0].is_cuda  # Peers run only on these.
         audio = import_peer("torchaudio.functional") if has_peers else None
-        if audio and math.prod(self.workload.padded_shape) < 2**31:  # It indexes with 32 bits.
+        if audio and math.prod(self.workload.padded_shape) < 2**31:  # Its indices are 32-bit.
             takes = self.floats[0].dtype in (torch.float32, torch.float16)
             found.append(
                 self.unfused(

@@ -1,4 +1,7 @@
-"""Time, peak memory and error of contenders, taken in turns so that all meet the same machine."""
+"""Measures the time, peak memory and error of each *contender*, a way to do the same step.
+
+The contenders take turns, so that a change in the machine's load affects them all alike.
+"""
 
 import ctypes
 import os
@@ -38,7 +41,7 @@ class Result:
 
     @property
     def median(self) -> float:
-        """Seconds for a step."""
+        """The seconds that a step takes."""
         return statistics.median(self.seconds)
 
     def check(self, contender: Contender, output: Any) -> None:
@@ -54,10 +57,10 @@ class Host:
     """The clock and the memory meter of the CPU."""
 
     def synchronize(self, output: Any = None) -> None:
-        """Wait for queued work, which includes that which makes `output`."""
+        """Wait for queued work, including the work that computes `output`."""
 
     def capacity(self) -> int:
-        """The bytes of memory that there are."""
+        """The device's total memory, in bytes."""
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def start_peak(self) -> int:

@@ -15,7 +15,7 @@ from transduct._cli.bench.parakeet import EncodedBatch
 from transduct._cli.bench.tdt_reference import tdt_backward
 from transduct._cli.bench.workloads import Workload
 
-_UNFUSED_BUFFERS = 3  # Of the size of the padded activations and logits, roughly.
+_UNFUSED_BUFFERS = 3  # The unfused step holds about this many copies of activations and logits.
 
 
 class RecordedInputs(JointInputs):
@@ -34,12 +34,12 @@ class RecordedInputs(JointInputs):
         self.options = {"activation": "relu", "durations": batch["durations"]}
 
     def checked_utterance(self) -> int:
-        """The smallest, since float64 is slow over a large vocabulary."""
+        """The smallest utterance, since float64 is slow over a large vocabulary."""
         cells = [frames * (labels + 1) for frames, labels in self.workload.shapes]
         return cells.index(min(cells))
 
     def peers(self) -> list[Contender]:
-        """The other losses have no durations."""
+        """Only our unfused step, since other libraries' losses have no durations."""
         return self.dense()
 
     def dense(self) -> list[Contender]:

@@ -109,9 +109,9 @@ class Inputs:
         return Contender("torch.log_softmax alone", step)
 
     def peers(self) -> list[Contender]:
-        """Those that are installed and take this dtype, each in the layout that it needs."""
+        """The other libraries' losses that are installed and take this dtype."""
         found: list[Contender] = []
-        if not (self.packed.is_cpu or self.packed.is_cuda):  # They have no other kernels.
+        if not (self.packed.is_cpu or self.packed.is_cuda):  # Peers run only on these.
             return found
         options = {"blank": BLANK, "reduction": "none"}
         dtype = self.packed.dtype
@@ -132,7 +132,7 @@ class Inputs:
 def contenders(
     workload: Workload, dtype: str, padded: bool, device: str, peers: bool
 ) -> list[Contender]:
-    """Copies, ourselves out of place and in place, and if asked the peers."""
+    """Copies of the logits, our loss out of place and in place, and if asked other libraries'."""
     inputs = Inputs(workload, dtype, device)
     logits = inputs.padded if padded else inputs.packed
     return [

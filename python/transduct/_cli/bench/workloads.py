@@ -25,7 +25,7 @@ class Workload:
     name: str
     shapes: tuple[tuple[int, int], ...]
     symbols: int
-    activation: str = "tanh"  # Of its joiner.
+    activation: str = "tanh"  # The joiner's activation.
     hidden: int | None = None  # If set, the workload is always the whole step, joiner included.
     dtype: str = "float32"
 
