@@ -13,7 +13,7 @@ from transduct.torch._durations import draws_plain_loss
 from transduct.torch._keywords import TorchKeywords
 from transduct.torch._reduction import check_reduction, reduce
 from transduct.torch._tensors import check_tensors
-from transduct.torch._tiled.any_joiner_forward import tiled_costs
+from transduct.torch._tiled.any_joiner_forward import any_joiner_costs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -96,9 +96,8 @@ def tiled_rnnt_loss(
     if not callable(joiner):
         raise TypeError(f"joiner must be a function or a module, not {type(joiner).__name__}")
     check_reduction(reduction)
-    if options.get("durations") is None and omega != 0:
-        raise ValueError("omega needs durations")
-    checked = _KEYWORDS.check(options, blank, ignore_durations=draws_plain_loss(omega))
+    is_plain = draws_plain_loss(omega, options.get("durations"))
+    checked = _KEYWORDS.check(options, blank, ignore_durations=is_plain)
     sides = {"encoder_out": encoder_out, "predictor_out": predictor_out}
     integers = {
         "targets": targets,
@@ -107,7 +106,7 @@ def tiled_rnnt_loss(
     }
     check_tensors({**sides, **integers}, {"windows": windows})
     _check_sides(encoder_out, predictor_out)
-    costs = tiled_costs(
+    costs = any_joiner_costs(
         joiner, encoder_out, predictor_out, {**integers, "windows": windows}, checked
     )
     return reduce(costs, target_lengths, reduction)
