@@ -136,6 +136,7 @@ format: $(DEV)/installed
 	$(IN_DEV) ruff format
 
 docs: release
+	$(IN_DEV) python -m nanobind.stubgen -q -m transduct._core -p python/bindings/stub_patterns.txt
 	$(IN_DEV) python docs/api/generate.py
 
 clean:

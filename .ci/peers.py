@@ -38,6 +38,10 @@ def install(name: str, version: str, sources: str, folder: Path) -> None:
     extension = load_inline(
         f"_{name}",
         [f'#include "{name}/{source}"' for source in sources.split()],
+        extra_cflags=[
+            "-O3",
+            "-DNDEBUG",
+        ],  # As their own builds have, since the benchmarks time them.
         extra_include_paths=[str(root)],
         build_directory=str(folder),
     )

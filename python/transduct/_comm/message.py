@@ -20,7 +20,7 @@ def int32(value: Any, name: str) -> int:
     return number
 
 
-def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | None]:
+def export(array: Any, sending: bool, blocking: bool) -> tuple[Any, str | None]:
     """Return `array` in a form that DLPack takes, and the name of its dtype or None.
 
     The name is given only if DLPack can't carry the dtype, so that the array is viewed as integers.
@@ -47,7 +47,7 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[object, str | Non
     return capsule_of(array, name, written, stream=LEGACY_STREAM if blocking else _NO_STREAM), None
 
 
-def export_tensor(torch: Any, tensor: Any, call: str) -> tuple[object, str | None]:
+def export_tensor(torch: Any, tensor: Any, call: str) -> tuple[Any, str | None]:
     """Do `export` for a PyTorch tensor. Unlike `__dlpack__`, it is quick and orders no stream."""
     check_tensor(torch, tensor, call)
     try:
@@ -72,7 +72,7 @@ def check_tensor(torch: Any, tensor: Any, call: str) -> None:
         )
 
 
-def _export_numpy(array: np.ndarray[Any, Any], call: str) -> tuple[object, str | None]:
+def _export_numpy(array: np.ndarray[Any, Any], call: str) -> tuple[Any, str | None]:
     dtype = array.dtype
     if call == "recv" and not array.flags.writeable:
         raise ValueError("recv: array is read-only")
