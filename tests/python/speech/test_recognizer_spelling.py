@@ -7,7 +7,8 @@ import torch
 from tone_parakeet import RATE, SYMBOLS, save_tone_model, speak, tone_model
 from transduct.speech import Processor, Recognizer, add_tokens
 
-SAMPLES = speak([4, "ab1", 2, "cab", ".", 20])[0]
+# Tones are no voice, so a word with one doubtful token is kept only if it has many likely ones.
+SAMPLES = speak([4, "ab1", 2, "cacacacab", ".", 20])[0]
 
 
 def saved(folder, token, lead):
@@ -30,11 +31,11 @@ def heard(folder, **options):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_model_keeps_to_a_script(tmp_path, beam):
     folder = saved(tmp_path, "б", 5)
-    assert heard(folder, beam=beam, script=["latin", "cyrillic"]) == "aб1 caб."
-    assert heard(folder, beam=beam, script="LATIN", hotwords=["caб"]) == "ab1 cab."
+    assert heard(folder, beam=beam, script=["latin", "cyrillic"]) == "aб1 cacacacaб."
+    assert heard(folder, beam=beam, script="LATIN", hotwords=["caб"]) == "ab1 cacacacab."
 
 
 def test_a_hotword_in_capitals_and_an_added_token(tmp_path):
     folder = saved(tmp_path, "<hash>", 0.5)
-    assert heard(folder) == "a<hash>1 ca<hash>."
-    assert heard(folder, hotwords=["CAB"]) == "a<hash>1 cab."
+    assert heard(folder) == "a<hash>1 cacacaca<hash>."
+    assert heard(folder, hotwords=["CACACACAB"]) == "a<hash>1 cacacacab."
