@@ -45,10 +45,10 @@ def _write(job: Job, result: Transcript) -> bool:
 
 
 def _counted(items: Sequence[_Item]) -> Iterable[_Item]:
-    """On a terminal, a bar counts the recordings if there are several."""
+    """On a terminal, a bar counts the recordings that are done."""
     from tqdm import tqdm
 
-    is_shown = len(items) > 1 and sys.stderr is not None and sys.stderr.isatty()
+    is_shown = sys.stderr is not None and sys.stderr.isatty()
     return tqdm(items, "recordings", leave=False, unit="file") if is_shown else items
 
 
