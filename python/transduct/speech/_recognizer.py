@@ -1,5 +1,6 @@
 """Transcribes and aligns recordings."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -133,10 +134,29 @@ class Recognizer:
             passage = Passage(opener(source), self._model, keeps_frames)
             for excerpt in passage.excerpts():
                 yield passage, excerpt
+                if passage.error is not None:
+                    break
         except EXPECTED_ERRORS as error:
             yield error
         else:
             yield passage
+
+    def _hear_batch(self, batch: list[tuple["Passage", "Excerpt"]]) -> None:
+        """Gives each recording its readings. One that the model fails on gets the error instead."""
+        batch = [(passage, excerpt) for passage, excerpt in batch if passage.error is None]
+        try:
+            readings = self._listener.hear([excerpt for _, excerpt in batch])
+        except EXPECTED_ERRORS as error:
+            groups = [list(group) for _, group in itertools.groupby(batch, lambda x: x[0])]
+            if len(groups) == 1:
+                batch[0][0].error = error.with_traceback(None)
+                return
+        else:
+            for (passage, excerpt), reading in zip(batch, readings, strict=True):
+                passage.take(excerpt.piece, reading)
+            return
+        for group in groups:
+            self._hear_batch(group)
 
     def _passages(
         self, sources: Iterator[Any], opener: Callable[[Any], Recording], keeps_frames: bool
@@ -146,12 +166,16 @@ class Recognizer:
         waiting: list[tuple[Any, Passage | Exception]] = []  # Read through, and not yet given.
 
         def finish() -> Iterator[tuple[Any, "Passage | Exception"]]:
-            readings = self._listener.hear([excerpt for _, excerpt in batch])
-            for (passage, excerpt), reading in zip(batch, readings, strict=True):
-                passage.take(excerpt.piece, reading)
-            batch.clear()
+            if batch:
+                self._listener.load()  # A model that can't be loaded is no fault of a recording.
+                self._hear_batch(batch)
+                batch.clear()
             while waiting:
-                yield waiting.pop(0)
+                source, outcome = waiting.pop(0)
+                yield (
+                    source,
+                    outcome if isinstance(outcome, Exception) else outcome.error or outcome,
+                )
 
         for source in sources:
             for item in self._excerpts(source, opener, keeps_frames):

@@ -13,6 +13,7 @@ from tokenizers.decoders import DecodeStream
 
 from transduct._text.spelling import Spelling, letters
 from transduct.speech._hotwords import spell_hotwords
+from transduct.speech._notices import warn
 from transduct.speech._scripts import tokens_outside
 from transduct.speech._words import WordTokens
 
@@ -106,14 +107,14 @@ class Speller(Spelling):
             )
         return tokens, [_word(x, own, pieces) for x, own in zip(words, spoken, strict=True)]
 
-    def warn_of_unknown(self, text: str) -> None:
-        """Warn if a text that `read` gave has replacement marks."""
+    def warn_of_unknown(self, text: str, subject: object = None) -> None:
+        """Warn if a text that `read` gave has replacement marks. `subject` is its recording."""
         words = [word for word in text.split() if REPLACEMENT_MARK in word]
         if words:
-            warnings.warn(
+            warn(
+                subject,
                 f"the model heard characters that it has no token for, as in {words[0][:40]!r}; "
                 f"{REPLACEMENT_MARK} stands for them",
-                stacklevel=1,
             )
 
     def read(self, tokens: Sequence[int], warns: bool = True) -> list[WordTokens]:

@@ -3,14 +3,18 @@
 The detector finds no voice in tones, so the tests that need voice say where it is.
 """
 
+import gc
 import itertools
 import shutil
 import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import soundfile
 
+from tiny_transducers import KINDS, noises, save_transducer
 from tone_parakeet import RATE, SYMBOLS, save_tone_model, speak, tone_model
 from transduct.speech import Recognizer, _voice
 
@@ -185,3 +189,52 @@ def test_a_number_after_a_pause_is_a_word_of_its_own(recognizer, set_voice):
     samples[16 * FRAME : 17 * FRAME] = samples[:FRAME]
     set_voice([(0.4, 0.8), (1.2, 1.6), (2.2, 2.6)])
     assert recognizer.transcribe(samples, RATE).text == "ab 1 c1"
+
+
+def test_a_recording_that_the_model_fails_on_costs_only_its_own_result(recognizer):
+    def overflow(samples, frames):
+        if np.abs(samples).max() < 0.5 * np.abs(good).max():
+            raise ValueError("not finite")
+
+    good, words = speak(PHRASES)
+    bad = 0.3 * np.tile(good, 12)
+    recognizer._batch_samples = 10 * RATE
+    spy_on_encoder(recognizer, overflow)
+    with pytest.warns(UserWarning, match="not finite"):
+        results = list(recognizer.transcribe_all([good, bad, good], RATE))
+    assert list(map(timed, results)) == [words, [], words]
+    assert [x.error for x in results] == [None, "not finite", None]
+    with pytest.raises(ValueError, match="not finite"):
+        recognizer.transcribe(bad, RATE)
+
+
+def test_threads_may_share_a_recognizer_that_has_not_loaded(recognizer):
+    samples, words = speak(PHRASES)
+    with ThreadPoolExecutor(3) as pool:
+        results = pool.map(lambda x: recognizer.transcribe(x, RATE), 3 * [samples])
+    assert list(map(timed, results)) == 3 * [words]
+    assert gc.isenabled()
+
+
+def test_an_abandoned_iterator_leaves_nothing_behind(recognizer):
+    samples, words = speak(PHRASES)
+    recognizer._batch_samples = 10 * RATE
+    abandoned = recognizer.transcribe_all(itertools.repeat(samples), RATE)
+    next(abandoned)
+    assert timed(recognizer.transcribe(samples, RATE)) == words
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_class_of_model_gives_ordered_times_at_any_length(tmp_path, set_voice, kind):
+    warnings.simplefilter("ignore")  # A random model misses speech, and matches no text.
+    save_transducer(tmp_path, kind)
+    set_voice([(0, 100)])
+    recognizer, recordings = Recognizer(tmp_path), noises(0.001, 0.01, 0.081, 0.64, 33.001)
+    results = list(recognizer.transcribe_all(recordings, RATE))
+    assert results[-1].words
+    assert timed(results[-2]) == timed(recognizer.transcribe(recordings[-2], RATE))
+    results += [recognizer.align(x, "Room 10", RATE) for x in recordings[3:]]
+    assert results[-1].text == "Room 10"
+    for result in results:
+        times = [0, *(x for word in result.words for x in (word.start, word.end)), result.duration]
+        assert (result.error, times) == (None, sorted(times))

@@ -1,8 +1,8 @@
 """Takes pieces of recordings through the model together, and again where words are lacking."""
 
 import functools
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from transduct.speech._words import Token
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
+_LOADING = threading.Lock()  # Loading a model changes settings of the process until it is done.
 _SILENT_SAMPLE = 5 * 2.0**-15  # Zeros and the dither of 16-bit audio are below this.
 _ZERO_SAMPLE = 1e-9
 # A recording has a background if all but this share of its hops are at least so loud.
@@ -33,14 +34,12 @@ class Reading(NamedTuple):
     times: NDArray[np.float64]  # [T]: where each of them is, in frames of the recording.
 
 
-@dataclass
-class Excerpt:
-    """A piece with its samples, and the stretches of it that have been encoded."""
+class Excerpt(NamedTuple):
+    """A piece with its samples."""
 
     survey: Survey
     piece: Piece
     samples: Samples
-    tried: set[tuple[int, int]] = field(default_factory=set)
 
 
 def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
@@ -96,16 +95,23 @@ class Listener:
         """A decoder that suppresses no token, since a transcript may be in any script."""
         return self._model.decoder() if self._options[2] else self._decoder
 
+    def load(self) -> Decoder:
+        """Loads the weights and makes the decoder, only once however many threads ask."""
+        with _LOADING:
+            return self._decoder
+
     def hear(self, excerpts: Sequence[Excerpt]) -> list[Reading]:
         """The best reading of each excerpt."""
         readings = self._read([(x, x.piece.start, x.piece.stop) for x in excerpts])
+        tried = {(index, x.piece.start, x.piece.stop) for index, x in enumerate(excerpts)}
         for plan in repairs.ROUNDS:
             attempts = [
                 (index, attempt)
                 for index, x in enumerate(excerpts)
                 for attempt in plan(x.survey, x.piece, readings[index].tokens)
-                if (attempt.start, attempt.stop) not in x.tried
+                if (index, attempt.start, attempt.stop) not in tried
             ]
+            tried.update((index, x.start, x.stop) for index, x in attempts)
             parts = self._read([(excerpts[index], x.start, x.stop) for index, x in attempts])
             for (index, attempt), part in zip(attempts, parts, strict=True):
                 old = repairs.split_tokens(readings[index].tokens, attempt)[1]
@@ -142,7 +148,6 @@ class Listener:
 
     def _cut(self, excerpt: Excerpt, start: int, stop: int) -> tuple[float, Samples]:
         """Where the samples to encode begin, in frames of the recording, and those samples."""
-        excerpt.tried.add((start, stop))
         size, origin = self._model.frame_samples, excerpt.piece.start
         samples = excerpt.samples[(start - origin) * size : (stop - origin) * size]
         if not excerpt.survey.voice[start:stop].any():

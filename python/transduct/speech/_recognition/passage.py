@@ -1,6 +1,7 @@
 """One recording on its way through a model: from its pieces' readings to its result."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,9 @@ from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
 from transduct.speech._recognition.repairs import wordless
 from transduct.speech._recognition.seams import extend_at_seam
 from transduct.speech._recognition.settling import settle
+from transduct.speech._recognition.spacing import split_at_missing_spaces
 from transduct.speech._recognition.survey import survey_recording
-from transduct.speech._recognition.tokens import mean_confidence, split_before_numbers
+from transduct.speech._recognition.tokens import mean_confidence
 from transduct.speech._timed import Span, Word
 from transduct.speech._transcript import Transcript, make_transcript
 from transduct.speech._words import (
@@ -49,6 +51,7 @@ class Passage:
         if keeps_frames and not self._pieces:
             stop = min(len(self.survey.voice), self.survey.frames(20))
             self._pieces = [Piece(0, stop, 0, stop)]
+        self.error: Exception | None = None  # Why the model could not take one of its pieces.
         self._tokens: list[Token] = []
         self._kept: list[Reading] | None = [] if keeps_frames else None
 
@@ -56,9 +59,11 @@ class Passage:
         """Reads the pieces. A bar on standard error, if that is a terminal, shows how many."""
         path, model = self.recording.path, self._model
         pieces = read_pieces(self.recording.blocks(model.rate), self._pieces, model.frame_samples)
-        is_long = self.recording.duration >= _LEAST_BAR_SECONDS
-        options = {"bar_format": _BAR, "leave": False, "disable": None if is_long else True}
-        for piece, samples in tqdm(pieces, path and path.name, len(self._pieces), **options):
+        # Even a disabled bar starts a thread, and fixes the start method of multiprocessing.
+        if self.recording.duration >= _LEAST_BAR_SECONDS and sys.stderr and sys.stderr.isatty():
+            name = path and path.name
+            pieces = tqdm(pieces, name, len(self._pieces), leave=False, bar_format=_BAR)
+        for piece, samples in pieces:
             yield Excerpt(self.survey, piece, samples)
 
     def take(self, piece: Piece, reading: Reading) -> None:
@@ -71,7 +76,9 @@ class Passage:
     def transcript(self) -> Transcript:
         """The words that the model heard."""
         words = self._time(self.heard_words())
-        self._model.speller.warn_of_unknown(" ".join(word.text for word in words))
+        self._model.speller.warn_of_unknown(
+            " ".join(word.text for word in words), self.recording.path
+        )
         return make_transcript(self.recording, words, missed=self._spans(self._missed()))
 
     def alignment(
@@ -103,7 +110,7 @@ class Passage:
     def heard_words(self) -> list[HeardWord]:
         """Without those that are doubtful where there is no voice."""
         found = []
-        for tokens in split_before_numbers(self._tokens, self.survey.speaking):
+        for tokens in split_at_missing_spaces(self.survey, self._tokens):
             for word in self._model.speller.read([token.id for token in tokens], warns=False):
                 heard = locate(word, tokens)
                 # The detector is late by up to a frame where voice begins.

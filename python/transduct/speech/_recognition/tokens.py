@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from transduct._decode.hypothesis import Hypothesis
-from transduct.speech._runs import Mask, runs
+from transduct.speech._runs import Mask
 from transduct.speech._words import Token
 
 if TYPE_CHECKING:
@@ -53,26 +53,6 @@ def group_words(tokens: Sequence[Token]) -> list[list[Token]]:
         groups[-1].append(token)
         spoken += [token] * token.is_spoken
     return groups
-
-
-def split_before_numbers(tokens: Sequence[Token], speaking: Mask) -> Iterator[Sequence[Token]]:
-    """Divides the tokens before each number that begins a phrase but lacks a space before it.
-
-    Digits have no token with a space, and a model may leave the space out at the start of a piece
-    or after a full stop. The number would then become part of the word before the pause.
-    """
-    start, last = 0, None  # `last` is the word's latest spoken token.
-    for position, token in enumerate(tokens):
-        if last is not None and token.text[:1].isdigit():
-            between = speaking[int(last.frame) : int(token.frame) + 1]
-            pauses = [b - a for a, b in runs(~between) if a > 0 and b < len(between)]
-            is_number = tokens[position - 1].text[-1:].isdigit()  # It may be read in groups.
-            if max(pauses, default=0) >= (_WORD_GAP_FRAMES if is_number else 1):
-                yield tokens[start:position]
-                start = position
-        if token.is_spoken or token.begins_word:
-            last = token if token.is_spoken else None
-    yield tokens[start:]
 
 
 def group_times(group: Sequence[Token]) -> tuple[float, float]:
