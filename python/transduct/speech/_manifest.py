@@ -2,10 +2,9 @@
 
 import contextlib
 import io
-import math
 import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import IO, overload
 
@@ -15,20 +14,36 @@ from transduct.speech._notices import EXPECTED_ERRORS
 
 _MOST_LINE_BYTES = 64 * 2**20
 _MOST_PIPED_BYTES = 2**30
-_MOST_OPENED = 50  # So many audio files are opened, to see that their lines' offsets lie in them.
+
+
+def _end_before(audio: str, offset: float) -> float | None:
+    """The file's length in seconds, if the offset is past it.
+
+    Audio that is damaged or unreadable is left to whoever reads it.
+    """
+    with contextlib.suppress(*EXPECTED_ERRORS):
+        from transduct.speech._audio.container import stated_seconds
+
+        if offset < stated_seconds(Path(audio)):
+            return None
+    # A header may give no length, or too short a one.
+    with contextlib.suppress(*EXPECTED_ERRORS):
+        if open_recording(audio, offset=offset, duration=0.1).length > 0:
+            return None
+    with contextlib.suppress(*EXPECTED_ERRORS):
+        whole = open_recording(audio)
+        if offset >= whole.duration and not whole.damage:
+            return whole.duration
+    return None
 
 
 class Manifest(Sequence[Line]):
-    """Its lines stay in the file, and are parsed when they are asked for. It can be pickled.
+    """A manifest's lines, which stay in the file until they are asked for. It can be pickled."""
 
-    `durations` has each line's duration, or NaN if the line gives none. `has_problem` has 0 or 1.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], needs_text: bool = True) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._absolute = self.path.expanduser().absolute()
         self._folders = os.path.join(self._absolute.parent, ""), os.path.join(os.getcwd(), "")
-        self._needs_text = needs_text
         self._piped: bytes | None = None  # A pipe can be read only once.
         if not self._absolute.is_file():
             with self._absolute.open("rb") as pipe:
@@ -37,22 +52,20 @@ class Manifest(Sequence[Line]):
                 raise ValueError(f"{path} is a pipe of more than 1 GiB: save it as a file")
         self._version = self._current_version()
         self._starts, self._numbers = array("q"), array("q")
-        self.durations, self.has_problem = array("d"), bytearray()
-        latest: dict[str, Line] = {}  # For each file, the line with the greatest offset.
+        latest: dict[str, tuple[float, int]] = {}  # Each file's greatest offset, and its line.
         for start, line in self._scan(is_checked=False):
             self._starts.append(start)
             self._numbers.append(line.number)
-            self.durations.append(line.duration or math.nan)
-            self.has_problem.append(line.problem is not None)
-            other = latest.get(line.audio)
-            if line.offset > (other.offset if other else 0) and (
-                other or len(latest) < _MOST_OPENED
-            ):
-                latest[line.audio] = line
+            if line.offset > latest.get(line.audio, (0,))[0]:
+                latest[line.audio] = line.offset, line.number
         if not self._starts:
             raise ValueError(f"the manifest {path} has no lines")
-        for line in latest.values():
-            self._check_offset(line)
+        for audio, (offset, number) in latest.items():
+            if (seconds := _end_before(audio, offset)) is not None:
+                raise ValueError(
+                    f"{path}, line {number}: the offset {offset:g} is past the end of {audio}, "
+                    f"which lasts {seconds:.3f} s"
+                )
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -67,31 +80,22 @@ class Manifest(Sequence[Line]):
         with self._open() as file:
             file.seek(self._starts[index])
             raw = file.readline()
-        line = parse_line(raw, self._numbers[index], self._folders, self._needs_text, True)
+        line = parse_line(raw, self._numbers[index], self._folders, True)
         assert line is not None
         return line
 
     def __iter__(self) -> Iterator[Line]:
-        return (line for _, line in self._scan(is_checked=True))
+        # Lines that are appended meanwhile, as by `check m.jsonl >> m.jsonl`, are not read.
+        with contextlib.closing(self._scan(is_checked=True)) as lines:
+            for expected in self._starts:
+                start, line = next(lines, (None, None))
+                if line is None or start != expected:
+                    raise self._changed()
+                yield line
 
     def where(self, line: Line) -> str:
         """The file and the line, to begin a message with."""
         return f"{self.path}, line {line.number}"
-
-    def _check_offset(self, line: Line) -> None:
-        """Audio that is damaged or unreadable is left to whoever reads it."""
-        with contextlib.suppress(*EXPECTED_ERRORS):
-            if open_recording(line.audio, offset=line.offset, duration=0.1).length > 0:
-                return
-        try:
-            whole = open_recording(line.audio)
-        except EXPECTED_ERRORS:
-            return
-        if line.offset >= whole.duration and not whole.damage:
-            raise ValueError(
-                f"{self.where(line)}: the offset {line.offset:g} is past the end of {line.audio}, "
-                f"which lasts {whole.duration:.3f} s"
-            )
 
     def _current_version(self) -> tuple[int, int] | None:
         if self._piped is not None:
@@ -99,20 +103,24 @@ class Manifest(Sequence[Line]):
         status = self._absolute.stat()
         return status.st_size, status.st_mtime_ns
 
+    def _changed(self) -> ValueError:
+        return ValueError(f"the manifest {self.path} changed while it was in use")
+
     def _open(self) -> IO[bytes]:
         if self._current_version() != self._version:
-            raise ValueError(f"the manifest {self.path} changed while it was in use")
+            raise self._changed()
         return self._absolute.open("rb") if self._piped is None else io.BytesIO(self._piped)
 
-    def _scan(self, is_checked: bool) -> Iterator[tuple[int, Line]]:
+    def _scan(self, is_checked: bool) -> Generator[tuple[int, Line], None, None]:
         """Each line that is not empty, after the byte at which it starts."""
         start = 0
         with self._open() as file:
+            file.seek(0)  # On some systems, every opening of /dev/stdin shares one position.
             for number, raw in enumerate(iter(lambda: file.readline(_MOST_LINE_BYTES), b""), 1):
                 try:
                     if len(raw) == _MOST_LINE_BYTES:
                         raise ValueError(f"it is longer than {_MOST_LINE_BYTES >> 20} MiB")
-                    line = parse_line(raw, number, self._folders, self._needs_text, is_checked)
+                    line = parse_line(raw, number, self._folders, is_checked)
                 except ValueError as error:
                     raise ValueError(f"{self.path}, line {number}: {error}") from None
                 if line is not None:
@@ -120,6 +128,16 @@ class Manifest(Sequence[Line]):
                 start += len(raw)
 
 
-def read_manifest(path: str | os.PathLike[str], needs_text: bool = True) -> Manifest:
-    """Check every line. The first bad one is a ValueError with the file, the line and the cause."""
-    return Manifest(path, needs_text)
+def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+    """Checks every line of a manifest, and gives them as a sequence.
+
+    A line has `audio` (an absolute path), `text`, `offset`, `duration` (None for the rest of the
+    file), `problem`, its `number` in the file, and all its `fields` as a dict.
+
+    Args:
+        path: JSON lines with `audio_filepath`, `text`, and perhaps `offset` and `duration`.
+
+    Raises:
+        ValueError: For a bad line, with the file, the line and the cause.
+    """
+    return Manifest(path)

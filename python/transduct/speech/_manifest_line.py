@@ -115,9 +115,7 @@ def _find_audio(name: str, folders: tuple[str, str]) -> str:
     raise ValueError(f"there is no file {name if '://' in name else beside}{hint}")
 
 
-def parse_line(
-    raw: bytes, number: int, folders: tuple[str, str], needs_text: bool, is_checked: bool = False
-) -> Line | None:
+def parse_line(raw: bytes, number: int, folders: tuple[str, str], is_checked: bool) -> Line | None:
     """None for an empty line. `folders` are the manifest's and the working one, ending in "/".
 
     A line that `is_checked` was parsed before. If its audio has gone since, reading that fails.
@@ -135,7 +133,7 @@ def parse_line(
         known = {key.strip().lower(): value for key, value in fields.items()} | fields
     is_renamed = "audio_filepath" not in known and "audio_filename" in known
     name = _string(known, "audio_filename" if is_renamed else "audio_filepath")
-    text = _string(known, "text") if needs_text or known.get("text") is not None else ""
+    text = _string(known, "text")
     if not text.isascii() and text.encode(errors="ignore").decode() != text:
         raise ValueError("its text has half of a surrogate pair, which is no character")
     offset, duration = _seconds(known, "offset"), _seconds(known, "duration")

@@ -16,12 +16,13 @@ class Report:
     """The result of `segment` or `check`.
 
     Attributes:
-        lines: The fields of each line. It is None after `check` with an `output`, which holds none.
+        lines: The fields of each line. After `check` with an `output` it is None, to save memory.
         count: How many lines there are.
         problems: How many of them have a problem.
         word_error: From `check`: the model's errors, as a share of the words of all the texts.
             Lines whose audio was not read don't count. With no words left, it is None.
-        errors: From `segment`: a message for each recording that could not be read whole.
+        errors: A message for each recording that `segment` could not read whole, or for each line
+            whose audio `check` did not read.
     """
 
     lines: list[dict[str, Any]] | None = field(repr=False)
@@ -30,7 +31,7 @@ class Report:
     word_error: float | None = None
     errors: list[str] = field(default_factory=list)
 
-    def add(self, fields: dict[str, Any]) -> None:
+    def _add(self, fields: dict[str, Any]) -> None:
         self.count += 1
         self.problems += fields["problem"] is not None
         if self.lines is not None:

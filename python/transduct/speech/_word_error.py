@@ -23,7 +23,10 @@ _TERM = re.compile(
     re.IGNORECASE,
 )
 _NOT_SAID = re.compile(r"[.,:]00$")  # As in 10:00 and $5.00.
-_SAID_SYMBOL = re.compile(r"[%‰$¢£¥€₽₴₹#*&+=@°§№\u00d7\u2212]|\d[.,:/-]\d|(?<!\w)-\d|\w[./]\w")
+_TENTHS = re.compile(r"[.,]\d$")  # Longer fractions may be said, and written, without the point.
+_SAID_SYMBOL = re.compile(
+    r"[%‰$¢£¥€₽₴₹#*&+=@°§№\u00d7\u2212]|(?<=\d)[.,:/-](?=\d)|(?<!\w)-(?=\d)|(?<=\w)[./](?=\w)"
+)
 _WORDS_FOR_A_SYMBOL = 3  # "$1.50" may be "one dollar and fifty cents".
 _MOST_NUMBER_WORDS = 16
 
@@ -34,6 +37,7 @@ class Term(NamedTuple):
     key: str
     start: int
     end: int
+    has_tenths: bool = False  # The key of both 2.5 and 25 is "25".
 
 
 class Difference(NamedTuple):
@@ -54,7 +58,7 @@ def terms_of(text: str) -> list[Term]:
         else:
             key = re.sub(f"[{_INSIDE}]", "", match[0])
             key = unicodedata.normalize("NFKC", key).casefold().replace("i\u0307", "i")
-        found.append(Term(key, *match.span()))
+        found.append(Term(key, *match.span(), bool(_TENTHS.search(match["number"] or ""))))
     return found
 
 
@@ -70,7 +74,10 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
     if not written or not heard:
         return [(slice(0, len(written)), slice(0, len(heard)))] if written or heard else []
     # NFKC can put a space into a key.
-    texts = [" ".join(x.key.replace(" ", "") or "_" for x in side) for side in (written, heard)]
+    texts = [
+        " ".join((x.key.replace(" ", "") or "_") + "." * x.has_tenths for x in side)
+        for side in (written, heard)
+    ]
     found: list[tuple[slice, slice]] = []
     follows_difference = False
     for chunk in jiwer.process_words(texts[0], texts[1]).alignments[0]:
@@ -91,19 +98,19 @@ def _in_digits(terms: Sequence[Term], digits_of: dict[str, str]) -> list[Term]:
         ends = range(min(start + _MOST_NUMBER_WORDS, len(terms)), start, -1)
         end = next((x for x in ends if "".join(letters[start:x]) in digits_of), start + 1)
         key = digits_of.get("".join(letters[start:end]), terms[start].key)
-        found.append(Term(key, terms[start].start, terms[end - 1].end))
+        found.append(terms[start]._replace(key=key, end=terms[end - 1].end))
         start = end
     return found
 
 
-def _has_symbol(text: str, terms: Sequence[Term], stretch: slice) -> bool:
-    """Whether something such as % or a decimal point stands in the stretch, or just before it."""
+def _count_symbols(text: str, terms: Sequence[Term], stretch: slice) -> int:
+    """How many signs such as % or a decimal point stand in the stretch, or just before it."""
     first = stretch.start
     if first > 0 and terms[first - 1].key.isdecimal():  # "$5" is "five dollars".
         first -= 1
     start = max(terms[first - 1].end - 1, 0) if first > 0 else 0
     end = terms[stretch.stop].start + 1 if stretch.stop < len(terms) else len(text)
-    return _SAID_SYMBOL.search(text, start, end) is not None
+    return len(_SAID_SYMBOL.findall(text, start, end))
 
 
 def _digits_and_words(terms: Sequence[Term]) -> tuple[str, int]:
@@ -111,8 +118,51 @@ def _digits_and_words(terms: Sequence[Term]) -> tuple[str, int]:
     return "".join(digits), len(terms) - len(digits)
 
 
-def differences(text: str, hypothesis: str, spell_numbers: bool = True) -> list[Difference]:
-    """In order. Without `spell_numbers`, "5" differs from "five"."""
+def _is_tenfold(written: Sequence[Term], heard: Sequence[Term]) -> bool:
+    """For the same digits: whether each side is one number, and only one has a decimal point."""
+    return len(written) == len(heard) == 1 and written[0].has_tenths != heard[0].has_tenths
+
+
+def _same_letters(written: Sequence[str], heard: Sequence[str]) -> tuple[int, int]:
+    """How many of the first words of each side have the same letters together."""
+    same, i, j, left, right = (0, 0), 0, 0, "", ""
+    while left.startswith(right) or right.startswith(left):
+        if left == right:
+            same, left, right = (i, j), "", ""
+        if len(left) <= len(right) and i < len(written):
+            left, i = left + written[i], i + 1
+        elif len(left) > len(right) and j < len(heard):
+            right, j = right + heard[j], j + 1
+        else:
+            break
+    return same
+
+
+def _trimmed(
+    written: Sequence[Term], heard: Sequence[Term], left: slice, right: slice
+) -> tuple[slice, slice]:
+    """A stretch without the words at its ends that differ only in accents and spaces."""
+    sides = [
+        [letters_of(x.key) + "." * x.has_tenths for x in terms]
+        for terms in (written[left], heard[right])
+    ]
+    heads = _same_letters(*sides)
+    rests = ([x[::-1] for x in reversed(side[n:])] for side, n in zip(sides, heads, strict=True))
+    tails = _same_letters(*rests)
+    return (
+        slice(left.start + heads[0], left.stop - tails[0]),
+        slice(right.start + heads[1], right.stop - tails[1]),
+    )
+
+
+def differences(
+    text: str, hypothesis: str, spell_numbers: bool = True, trims: bool = False
+) -> list[Difference]:
+    """In order. Without `spell_numbers`, "5" differs from "five".
+
+    With `trims`, a stretch neither begins nor ends with words that differ only in accents and
+    spaces. A word that is missing beside those is then a difference of its own.
+    """
     written, heard = terms_of(text), terms_of(hypothesis)
     stretches = _compare(written, heard)
     numbers = {
@@ -128,16 +178,23 @@ def differences(text: str, hypothesis: str, spell_numbers: bool = True) -> list[
             digits_of |= readings(number)
         written, heard = _in_digits(written, digits_of), _in_digits(heard, digits_of)
         stretches = _compare(written, heard)
+    if trims:
+        stretches = [_trimmed(written, heard, *x) for x in stretches]
     found = []
     for left, right in stretches:
+        if not written[left] and not heard[right]:
+            continue
         written_digits, written_words = _digits_and_words(written[left])
         heard_digits, heard_words = _digits_and_words(heard[right])
+        # Words can stand only for a sign that their own side lacks.
+        surplus = _count_symbols(text, written, left) - _count_symbols(hypothesis, heard, right)
         is_same = (
             spell_numbers
             and written_digits == heard_digits
             and not (written_words and heard_words)
-            and written_words <= _WORDS_FOR_A_SYMBOL * _has_symbol(hypothesis, heard, right)
-            and heard_words <= _WORDS_FOR_A_SYMBOL * _has_symbol(text, written, left)
+            and written_words <= _WORDS_FOR_A_SYMBOL * (surplus < 0)
+            and heard_words <= _WORDS_FOR_A_SYMBOL * (surplus > 0)
+            and not _is_tenfold(written[left], heard[right])
         )
         if not is_same:
             position = heard[right.start].start if right.start < len(heard) else len(hypothesis)

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 import torch
 
-from tone_parakeet import RATE, save_tone_model, speak
+from tone_parakeet import RATE, save_tone_model, speak, tone_model
 from transduct import speech
 from transduct._cli.main import main
 
@@ -68,6 +68,9 @@ def test_each_kind_of_error_is_told_with_its_place(model):
         ({"duration": 1.4}, "the speech ends at 1.3 s, before the text's 'cab bca'"),
         ({"text": "a1 bca", "offset": 0.96}, "the text lacks 'cab', which is said at 1.5 s"),
         ({"text": "écc baa éa"}, "the text has 'écc baa éa' where"),
+        ({"text": "ab be'c cab bca"}, "the text lacks 'a1', which is said at 1.1 s"),
+        ({"text": "ж"}, "the text has 'ж' where"),
+        ({"text": f"{TEXT} жук"}, "the speech ends at 2.2 s, before the text's 'жук'"),
         ({"text": "cc " * 3000}, "the text has 'cc cc"),
     ]
     write_manifest(*(fields for fields, _ in cases))
@@ -117,6 +120,32 @@ def test_the_command_keeps_fields_and_prints_the_word_error(model, capfd):
     first, second = read("data/out.jsonl")
     assert first == given[0] | {"hypothesis": TEXT, "score": 1, "problem": None}
     assert list(second) == ["audio_filepath", "text", "hypothesis", "score", "problem"]
+
+
+def test_the_word_error_names_the_lines_that_it_leaves_out(model, capfd):
+    Path("data/junk.wav").write_text("This is no audio.")
+    write_manifest({"text": "ab bé'c a1 cab"}, {"audio_filepath": "junk.wav"})
+    assert main(["check", "data/m.jsonl", "--model", model]) == 0
+    assert "word error 25.00 %, without 1 line whose audio" in capfd.readouterr().err
+
+
+def test_its_own_output_comes_back_the_same(model):
+    write_manifest({"id": 2**70}, {"text": "ab cab"})
+    speech.check("data/m.jsonl", "once.jsonl", model=model)
+    speech.check("once.jsonl", "data/twice.jsonl", model=model)
+    assert Path("data/twice.jsonl").read_bytes() == Path("once.jsonl").read_bytes()
+
+
+def test_a_model_with_added_tokens(model):
+    network, processor = tone_model(), speech.Processor(model)
+    speech.add_tokens(network, processor, ["ж", "<hash>"])
+    network.save_pretrained("tuned")
+    processor.save_pretrained("tuned")
+    write_manifest({}, {"text": "ab bé'c a1 жжж bca"}, {"text": "ab bé'c a1 cab <hash> <hash> bca"})
+    right, *wrong = speech.check("data/m.jsonl", model="tuned").lines
+    assert (right["hypothesis"], right["problem"]) == (TEXT, None)
+    assert "'жжж' where 'cab' is said" in wrong[0]["problem"]
+    assert "hash" in wrong[1]["problem"]
 
 
 def test_paths_lead_to_the_audio_from_any_output(model, capfd):

@@ -106,12 +106,39 @@ def test_audio_is_sought_beside_the_manifest_and_then_from_the_working_folder(pa
     assert found == [str(x) for x in (path.with_name("a.wav"), work / "b.wav", work / "a.wav")]
 
 
-def test_durations_and_problems_are_at_hand(path):
+def test_durations_and_problems(path):
     lines = with_fields(problem="wrong"), with_fields(duration=0), with_fields(duration=None)
     path.write_text("\n".join(lines))
-    manifest = read_manifest(path)
-    assert list(manifest.has_problem) == [1, 0, 0]
-    np.testing.assert_equal(list(manifest.durations), [0.5, math.nan, math.nan])
+    found = [(x.duration, x.problem) for x in read_manifest(path)]
+    assert found == [(0.5, "wrong"), (None, None), (None, None)]
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3"])
+def test_the_offset_is_checked_in_every_file(path, suffix):
+    soundfile.write(path.with_name(f"0{suffix}"), np.full(8000, 0.1), 8000)
+    for i in range(1, 200):
+        os.link(path.with_name(f"0{suffix}"), path.with_name(f"{i}{suffix}"))
+    lines = [with_fields(audio_filepath=f"{i}{suffix}", offset=0.99) for i in range(200)]
+    path.write_text("\n".join(lines))
+    assert len(read_manifest(path)) == 200
+    path.write_text("\n".join([*lines[:-1], lines[-1].replace("0.99", "1.01")]))
+    with pytest.raises(ValueError, match=r"line 200: the offset 1\.01 is past the end"):
+        read_manifest(path)
+
+
+def test_a_manifest_that_grows_or_shrinks_while_it_is_read(path):
+    line = with_fields(text="word " * 4000) + "\n"
+    path.write_text(line * 5)
+    lines = iter(read_manifest(path))
+    next(lines)
+    with path.open("a") as file:
+        file.write(line)
+    assert len(list(lines)) == 4
+    lines = iter(read_manifest(path))
+    next(lines)
+    os.truncate(path, 3 * len(line))
+    with pytest.raises(ValueError, match="changed while it was in use"):
+        list(lines)
 
 
 def test_a_pipe_can_be_read_again(path):

@@ -123,6 +123,38 @@ def test_another_recordings_text_gives_no_line_without_a_problem(segment):
     assert assert_true_to(segment("talk.wav", text), words, text) == 0
 
 
+def test_a_phrase_that_matches_by_chance_has_a_problem(segment):
+    said, other = sentences(20), sentences(20, seed=1)
+    said[10] = said[10][:2]
+    words = record(said)
+    text = text_of([*said[:9], other[9], said[10], other[11], *said[12:]])
+    lines = segment("talk.wav", text)
+    assert assert_true_to(lines, words, text) >= sum(map(len, said[:8] + said[13:]))
+    problems = {x["text"]: x["problem"] for x in lines}
+    assert problems[" ".join(said[10])] == "the text round it does not match the speech"
+    text = text_of([*other[:5], said[5], *other[6:]])
+    assert assert_true_to(segment("talk.wav", text), words, text) == 0
+
+
+def test_a_line_with_damaged_audio_has_a_problem(segment):
+    said = sentences(6)
+    words = record(said)
+    samples = soundfile.read("talk.wav")[0]
+    samples[round(words[1][2] * RATE)] = float("nan")
+    soundfile.write("talk.wav", samples, RATE, "FLOAT")
+    first, *others = segment("talk.wav", text_of(said), max_seconds=4)
+    assert "the audio is damaged" in first["problem"]
+    assert {x["problem"] for x in others} == {None}
+
+
+def test_text_without_spaces_gives_no_overlong_line(segment):
+    word = "a" + "bcéa" * 20
+    record([[word]])
+    [line] = segment("talk.wav", word, max_seconds=3)
+    assert line["duration"] <= 3
+    assert "lasts over 3 s" in line["problem"]
+
+
 def test_a_word_longer_than_the_limit_has_a_problem(segment):
     said = sentences(2)
     words = record(said)

@@ -5,7 +5,7 @@ import random
 import jiwer
 import pytest
 
-from transduct.speech._word_error import count_errors, normalize, word_error
+from transduct.speech._word_error import count_errors, differences, normalize, word_error
 
 
 def test_case_and_punctuation_go():
@@ -60,9 +60,31 @@ def test_the_spelling_of_a_number_is_no_error(digits, words):
         ("press 1 now", "press now", 1),
         ("press 1", "please press one now", 2),
         ("5% more", "six percent more", 2),
+        ("it costs $5", "it costs $5 and no more", 3),
+        ("at 10:30 sharp", "at 10:30 or later sharp", 2),
+        ("the U.S. army", "the U.S. and its army", 2),
+        ("2.5 mg", "25 mg", 1),
+        ("2.5 mg", "twenty five mg", 1),
+        ("2.5 mg", "2,5 mg", 0),
         ("ёж", "еж", 1),
         ("", "a b", 2),
     ],
 )
 def test_other_words_and_numbers_are_errors(text, hypothesis, errors):
     assert count_errors(text, hypothesis)[0] == errors
+
+
+@pytest.mark.parametrize(
+    ("text", "hypothesis", "expected"),
+    [
+        ("cambiar a que", "cambiar a qué carpeta", [("", "carpeta", 14)]),
+        ("re-enregistrer le", "Pour réenregistrer le", [("", "pour", 0)]),
+        ("e mail la ete", "email été", [("la", "", 6)]),
+        ("a cote", "à côté", []),
+        ("a cote", "à cotes", [("cote", "cotes", 2)]),
+    ],
+)
+def test_a_missing_word_is_told_apart_from_accents_beside_it(text, hypothesis, expected):
+    found = differences(text, hypothesis, trims=True)
+    words = [(*(" ".join(x.key for x in side) for side in d[:2]), d.position) for d in found]
+    assert words == expected

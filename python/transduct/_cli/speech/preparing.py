@@ -75,8 +75,12 @@ def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def _lines(count: int) -> str:
+    return f"{count} line{'s' * (count != 1)}"
+
+
 def _counted(report: speech.Report) -> str:
-    return f"{report.count} line{'s' * (report.count != 1)}, {report.problems} with a problem"
+    return f"{_lines(report.count)}, {report.problems} with a problem"
 
 
 def _segment(arguments: argparse.Namespace) -> int:
@@ -98,5 +102,7 @@ def _check(arguments: argparse.Namespace) -> int:
     with saying_warnings():
         report = speech.check(manifest, **_shared_options(arguments))
     error = "unknown" if report.word_error is None else f"{100 * report.word_error:.2f} %"
+    if report.errors:
+        error += f", without {_lines(len(report.errors))} whose audio was not read"
     say(f"word error {error}; {_counted(report)}")
     return 0

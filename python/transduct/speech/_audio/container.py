@@ -59,6 +59,12 @@ def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterat
             yield container
 
 
+def stated_seconds(path: Path) -> float:
+    """The length that the header gives, or 0. No audio is decoded, and the header may be wrong."""
+    with open_container(path, 0, {"probesize": "32", "analyzeduration": "1"}) as container:
+        return float(container.duration or 0) / av.time_base
+
+
 def choose_stream(path: Path, container: Any) -> Any:
     """The audio track that a player would take: the default one, or else the first."""
     if not container.streams.audio:

@@ -24,6 +24,7 @@ _FEW_WORDS, _NO_CONTEXT = 2, 6.0  # In so short a line the model may not even kn
 _OTHER_SCRIPT = 10.0  # Words in two scripts may sound alike with no letter in common.
 _SKIPPED_LETTER = 0.8  # For each letter, where the model passed over voice that could hold them.
 _SECONDS_A_LETTER = 0.03  # Nobody speaks faster.
+_MOST_HEARD_LETTERS = 6  # For one that the model lacks, which may stand for a syllable.
 _NUMBER_SHARE = 0.4  # Heard words this near to a number's spelling are an attempt at it.
 _MOST_NUMBER_DIGITS = 12
 
@@ -74,6 +75,8 @@ def spell_out(difference: Difference) -> Spelt:
     written, heard = (letters_of("".join(term.key for term in x)) for x in difference[:2])
     in_words = _nearest_spelling(difference.written, heard)
     written, heard = letters_of(in_words), letters_of(_nearest_spelling(difference.heard, written))
+    if written == heard and written.isdecimal():  # Only a decimal point tells the two apart.
+        return Spelt(written, heard, 1, in_words)
     return Spelt(written, heard, _edits(written, heard), in_words)
 
 
@@ -96,6 +99,13 @@ def _for_other_words(difference: Difference, spelt: Spelt, place: Circumstances)
         + _LIKENESS * max(1 - share / _UNLIKE_SHARE, 0)
         + _for_another_language(place) * (len(scripts) == 2 and all(scripts) and not is_uneven)
     )
+
+
+def could_be_said(spelt: Spelt, place: Circumstances) -> bool:
+    """Whether the speech is of about the length of written words that the model can't spell."""
+    if not spelt.heard:
+        return place.wordless_voice >= _SECONDS_A_LETTER * len(spelt.written)
+    return len(spelt.heard) <= _MOST_HEARD_LETTERS * len(spelt.written)
 
 
 def allowance(difference: Difference, spelt: Spelt, place: Circumstances) -> float:

@@ -31,6 +31,11 @@ def _open(line: Line) -> Recording:
     return recording
 
 
+def damage_problem(recording: Recording) -> str | None:
+    """The problem of a line whose audio has a stretch that could not be read."""
+    return f"the audio is damaged: {'; '.join(recording.damage)}" if recording.damage else None
+
+
 def _results(
     manifest: Manifest, recognizer: Recognizer
 ) -> Iterator[tuple[Line, str | None, float, str | None]]:
@@ -44,8 +49,8 @@ def _results(
             yield line, None, 0.0, describe(passage)
             continue
         evidence = Evidence.of(passage, line.offset)
-        if damage := passage.recording.damage:
-            yield line, evidence.hypothesis, 0.0, f"the audio is damaged: {'; '.join(damage)}"
+        if damage := damage_problem(passage.recording):
+            yield line, evidence.hypothesis, 0.0, damage
         else:
             yield line, evidence.hypothesis, *judge(line.text, evidence)
 
@@ -80,12 +85,14 @@ def check(
         results = _results(lines, Recognizer(model, device, dtype))
         bar = tqdm(results, "checking", len(lines), leave=False, unit="line", disable=None)
         for line, hypothesis, score, problem in bar:
-            if hypothesis is not None:
+            if hypothesis is None:
+                report.errors.append(f"{lines.where(line)}: {problem}")
+            else:
                 counts = count_errors(line.text, hypothesis)
                 errors, words = errors + counts[0], words + counts[1]
             found = {"hypothesis": hypothesis or "", "score": round(score, 4), "problem": problem}
             fields = line.fields_for(writer.folder) | found
             writer.write(fields)
-            report.add(fields)
+            report._add(fields)
     report.word_error = errors / words if words else None
     return report

@@ -10,6 +10,7 @@ from transduct.speech._checking.allowance import (
     Circumstances,
     Spelt,
     allowance,
+    could_be_said,
     scripts_of,
     spell_out,
 )
@@ -26,13 +27,13 @@ _HEARD_LETTER = 0.5  # Blanks pass over speech cheaply, so a letter that was sur
 _WORDLESS_SECONDS = 1.2  # So much voice that has no words, heard or written, is a problem.
 _MOST_WRONG_SHARE = 0.7  # Of a text's words. With more, it is another recording's text.
 _CUT_OFF_EDITS = 3  # Fewer letters than this differ in another ending of the last word.
-_CUT_OFF_WEIGHT = 1.5
+_SURE_WEIGHT = 1.5  # The least for a problem that the loss does not measure.
 _MOST_TOLD = 3
 _QUOTED_CHARACTERS = 70
 
 
 class Finding(NamedTuple):
-    """A weight above 1 makes it a problem."""
+    """Something that may be wrong with a text. A weight above 1 makes it a problem."""
 
     weight: float
     message: str
@@ -101,7 +102,7 @@ class Judge:
 
     def _verdict(self, text: str, evidence: Evidence, strictness: float) -> Verdict:
         loss, terms = LocalLoss(self._model, evidence), terms_of(text)
-        found = differences(text, loss.hypothesis)
+        found = differences(text, loss.hypothesis, trims=True)
         if not terms and (found or not evidence.words):
             return Verdict(0.0, "the text has no words")
         line_words = max(len(terms), len(evidence.words))
@@ -125,17 +126,10 @@ class Judge:
         self, text: str, evidence: Evidence, loss: LocalLoss, difference: Difference, words: int
     ) -> Finding:
         spelt = spell_out(difference)
-        known = letters_of(self._model.speller.nearest(spelt.in_words))
-        # The model can't tell of words that it can't write, nor of spaces and accents.
-        if spelt.edits == 0 or 2 * len(known) < len(spelt.written):
+        if spelt.edits == 0:  # Only the spelling of a number differs.
             return Finding(0, "")
         written, inside = difference.written, loss.words_in(difference)
-        wordings = {text[written[0].start : written[-1].end], spelt.in_words} if written else set()
-        cost = loss.cost(difference, sorted(wordings))
-        cost = _UNWEIGHED_LETTER * spelt.edits if cost is None else max(cost, 0)
         heard = evidence.words[inside.start : inside.stop]
-        if not written:
-            cost += _HEARD_LETTER * len(spelt.heard) * max(x.confidence for x in heard) ** 2
         place = Circumstances(
             min((word.confidence for word in heard), default=1.0),
             0.0 if heard else evidence.voice_seconds(*evidence.gap_before(inside.start)),
@@ -144,12 +138,22 @@ class Judge:
         position = evidence.words[inside.start - 1].end if inside.start > 0 else evidence.start
         seconds = evidence.seconds(heard[0].start if heard else position)
         message = _told(text, loss.hypothesis, difference, seconds)
+        known = letters_of(self._model.speller.nearest(spelt.in_words))
+        if 2 * len(known) < len(spelt.written):  # Words that the model can't write have no loss.
+            return Finding(
+                0 if could_be_said(spelt, place) else _SURE_WEIGHT, message, len(written)
+            )
+        wordings = {text[written[0].start : written[-1].end]} if written else set()
+        if written and not any(term.has_tenths for term in written):  # That wording has no point.
+            wordings.add(spelt.in_words)
+        cost = loss.cost(difference, sorted(wordings))
+        cost = _UNWEIGHED_LETTER * spelt.edits if cost is None else max(cost, 0)
+        if not written:
+            cost += _HEARD_LETTER * len(spelt.heard) * max(x.confidence for x in heard) ** 2
         weight = cost / allowance(difference, spelt, place)
         if 0 < inside.start <= inside.stop == len(evidence.words) and _is_cut_off(evidence, spelt):
-            weight, message = (
-                max(weight, _CUT_OFF_WEIGHT),
-                f"{message}, and the audio is cut off there",
-            )
+            weight = max(weight, _SURE_WEIGHT)
+            message += ", and the audio is cut off there"
         return Finding(weight, message, len(written))
 
 

@@ -59,9 +59,7 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
             items.append(
                 Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence)
             )
-            if (
-                word.confidence == 0
-            ):  # The model can't spell it, so it has all the time that is free.
+            if word.confidence == 0:  # The model can't spell it: it gets all the free time.
                 later = (x.start for x in transcript.words[position + 1 : position + 2])
                 items[-1].span = Span(word.start, next(later, transcript.duration))
             unsaid.append([])

@@ -22,6 +22,7 @@ _SHORTEST_MS = 10
 # Alignment puts a short phrase that was not said on whatever speech fits it best, and little is
 # lost with one. So such a phrase is judged more strictly.
 _FEW_WORDS, _STRICTER = 2, 2.5
+_CHANCE_WORDS = 3  # Amid text that does not match the speech, so many words may match by chance.
 
 
 class Segment(NamedTuple):
@@ -48,7 +49,7 @@ class Cutter:
 
     def segments(self) -> Iterator[Segment]:
         """In order. Together they have every word of the text."""
-        for first, stop, problem in self._joined(self._phrases()):
+        for first, stop, problem in self._without_chance(self._joined(self._phrases())):
             yield from self._unsaid(first)
             yield from self._packed(first, stop, problem)
         yield from self._unsaid(len(self._layout.items))
@@ -89,6 +90,17 @@ class Cutter:
                 phrase = phrase._replace(first=found.pop().first)
             found.append(phrase)
         return found
+
+    def _without_chance(self, phrases: list[_Phrase]) -> Iterator[_Phrase]:
+        """A few words get a problem if the text on each side of them has one."""
+        unsaid = self._layout.unsaid
+        problems = [None, *(x.problem is not None for x in phrases), None]  # None is an end.
+        for phrase, before, after in zip(phrases, problems, problems[2:], strict=False):
+            sides = bool(unsaid[phrase.first]) or before, bool(unsaid[phrase.stop]) or after
+            is_amid = True in sides and False not in sides
+            if is_amid and phrase.stop - phrase.first <= _CHANCE_WORDS and not phrase.problem:
+                phrase = phrase._replace(problem="the text round it does not match the speech")
+            yield phrase
 
     def _packed(self, first: int, stop: int, problem: str | None) -> Iterator[Segment]:
         cuts, items = self._layout.cuts[first : stop + 1], self._layout.items[first:stop]

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from transduct.speech._audio import open_recording
+from transduct.speech._checking.check import damage_problem
 from transduct.speech._manifest_line import audio_name
 from transduct.speech._manifest_output import Report, writing_manifest
 from transduct.speech._notices import EXPECTED_ERRORS, FailureWarning, describe, require, warn
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 _Name = str | os.PathLike[str]
 LEAST_MAX_SECONDS = 0.1
+# Alignment finds some words of any text by chance. With fewer than this share of the text's words
+# and of those that were heard, no line is trusted.
+_LEAST_FOUND_SHARE, _FOUND_CONFIDENCE = 0.25, 0.5
 
 
 def _as_file(text: _Name) -> _Name:
@@ -45,6 +50,14 @@ def _pairs(audio: Any, text: Any) -> list[tuple[Path, _Name]]:
     return list(zip(map(Path, recordings), map(_as_file, texts), strict=True))
 
 
+def _damage_in(path: Path, line: "Segment") -> str | None:
+    try:
+        offset, duration = line.start_ms / 1000, (line.end_ms - line.start_ms) / 1000
+        return damage_problem(open_recording(path, offset=offset, duration=duration))
+    except ValueError as error:
+        return str(error)
+
+
 def _cut(
     recognizer: Recognizer, judge: "Judge", path: Path, text: WrittenText, seconds: float
 ) -> tuple[list["Segment"], list[str]]:
@@ -55,8 +68,18 @@ def _cut(
 
     transcript, passage = recognizer._align(path, text)
     layout = lay_out(transcript, [x.start for x in text.word_ranges], passage.survey)
-    cutter = Cutter(layout, Evidence.of(passage), judge, transcript.duration, seconds)
-    return list(cutter.segments()), [f"{path}: {message}" for message in transcript.damage]
+    evidence = Evidence.of(passage)
+    segments = list(Cutter(layout, evidence, judge, transcript.duration, seconds).segments())
+    found = max(
+        sum(word.confidence >= _FOUND_CONFIDENCE for word in transcript.words),
+        sum(len(x.text.split()) for x in segments if not x.problem),
+    )
+    if found < _LEAST_FOUND_SHARE * min(len(transcript.words), len(evidence.words)):
+        problem = "the text seems to be another recording's: few of its words are said"
+        segments = [x._replace(problem=x.problem or problem) for x in segments]
+    if transcript.damage:
+        segments = [x._replace(problem=x.problem or _damage_in(path, x)) for x in segments]
+    return segments, [f"{path}: {message}" for message in transcript.damage]
 
 
 def segment(
@@ -100,6 +123,8 @@ def segment(
                 segments, damage = _cut(recognizer, judge, path, written, float(max_seconds))
             except EXPECTED_ERRORS as error:
                 if number == len(pairs) and report.count == 0:
+                    if isinstance(error, OSError):  # It would be taken for a failed write.
+                        raise ValueError(describe(error, path)) from error
                     raise
                 report.errors.append(describe(error, path))
                 warn(None, report.errors[-1], FailureWarning)
@@ -110,5 +135,5 @@ def segment(
                 times = {"offset": start / 1000, "duration": (end - start) / 1000}
                 fields = {"audio_filepath": name, **times, "text": words, "problem": problem}
                 writer.write(fields)
-                report.add(fields)
+                report._add(fields)
     return report
