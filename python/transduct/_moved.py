@@ -1,7 +1,8 @@
-"""The former names of modules that stored pickles need, since a pickle names each object's module.
+"""Keeps old pickles loadable, by registering the former names of modules in `sys.modules`.
 
-The first release's results name their classes, and a model that holds a loss names that function.
-Its streams, allocators and communicators could not be pickled.
+A pickle refers to a class or a function by its module and its name. Pickles from the first release
+may refer to the allocator's statistics, or to a loss function that a model holds. That release
+could not pickle streams, allocators or communicators, so their modules need no former name.
 """
 
 import sys

@@ -1,5 +1,6 @@
-// Queues move only while some thread advances them. This file has the loop that every waiting
-// thread runs, and the background thread that runs it for transfers that nobody is waiting for.
+// A transfer makes progress only while some thread calls `advance` on its queue. This file has the
+// loop that every waiting thread runs, and the background thread that runs it for transfers that
+// nobody is waiting for. runtime/os/doorbell.hpp explains arming, ringing and epochs.
 #pragma once
 
 #include <cmath>
@@ -29,7 +30,8 @@ inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) 
 /// sleeps on the rank's doorbell, until the bit of one of its queues or one of `other_bits` is
 /// rung.
 ///
-/// `for_queues` calls its argument with each queue. `count_unreached` is passed to their `inspect`.
+/// `for_queues` calls its argument with each queue. With `count_unreached`, a queue's timeout runs
+/// even for a transfer that nobody awaits or that its stream has not reached yet.
 /// `check` is called before each sleep, and ends the wait if it throws.
 template <class ForQueues, class Done, class Check = void (*)()>
 void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const Done& done,
@@ -52,8 +54,9 @@ void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const
     }
     check();
 
-    // The bits are armed before the queues are inspected, so that no later change is missed. A
-    // thread that adds work to a queue which is not among these rings `new_work`.
+    // The bits are armed before the queues are inspected, so that no later change is missed.
+    // `for_queues` may skip a queue that has no work yet. A thread that gives such a queue work
+    // rings the bit `new_work`, which the caller must then have put in `other_bits`.
     std::uint32_t bits = other_bits;
     std::uint32_t epoch = 0;
     if (!moved) epoch = doorbell.arm(bits);
@@ -73,9 +76,10 @@ void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const
   }
 }
 
-/// Moves the transfers that neither a caller nor a stream's worker is bound to: those of device
-/// memory, and those that are started now and awaited later. The thread never calls a device's
-/// driver, so it releases a waiting stream in time whatever other threads do.
+/// Advances the transfers that must go on even if no thread waits for them: those of device memory,
+/// and those that are started now and awaited later. The thread never calls a device's driver. So
+/// even while another thread blocks the driver, a transfer ends or times out, and the stream that
+/// waits for it goes on.
 ///
 /// A caller that waits for such a transfer takes over the thread's work, which saves two wake-ups
 /// and a core. Since most callers wait at once, the thread leaves a new host transfer alone for a
@@ -135,8 +139,9 @@ class ProgressThread {
     return true;
   }
 
+  /// Stops and joins the thread, for good.
   void stop() {
-    std::call_once(starting_, [] {});
+    std::call_once(starting_, [] {});  // This waits for a `start` under way, and disables others.
     std::call_once(stopping_, [&] {
       stopped_ = true;
       queues_.doorbell().ring(Doorbell::everything);

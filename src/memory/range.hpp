@@ -8,9 +8,9 @@
 
 namespace transduct::detail {
 
-/// Addresses and sizes in the pools are multiples of this.
+/// Addresses and sizes in the allocator's pools are multiples of this.
 inline constexpr std::size_t block_alignment = 256;
-/// 64 TiB: half of a process's address space on x86-64.
+/// No block is larger than this: 64 TiB, which is half of a process's address space on x86-64.
 inline constexpr std::size_t largest_request = std::size_t{1} << 46;
 
 /// The distance from `address` up to a multiple of `unit`, which is a power of two.
@@ -18,6 +18,7 @@ inline std::size_t padding(const void* address, std::size_t unit) {
   return -reinterpret_cast<std::uintptr_t>(address) & (unit - 1);
 }
 
+/// A span of host or device addresses. It does not own the memory.
 struct Range {
   std::byte* address = nullptr;
   std::size_t size = 0;

@@ -44,10 +44,14 @@ def _extent(array: Any, name: str, device: str) -> tuple[int, int]:
 
 
 class _Upstream:
-    """Keeps the arrays of the user's upstream alive while the allocator has them."""
+    """Adapts the user's `upstream` function, which returns arrays, to the C++ allocator.
+
+    The allocator deals only in addresses, so this object keeps each array alive until the allocator
+    releases its address.
+    """
 
     def __init__(self, make: Callable[[int], Any]) -> None:
-        self.device = ""
+        self.device = ""  # Allocator sets this, once the C++ allocator has named its device.
         self._make = make
         self._arrays: dict[int, Any] = {}
 
@@ -124,6 +128,7 @@ class Block:
         if device != "cpu" and stream != _NO_STREAM:
             # CUDA's handle of the legacy default stream is 0.
             consumer = Stream.wrap(0 if stream in (None, _LEGACY_STREAM) else stream, device)
+            # The consumer waits for the work so far of each stream that holds a reference.
             for holder in self._native.holders():
                 if holder is not None:
                     consumer._native.wait(holder.record())
@@ -200,6 +205,7 @@ class Allocator:
         if deleter is not None and not callable(deleter):
             raise TypeError(f"deleter must be callable, not {type(deleter).__name__}")
 
+        # The default argument keeps the array alive for as long as the allocator holds `delete`.
         def delete(kept: object = array) -> None:
             if deleter is not None:
                 deleter()

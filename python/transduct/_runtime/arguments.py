@@ -1,4 +1,4 @@
-"""Scalar arguments, checked so that an error names them."""
+"""Checks and converts numbers, lists of integers and choices. Errors give the argument's name."""
 
 import numbers
 import operator
@@ -7,9 +7,10 @@ from typing import Any
 
 
 def _plain(value: Any) -> Any:
-    """The Python number in a 0-d array or tensor.
+    """Return the Python number in a 0-d array or tensor, and any other value unchanged.
 
-    One that needs a gradient is left to be refused.
+    A tensor that requires a gradient stays a tensor, so that the caller refuses it and does not
+    silently drop the gradient.
     """
     if isinstance(value, (int, float)) or getattr(value, "requires_grad", False):
         return value
@@ -36,7 +37,10 @@ def real(value: Any, name: str) -> float:
 
 
 def integers(values: Any, name: str, least: int = 0) -> list[int]:
-    """A list, range, array or the like, of at least `least` integers. A set has no order."""
+    """Convert a list, range, array or the like to a list of at least `least` integers.
+
+    A set is refused, because it has no order.
+    """
     entries = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(entries, (str, set, frozenset, dict)) or not isinstance(entries, Iterable):
         raise TypeError(f"{name} must be a sequence of integers, not {type(values).__name__}")

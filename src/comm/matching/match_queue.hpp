@@ -9,6 +9,8 @@
 namespace transduct::detail::comm {
 
 /// Holds messages that wait for a receive, or receives that wait for a message, by tag and peer.
+/// These are MPI's queues of unexpected messages and of posted receives. The Matcher's lock guards
+/// them.
 template <class Item>
 class MatchQueue {
  public:
@@ -32,6 +34,7 @@ class MatchQueue {
       if (oldest == items_.end() || found->first.arrival < oldest->first.arrival) oldest = found;
     };
     if (peer == any_source) {
+      // This visits only the oldest item of each peer. `any_source` sorts before every rank.
       for (auto found = first_from(tag, any_source); has_tag(found, tag);
            found = first_from(tag, found->first.peer + 1)) {
         consider(found);

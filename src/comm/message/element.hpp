@@ -5,14 +5,15 @@
 
 namespace transduct::detail::comm {
 
-/// A message's dtype, as an index into `elements`. The first entries are in the order of DType, and
-/// only the Python interfaces send the others.
+/// A message's dtype, as an index into `elements`. The index travels with the message, so all ranks
+/// must have the same table. The entries up to uint64 are in the order of DType, which is cast to
+/// an Element. Only the Python interfaces send the others.
 using Element = std::uint8_t;
 
 struct ElementType {
   const char* name;
-  std::uint8_t size;
-  std::uint8_t dlpack_code;
+  std::uint8_t size;         ///< Bytes per element.
+  std::uint8_t dlpack_code;  ///< DLPack's DLDataTypeCode: 0 for int, 2 for float, and so on.
 };
 
 inline constexpr ElementType elements[] = {

@@ -1,4 +1,4 @@
-// The operating system's wrappers that send and receive use, under their short names.
+// Brings the wrappers of system calls into namespace comm, whose code can then omit `os::`.
 #pragma once
 
 #include "runtime/os/backoff.hpp"

@@ -9,8 +9,8 @@
 
 namespace transduct::detail::decode {
 
-/// Copies an embedding table. Rows past the last token, which some models have for durations or
-/// padding, are not used.
+/// Returns a copy of an embedding table, with one row for each token. Rows past the last token,
+/// which some models have for durations or padding, are ignored.
 inline Weights read_embedding(const HostTensor& embedding, const PredictorContext& context) {
   Weights table = read_weights(embedding, "embedding", {any_extent, any_extent});
   require(table.rows >= context.tokens, "embedding has ", table.rows, " rows, but there are ",
@@ -39,6 +39,7 @@ class Projection {
       std::copy_n(in, rows * hidden_, out);
       return;
     }
+    // Linear pads each row of its output to `stride()` floats, but `out` has no padding.
     std::vector<float> padded(rows * linear_->stride());
     linear_->apply(in, rows, padded.data());
     for (int64_t i = 0; i < rows; ++i) {

@@ -7,8 +7,8 @@
 
 namespace transduct::detail::decode {
 
-/// Keeps the `count` items with the greatest scores. Of items that tie, those offered first are
-/// kept.
+/// Keeps the `count` items with the greatest scores, which is how beam search prunes. `count` must
+/// be at least 1. Of items that tie, those offered first are kept. A score of -inf is never kept.
 template <class Item>
 class TopScores {
  public:

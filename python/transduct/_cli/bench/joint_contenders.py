@@ -192,7 +192,10 @@ class JointInputs:
     def reference_backward(
         self, encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor, labels: Tensor
     ) -> float:
-        """One utterance's cost. Its gradients are added to the leaves behind the four floats."""
+        """Return one utterance's cost, and run its backward pass.
+
+        The gradients flow back through `encoded`, `predicted`, `weight` and `bias`.
+        """
         logits = linear(self.activate_(encoded[:, None] + predicted), weight, bias)
         # Three logits of a cell go to the host: blank's, the label's, and one for all the others.
         # The last column has no label, so any symbol but blank stands in there.

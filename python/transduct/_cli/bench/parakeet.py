@@ -1,7 +1,8 @@
 """The workload `parakeet8`: real speech through a real model, encoded once and then cached.
 
-The model is NVIDIA's Parakeet TDT (CC BY 4.0). The speech is eight of Asterisk's English prompts
-(Allison Smith, CC BY-SA 3.0).
+The benchmarks of the fused loss and of the decoder both use it. The model is NVIDIA's Parakeet TDT
+(CC BY 4.0). The speech is eight English voice prompts of the Asterisk telephone system (Allison
+Smith, CC BY-SA 3.0).
 """
 
 import gzip
@@ -86,7 +87,10 @@ def read_prompt(name: str, sample_rate: int) -> tuple[Any, str]:
 
 @torch.no_grad()
 def encode(model: Any, processor: Any, prompts: Sequence[str]) -> EncodedBatch:
-    """Each prompt goes through the model alone, so that no padding touches it."""
+    """Run the model's encoder and predictor on the prompts, and pad the outputs into one batch.
+
+    Each prompt goes through the model alone, so that padding can't change its outputs.
+    """
     sample_rate = processor.feature_extractor.sampling_rate
     encoded, predicted, targets = [], [], []
     for name in prompts:
@@ -115,7 +119,7 @@ def cache_file() -> Path:
 
 
 def _store(batch: EncodedBatch, path: Path) -> None:
-    """By a rename, so that nobody reads half a file."""
+    """Save the batch to a temporary file and rename that, so that nobody reads half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name

@@ -39,7 +39,7 @@ class RecordedInputs(JointInputs):
         return cells.index(min(cells))
 
     def peers(self) -> list[Contender]:
-        """Only our unfused step, since other libraries' losses have no durations."""
+        """Return only our unfused step, since other libraries' losses have no durations."""
         return self.dense()
 
     def dense(self) -> list[Contender]:

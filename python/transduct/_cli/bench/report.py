@@ -10,7 +10,10 @@ _YARDSTICKS = {"copies": "copy", "products": "product", "reads": "reading"}
 
 
 def rows_of(results: Sequence[Result], unit: str = "copies") -> list[Row]:
-    """One row a contender. `unit` is its time over the fastest of its yardsticks'."""
+    """Make a row for each contender.
+
+    The column `unit` is the contender's median time, divided by that of the fastest yardstick.
+    """
     yardstick = min(r.median for r in results if r.name.startswith(_YARDSTICKS[unit]))
     return [
         {

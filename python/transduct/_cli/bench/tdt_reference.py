@@ -42,7 +42,10 @@ def tdt_backward(
     blank: int,
     durations: Sequence[int],
 ) -> float:
-    """One utterance's cost. Its gradients are added to the leaves behind the four floats."""
+    """Return one utterance's cost, and run its backward pass.
+
+    The gradients flow back through `encoded`, `predicted`, `weight` and `bias`.
+    """
     columns, tokens = len(predicted), len(weight) - len(durations)
     next_labels = pad(labels.long(), (0, 1))
 

@@ -13,7 +13,8 @@ import torch.distributed as dist
 from transduct import _core
 from transduct._torch_internals import HasSourceRank, timeout_of
 
-# Gloo may see that a peer has left a moment before we do, so we look after each of these pauses.
+# Gloo may see that a peer has left a moment before the matcher does. So `name_departures` asks the
+# matcher up to three times, after pauses of these lengths in seconds.
 _DEPARTURE_PAUSES = (0.0, 0.01, 0.1)
 
 
@@ -101,7 +102,12 @@ class HostWork(_Pending):
         self._matcher, self._operation, self._options = matcher, operation, options
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until the end. The transfer outlasts `timeout`, but not the group's timeout."""
+        """Block until the transfer ends.
+
+        If `timeout` passes, the wait raises and the transfer stays pending. Without `timeout`, the
+        group's timeout applies, and the transfer fails when that passes. All transfers with the
+        peer then fail too, unless this one is a receive that has no message yet.
+        """
         limit = timeout or timeout_of(self._options)
         if not self._matcher.wait(self._operation, limit.total_seconds(), not timeout):
             self._time_out(timeout)
@@ -169,6 +175,7 @@ class Joined(MessageWork):
 
     def is_completed(self) -> bool:
         """Whether all the calls have ended."""
+        # The list makes sure that every Work is asked, since asking a StridedWork unpacks its data.
         return all([work.is_completed() for work in self.works])
 
     def is_success(self) -> bool:
@@ -257,7 +264,7 @@ def _value_of(matcher: _core.Matcher, future: Any) -> Any:
 
 @contextmanager
 def naming_departures(matcher: _core.Matcher) -> Iterator[None]:
-    """Apply `name_departures` to an error of the block."""
+    """Add the ranks that have left to any RuntimeError that the `with` block raises."""
     try:
         yield
     except RuntimeError as error:
@@ -275,6 +282,8 @@ def name_departures(error: RuntimeError, matcher: _core.Matcher) -> None:
 
 
 def _passed_on(name: str) -> Any:
+    """Make a method or a property for InnerWork that forwards `name` to the inner Work."""
+
     def method(self: InnerWork, *arguments: Any, **keywords: Any) -> Any:
         return getattr(self._work, name)(*arguments, **keywords)
 
@@ -284,6 +293,7 @@ def _passed_on(name: str) -> Any:
 
 
 # InnerWork passes every other method on to the inner Work, including any that a later PyTorch adds.
+# `unbox` is left out because it is a static method.
 for _name in vars(dist.Work).keys() - vars(InnerWork) - {"unbox"}:
     if not _name.endswith("_"):
         setattr(InnerWork, _name, _passed_on(_name))
