@@ -1,7 +1,8 @@
 """The workload `parakeet8`: real speech through a real model, encoded once and then cached.
 
-The model is NVIDIA's Parakeet TDT (CC BY 4.0). The speech is eight of Asterisk's English prompts
-(Allison Smith, CC BY-SA 3.0).
+The benchmarks of the fused loss and of the decoder both use it. The model is NVIDIA's Parakeet TDT
+(CC BY 4.0). The speech is eight English voice prompts of the Asterisk telephone system (Allison
+Smith, CC BY-SA 3.0).
 """
 
 import gzip
@@ -88,17 +89,20 @@ def read_prompt(name: str, sample_rate: int) -> tuple[Any, str]:
 
 
 @torch.no_grad()
-def encode(model: Any, processor: Any, prompts: Sequence[str], spell: Any = None) -> EncodedBatch:
-    """Each prompt goes through the model alone, so that no padding touches it.
+def encode(model: Any, processor: Any, prompts: Sequence[str]) -> EncodedBatch:
+    """Run the model's encoder and predictor on the prompts, and pad the outputs into one batch.
 
-    `spell` makes a text's labels. By default the tokenizer does, which defines the workloads.
+    Each prompt goes through the model alone, so that padding can't change its outputs.
+    The labels are those of transformers' tokenizer, which define the workload.
     """
-    spell = spell or processor.tokenizer.encode
     sample_rate = processor.feature_extractor.sampling_rate
     encoded, predicted, targets = [], [], []
     for name in prompts:
         samples, text = read_prompt(name, sample_rate)
-        inputs, labels = processor(samples, sampling_rate=sample_rate), spell(text)
+        inputs, labels = (
+            processor(samples, sampling_rate=sample_rate),
+            processor.tokenizer.encode(text),
+        )
         history = torch.tensor([[model.config.blank_token_id, *labels]])
         output = model.get_audio_features(inputs.input_features, inputs.attention_mask)
         encoded.append(output.pooler_output[0, : output.attention_mask.sum()])
