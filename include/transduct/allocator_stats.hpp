@@ -32,6 +32,7 @@ struct StreamStats {
   std::uint64_t cached = 0;    ///< Free bytes in its pool.
   std::uint64_t borrowed = 0;  ///< Free bytes of other pools that it may reuse.
   std::uint64_t allocations = 0;
+  /// These three count the stream's own releases, by the kinds that AllocatorStats describes.
   std::uint64_t birth_recycles = 0;
   std::uint64_t borrow_recycles = 0;
   std::uint64_t local_recycles = 0;

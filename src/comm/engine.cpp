@@ -1,3 +1,4 @@
+// How an Engine queues transfers and waits for them. engine_lifetime.cpp creates and closes it.
 #include "comm/engine.hpp"
 
 #include <algorithm>
@@ -133,6 +134,7 @@ void Engine::wait_or_break_off(std::span<TransferQueue* const> queues, const Wai
 }
 
 void Engine::transfer(Message message, const Stream& stream) {
+  // A lone message to this rank itself could never end. `submit` has the check that refuses it.
   if (stream || message.device != nullptr || message.peer == settings_.rank) {
     const Call call{std::make_shared<Transfer>(std::move(message)), stream};
     return submit({&call, 1});
@@ -183,7 +185,8 @@ void Engine::exchange(std::span<const Call> calls) {
     held.unlock();
     auto unfinished = calls.begin();
     const auto for_queues = [&](const auto& visit) {
-      // Each queue's lock would otherwise make the cache misses come one after another.
+      // Prefetching for all receives first lets their cache misses overlap. Without it they would
+      // come one after another, since each queue takes a lock before it reads its ring.
       for (const Call& call : std::span(unfinished, calls.end())) {
         const Transfer& transfer = *call.transfer;
         if (!transfer.message.sending && !transfer.done) {
@@ -321,6 +324,7 @@ void Engine::wait_on(const Stream& stream, const std::shared_ptr<Transfer>& tran
   validate(transfer->message, stream);
   transfer->message.device->hold(stream, transfer->fence);
   const std::lock_guard held(order_mutex_);
+  // Finished transfers are dropped only when the list is full, so that most calls don't scan it.
   if (held_for_.size() == held_for_.capacity()) {
     std::erase_if(held_for_, [](const auto& earlier) { return earlier->done.load(); });
   }

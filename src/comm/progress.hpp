@@ -30,9 +30,10 @@ inline Clock::duration sleep_after(Clock::duration idle, bool waits_for_device) 
 /// sleeps on the rank's doorbell, until the bit of one of its queues or one of `other_bits` is
 /// rung.
 ///
-/// `for_queues` calls its argument with each queue. With `count_unreached`, a queue's timeout runs
-/// even for a transfer that nobody awaits or that its stream has not reached yet.
-/// `check` is called before each sleep, and ends the wait if it throws.
+/// `for_queues` calls its argument with each queue. Before the thread sleeps, it calls `check`,
+/// which ends the wait if it throws, and then each queue's `inspect`, which enforces the timeout.
+/// With `count_unreached`, as during closing, the timeout runs even for a transfer that nobody
+/// awaits or that its stream has not reached yet.
 template <class ForQueues, class Done, class Check = void (*)()>
 void progress_until(const Doorbell& doorbell, const ForQueues& for_queues, const Done& done,
                     std::uint32_t other_bits = 0, bool count_unreached = false,

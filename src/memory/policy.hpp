@@ -10,6 +10,9 @@
 //   - PendingBlocks has the released blocks that another stream may still be using.
 //   - The DevicePool has the memory whose uses are all complete, and gets more from the system.
 //
+// A Node (node.hpp) describes each block. The pool that made the node is its *owner*. A block that
+// the fast path can't handle, such as a shared one, also has a TrackedBlock (tracked_block.hpp).
+//
 // A call takes one of two paths:
 //   - The fast path allocates from the stream's own pool, or releases to it a block that no other
 //     stream has used. It takes that pool's spin lock alone, and is at the end of this file.
@@ -169,6 +172,7 @@ inline Block Policy::allocate(std::size_t nbytes, const Stream& stream, bool may
   if (pool != nullptr && nbytes - 1 < largest_request) [[likely]] {
     const std::size_t bytes = round_up(nbytes, block_alignment);
     const std::lock_guard lock(pool->lock);
+    // An allocation within the pool's quota can't set a new peak: see `raise_quota`.
     if (pool->timeline() == &timeline && !pool->recording &&
         pool->stats.allocated + bytes <= pool->quota) [[likely]] {
       if (Node* const node = pool->take(bytes)) [[likely]] {
@@ -191,6 +195,7 @@ inline void Policy::release(const Block& block, const Stream& stream) {
     if (node->state == Node::State::exclusive && node->version == block.opaque[version_field] &&
         pool.timeline() == &timeline && !pool.recording) [[likely]] {
       pool.stats.allocated -= node->size;
+      // A birth recycle is a release that returns a block to the releasing stream's own pool.
       ++pool.stats.birth_recycles;
       return pool.put_deferred(node, timeline.now());
     }

@@ -213,38 +213,56 @@ class Allocator:
         return Block(self._native.adopt(ptr, nbytes, delete, native_stream(stream)))
 
     def trim(self) -> None:
-        """Give back the free memory whose uses are complete. Waits for no stream.
+        """Return free memory to the system or the upstream, without waiting for any stream.
 
-        Its addresses go back too: on CUDA in whole pieces, and on the host all but those after a
-        partly used page, which stay unless `ulimit -v` is set.
+        The allocator keeps the memory that queued work may still use. It returns only the pages,
+        or the upstream's allocations, that are wholly free.
+
+        Unused virtual addresses are returned too. On CUDA, a reserved address range is returned
+        only when all of it is free. On the host, the free addresses that follow a partly used page
+        are kept, so that a larger block can use the rest of that page, unless `ulimit -v` is set.
         """
         self._native.trim()
 
     def stats(self) -> AllocatorStats:
-        """The totals over all streams.
+        """Return the totals over all streams.
+
+        A *recycle* is a release that drops one stream's last reference to a block. Its kind tells
+        who may reuse the memory. The *birth stream* is the one whose pool the memory belongs to.
 
         Attributes:
             allocated, peak_allocated: Bytes in blocks with a reference, each rounded up to 256.
             reserved, peak_reserved: Bytes held from the system or the upstream.
             pending: Bytes that are released, but not yet back in their pool.
-            adopted: Bytes of outside memory.
-            moved: Bytes of pages that were ever moved.
-            allocations, birth_recycles, borrow_recycles, local_recycles: How often each happened.
-            homecomings: Pending blocks that went back to their pool.
-            waits, failures: Requests that waited, and requests that failed.
+            adopted: Bytes of outside memory that `adopt` has taken and the allocator still holds.
+            moved: Bytes of free pages that have been remapped to another address so far.
+            allocations: The number of blocks allocated so far.
+            birth_recycles: Recycles that freed a block on its birth stream, with every other use
+                complete or ordered before that stream. The memory went straight back to its pool.
+            borrow_recycles: Recycles that freed a block in the same way, but on another stream.
+                That stream may reuse the memory until it goes back to the birth stream's pool.
+            local_recycles: All other recycles, as when another stream still held a reference or
+                could still be using the block. The releasing stream may not reuse it at once.
+            homecomings: Blocks that went back to their pool after a borrow or a local recycle.
+            waits, failures: Requests that waited for queued releases, and those that ran out of
+                memory.
         """
         return AllocatorStats(*self._native.stats())
 
     def stream_stats(self) -> dict[int, StreamStats]:
-        """The statistics of each stream that has a pool here, by `Stream.id`. None has 0.
+        """Return the statistics of each stream that has a pool here, by `Stream.id`.
 
-        An entry goes when its stream is gone and its pool is empty. Its counts stay in the totals.
+        The stream `None` has the id 0. A stream's entry may be removed once the stream has been
+        destroyed and its pool is empty, but its counts stay in the totals of `stats`.
 
         Attributes:
-            allocated, peak_allocated: Bytes in the blocks that were born on the stream.
-            cached: Free bytes in its pool.
-            borrowed: Free bytes of other pools that it may reuse.
-            allocations, birth_recycles, borrow_recycles, local_recycles: How often each happened.
+            allocated, peak_allocated: Bytes in the live blocks that were allocated on the stream.
+            cached: Free bytes in the stream's pool.
+            borrowed: Bytes of other streams' pools that this stream has released and may reuse.
+            allocations: The number of blocks allocated on the stream so far.
+            birth_recycles, borrow_recycles, local_recycles: The stream's releases of its last
+                reference to a block, after which the memory went back to the stream's own pool,
+                could be borrowed from another's pool, or could not be reused yet. See `stats`.
         """
         return {fields[0]: StreamStats(*fields) for fields in self._native.stream_stats()}
 

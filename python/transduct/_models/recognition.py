@@ -58,6 +58,7 @@ def has_foreign_forward(model: Any) -> bool:
 
     A wrapper, as for autocast, doesn't count.
     """
+    # Accelerate's mixed precision wraps `forward`, and keeps what it wraps in `_original_forward`.
     own = inspect.unwrap(vars(model).get("_original_forward") or model.forward)
     return inspect.unwrap(getattr(own, "__func__", own)) is not inspect.unwrap(type(model).forward)
 
@@ -67,6 +68,7 @@ def check_class_method(module: Any, method: str, owners: tuple[str, ...], role: 
 
     `owners` are `class_name`s, and `role` is what the error calls the module.
     """
+    # The `Overrides` classes are our own, which `fuse` mixes in, so they don't count as changes.
     classes = [cls for cls in type(module).__mro__ if not issubclass(cls, Overrides)]
     owner = next((cls for cls in classes if method in vars(cls)), None)
     if owner is None or class_name(owner) not in owners:

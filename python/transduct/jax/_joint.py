@@ -28,7 +28,8 @@ def _joint_run(framework: Framework, options: Options, inputs: Named) -> JointRu
 def _plan(device: Shapes, options: Options, inputs: Named) -> Needs:
     run = _joint_run(device, options, inputs)
     costs, workspace = run.forward_outputs()
-    # On the CPU the scratch comes from our pool, and its size follows the threads of each run.
+    # XLA provides the scratch only on a GPU. On the CPU each run takes it from our own pool, since
+    # its size depends on the number of threads, which may change after tracing.
     scratch_size = 0 if device.cuda_index == HOST else run.scratch_size
     return Needs(costs.dtype.name, workspace.nbytes, scratch_size)
 
@@ -40,6 +41,7 @@ def _forward(
     inputs: Named,
     outputs: Named,
 ) -> None:
+    """Compute the costs, by "forward" if backward will follow, and otherwise by "run"."""
     _joint_run(framework, options, inputs).call(
         phase, outputs["workspace"], loss=outputs["costs"], seed_offset=inputs.get("seed")
     )

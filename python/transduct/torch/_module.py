@@ -13,6 +13,7 @@ from transduct._loss.keywords import OPTIONS
 from transduct._runtime.arguments import integer
 from transduct.torch._reduction import check_reduction
 
+# These are not options: `forward` takes `windows`, and passes the module's own `training`.
 _FROM_EACH_CALL = ("windows", "training")
 
 

@@ -12,9 +12,10 @@
 
 namespace transduct::detail::comm {
 
-/// The host memory of a channel. It holds a StagingClaim, then the ring that the lower rank writes,
-/// and then the ring that the higher rank writes. On one host both ranks map the same segment.
-/// Between hosts each rank has its own, and the proxies keep the two alike.
+/// The host memory of a channel. It holds a StagingClaim, which decides which rank allocates the
+/// device staging, then the ring that the lower rank writes, and then the ring that the higher rank
+/// writes. On one host both ranks map the same segment. Between hosts each rank has its own, and
+/// the proxies keep the two alike.
 struct Segment {
   /// On one host, chunks are short, so that the ring stays in cache and the receiver copies one
   /// chunk out while the sender copies the next in.
@@ -97,6 +98,7 @@ class Channel {
   std::atomic<std::uint64_t> delivered{0};
 
  private:
+  /// Returns false while the peer is still allocating the device memory that both ranks will map.
   bool try_to_attach(DeviceContext& device, bool direct) {
     const std::lock_guard held(device_mutex_);
     if (staging_) return true;

@@ -1,3 +1,4 @@
+// The records of one send or receive: its arguments, and its state while it is under way.
 #pragma once
 
 #include <atomic>
@@ -48,7 +49,9 @@ struct Transfer {
   // The call sets the fields of this group before it pushes the transfer.
 
   TransferQueue* queue = nullptr;
-  bool entered = false;  ///< True if the transfer was queued in a way that may outlast its call.
+  /// True if the transfer was queued in a way that may outlast its call. Its array must then be
+  /// kept alive until `done`, and a group does not reuse this record.
+  bool entered = false;
   /// Only a transfer of device memory has a fence, which it uses in place of `reached`.
   Fence fence;
   /// The number of the transfer's kernel on the queue's CopyStream, or 0 if it has no kernel.
@@ -58,7 +61,8 @@ struct Transfer {
   FailureLog* log = nullptr;
   /// Keeps the transfer alive until it is done, unless its caller does that.
   std::shared_ptr<Transfer> self;
-  /// The thread that waits for the transfer, if no other thread can.
+  /// The calling thread, if no other thread can wait for the transfer. When that thread finishes
+  /// the transfer itself, it needs no wake-up, and so sets `done` with a cheaper memory order.
   std::thread::id only_waiter;
 
   /// Links the transfers of a queue.

@@ -89,6 +89,8 @@ __global__ void __launch_bounds__(threads_per_worker) copy_message(const CopyJob
   __shared__ Instruction instruction;
   const bool leads = threadIdx.x == 0;
   std::uint64_t& copied = job.buffer->copied[blockIdx.x];
+  // Chunks are numbered across all of a queue's messages, so the count goes on from the last
+  // kernel.
   std::uint64_t chunk = leads ? load_shared(copied) : 0;
   for (bool last = false; !last;) {
     if (leads) {
@@ -111,8 +113,8 @@ class CudaAccelerator final : public Accelerator {
  public:
   explicit CudaAccelerator(int index) : index_(index), default_(Stream::wrap_cuda(nullptr, index)) {
     const Current current(index_);
-    // Loading a kernel may wait for every stream, so ours is loaded before any stream waits at a
-    // fence.
+    // Loading a kernel may wait for every stream, so ours is loaded before any stream waits for a
+    // transfer (see Fence in device_context.hpp).
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, copy_message), "loading the copy kernel");
   }
@@ -232,11 +234,12 @@ class CudaAccelerator final : public Accelerator {
     fail(ErrorCode::runtime, call, " failed: ", text);
   }
 
+  /// Calls `release` on the memory. If the device's context can't be made current, the driver has
+  /// shut down and has released the memory itself, so that error is ignored.
   void clean_up(cudaError_t (*release)(void*), void* memory) const noexcept {
     try {
       const Current current(index_);
       ignore(release(memory));
-      // The driver has shut down, and has released the memory itself.
     } catch (const std::exception&) {
     }
   }

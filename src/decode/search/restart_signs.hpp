@@ -1,6 +1,6 @@
 // The tests by which restarting.cpp decides whether tokens are speech that was missed, or the
-// output of a predictor that has gone astray. That file explains probes and gaps. The thresholds
-// were tuned on Parakeet.
+// output of a predictor that has gone astray. A *probe* is a short greedy search from a fresh
+// predictor, which checks the main search. The thresholds were tuned on Parakeet.
 #pragma once
 
 #include <optional>
@@ -39,7 +39,8 @@ inline bool has_several_right(std::span<const Emission> tokens) {
 /// of a predictor that repeats itself. With Parakeet that is five times the pace of speech.
 inline constexpr int64_t burst_tokens = 16, burst_frames = 8;
 
-/// If the tokens of `settled` followed by those of `rest` end in a burst, returns its first frame.
+/// If a hypothesis ends in a burst, returns the burst's first frame. The hypothesis's tokens are
+/// those of `settled`, which can no longer change, followed by those of `rest`.
 inline std::optional<int64_t> final_burst(std::span<const Emission> settled,
                                           std::span<const Emission> rest) {
   constexpr double sure = 0.75;  // A mean confidence. That of speech is about 0.95.
@@ -66,7 +67,8 @@ struct Gap {
 
 enum class Finding : std::uint8_t { nothing, speech, undecided };
 
-/// How many frames apart two searches may emit the same word. `wait` is the option `restart_after`.
+/// How many frames apart two searches may emit the same word. Here and in `judge`, `wait` is the
+/// option `restart_after`, in frames.
 inline int64_t slack(int64_t wait) { return divide_up(wait, 6); }
 
 /// Decides whether the tokens that a probe has `heard` in a gap are speech that the main search

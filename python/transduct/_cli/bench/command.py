@@ -73,6 +73,7 @@ def _settings(workload: Workload, arguments: argparse.Namespace) -> argparse.Nam
 
 
 def _workloads(arguments: argparse.Namespace) -> list[Workload]:
+    """Return the chosen workloads. Raises MemoryError if one would not fit in the host's memory."""
     if arguments.decode:
         _check_decoding(arguments)
         return [PARAKEET8]
@@ -89,7 +90,7 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
         workloads.append(Workload("shapes", shapes, arguments.symbols))
     memory = Host().capacity()
     for workload in workloads:
-        if workload is PARAKEET8:  # It leaves out what does not fit.
+        if workload is PARAKEET8:  # `RecordedInputs` skips the unfused step if it won't fit.
             continue
         # Rough counts of float32 buffers. The fp64 reference holds one utterance at a time.
         *cells, width = workload.padded_shape
@@ -114,7 +115,11 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
 
 
 def _joint_inputs(workload: Workload, arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
-    """Each kind of values that the workload has, and its `JointInputs`."""
+    """Yield the name and the `JointInputs` of each kind of input that the workload is timed on.
+
+    "real" inputs come from Parakeet. The others are random: "flat" ones are like an untrained
+    model's, and "peaked" ones favour one path, as a trained model's do.
+    """
     from transduct._cli.bench import joint_contenders, parakeet, recorded_contenders
 
     where = arguments.dtype, arguments.device

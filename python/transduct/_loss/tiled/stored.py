@@ -1,7 +1,8 @@
 """Runs a `Reducer` over logits that exist in full, a tile of rows at a time.
 
-Forward reduces the rows that are not padding. Backward writes the gradient of the *kept* rows, and
-zeros elsewhere. Temporary memory on the device stays at the size of a tile.
+Forward reduces each row that is not padding to the few numbers that the lattice needs, its *reduced
+row* (`rows.py` lists the columns). Backward writes the gradient of the *kept* rows, and zeros
+elsewhere. Temporary memory on the device stays at the size of a tile.
 """
 
 import contextlib
@@ -49,7 +50,7 @@ class _Rows:
         return self._tensor[places.unbind(1)]
 
     def write(self, places: Tensor, values: Tensor) -> None:
-        """Write the rows. An index that is repeated must come with the same values each time."""
+        """Write the rows. An index that repeats, to fill the last tile, must repeat its values."""
         indices = (places,) if self._tensor.ndim == 2 else places.unbind(1)
         self._tensor.index_put_(indices, values.to(self._tensor.dtype))
 
@@ -75,6 +76,7 @@ def _write_kept(
 ) -> None:
     source, target = _Rows(logits), _Rows(out)
     listed = [kept.labels.long(), kept.utterances, kept.gradient, source.places(kept.rows)]
+    # `both` ends up as the rows' indices in `logits` and in `out`, or one tensor that serves both.
     if (places := target.places(kept.rows)) is not listed[-1]:
         listed.append(places)
     for _, (labels, utterances, gradient, *both) in _tiles(logits, *listed):

@@ -1,4 +1,4 @@
-"""The losses of stored logits on a device that our kernels don't support.
+"""The losses that take whole logits, such as `rnnt_loss`, on a device without our kernels.
 
 `HostLattices` (`_loss/tiled/lattices.py`) does the work with PyTorch's operators, and this file
 adds autograd. `sum_lattices` and `read_lattices` stand in for the operators of `_rnnt_ops.py`.
@@ -33,6 +33,7 @@ class _Gradient(torch.autograd.Function):
 
 
 def _can_hold_gradient(logits: Tensor) -> bool:
+    """Whether the logits can be overwritten by their gradient, which broadcast ones can't."""
     if is_functional(logits):  # A functional tensor's strides don't show whether it is broadcast.
         return False
     try:
@@ -43,7 +44,7 @@ def _can_hold_gradient(logits: Tensor) -> bool:
 
 
 class _Costs(torch.autograd.Function):
-    """Gives the costs of summed lattices their derivative."""
+    """Attaches the costs, which `HostLattices` has already computed, to the logits in autograd."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, lattices: HostLattices, inplace: bool) -> Tensor:
