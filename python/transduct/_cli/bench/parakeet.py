@@ -99,10 +99,8 @@ def encode(model: Any, processor: Any, prompts: Sequence[str]) -> EncodedBatch:
     encoded, predicted, targets = [], [], []
     for name in prompts:
         samples, text = read_prompt(name, sample_rate)
-        inputs, labels = (
-            processor(samples, sampling_rate=sample_rate),
-            processor.tokenizer.encode(text),
-        )
+        inputs = processor(samples, sampling_rate=sample_rate)
+        labels = processor.tokenizer.encode(text)
         history = torch.tensor([[model.config.blank_token_id, *labels]])
         output = model.get_audio_features(inputs.input_features, inputs.attention_mask)
         encoded.append(output.pooler_output[0, : output.attention_mask.sum()])
