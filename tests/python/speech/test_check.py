@@ -82,6 +82,14 @@ def test_each_kind_of_error_is_told_with_its_place(model):
     assert report.problems == report.count == len(cases)
 
 
+def test_a_decimal_point_counts(model):
+    soundfile.write("data/a.wav", speak([4, "ab", 2, "1.1", 2, "cab", 4])[0], RATE)
+    write_manifest({"text": "ab 1,1 cab"}, {"text": "ab 11 cab"})
+    right, wrong = speech.check("data/m.jsonl", model=model).lines
+    assert right["problem"] is None
+    assert "'11' where '1.1' is said" in wrong["problem"]
+
+
 def test_a_bad_line_costs_only_itself(model):
     Path("data/junk.wav").write_text("This is no audio.")
     Path("data/half.wav").write_bytes(Path("data/a.wav").read_bytes()[:40_000])

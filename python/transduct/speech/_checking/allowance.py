@@ -110,6 +110,8 @@ def could_be_said(spelt: Spelt, place: Circumstances) -> bool:
 
 def allowance(difference: Difference, spelt: Spelt, place: Circumstances) -> float:
     """In nats."""
+    if spelt.written == spelt.heard:  # One side has a decimal point, which is said as a word.
+        return _WORDS_ON_ONE_SIDE
     if difference.written and difference.heard:
         return _for_other_words(difference, spelt, place)
     if difference.written and place.wordless_voice >= _SECONDS_A_LETTER * len(spelt.written):
