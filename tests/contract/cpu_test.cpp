@@ -1,6 +1,5 @@
 // The contract suite on the CPU, and what only the CPU back end promises.
 #include <cfenv>
-#include <cstdlib>
 #include <future>
 
 #include "contract/joiner.hpp"
@@ -8,9 +7,6 @@
 #include "transduct/threads.hpp"
 
 using namespace transduct;
-
-// The suite's shapes are too small for a shortlist to save time, yet must test it.
-[[maybe_unused]] static const int any_size = setenv("TRANSDUCT_SHORTLIST_ANY_SIZE", "1", 1);
 
 Device device_under_test() { return Device::cpu(); }
 bool is_slow_device() { return false; }

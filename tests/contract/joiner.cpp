@@ -1,6 +1,7 @@
 #include "contract/joiner.hpp"
 
 #include <cmath>
+#include <cstdlib>
 #include <numbers>
 
 #include "contract/family.hpp"
@@ -8,6 +9,10 @@
 
 using namespace transduct;
 using std::int64_t;
+
+// The suite's shapes are too small for a shortlist to save time on the CPU. The CPU must take one
+// all the same, to test the method and to be compared with CUDA, which does not weigh its cost.
+[[maybe_unused]] static const int any_size = setenv("TRANSDUCT_SHORTLIST_ANY_SIZE", "1", 1);
 
 namespace {
 

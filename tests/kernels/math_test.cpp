@@ -26,9 +26,11 @@ TEST(Normaliser, ColumnsWithNoTermsAddNothingEvenToTheLowestFloat) {
   constexpr float lowest = std::numeric_limits<float>::lowest();
   const float row[] = {-INFINITY, -INFINITY, lowest, lowest};
   simd::ColumnsNormaliser<float> none(0, 0, 0, 1), masked(0, 2, 0, 1), two(2, 4, 0, 1);
-  simd::Normalisers<float> sum = none(row, 1);
-  sum.add(masked(row, 1));
-  sum.add(two(row, 1));
+  const std::int64_t offset = 0;
+  const simd::RowList<const float> rows{row, &offset};
+  simd::Normalisers<float> sum = none(rows, 1);
+  sum.add(masked(rows, 1));
+  sum.add(two(rows, 1));
   EXPECT_EQ(sum.largest[0], lowest);
   EXPECT_EQ(1 + sum.rest[0], 2);
 }
