@@ -123,15 +123,15 @@ def decoder() -> Iterator[Figure]:
         np.eye(tokens), projection=-24 * codes.T * (np.arange(tokens) > 0)
     )
     make = partial(transduct.Decoder, predictor, codes, blank=0, activation="identity")
-    said, other = 1 + np.cumsum(random.integers(1, tokens - 1, (2, count)), 1) % (tokens - 1)
+    said = 1 + np.cumsum(random.integers(1, tokens - 1, count)) % (tokens - 1)
     frames = random.normal(size=(3 * count, hidden)) / 2 + 16 * codes[0]
     frames[::3] += 24 * codes[said]
     frames = frames.astype(np.float32)
 
     warnings.filterwarnings("ignore", "much of the transcript")
     align = partial(make().align, frames)
-    slower = ratio(partial(align, [7] * count), partial(align, other), turns=1)
-    yield "align one token 5,000 times / a wrong text", slower, "<=", 2
+    slower = ratio(partial(align, [7] * count), partial(align, said), turns=3)
+    yield "align one token 5,000 times / the right text", slower, "<=", 2
     wide, usual = (partial(make(beam=beam).decode, frames[None, :60]) for beam in (400, 40))
     yield "a beam of 400 / ten of 40", ratio(wide, usual, turns=3) / 10, "<=", 2
 

@@ -3,6 +3,7 @@
 // transcript, and the best path is searched for in a band of cells round the matches.
 // docs/alignment.md has the method.
 #include "decode/align/band_search.hpp"
+#include "decode/align/loops.hpp"
 #include "decode/align/rough_decoding.hpp"
 #include "decode/align/windows.hpp"
 #include "runtime/errors/fail.hpp"
@@ -43,7 +44,7 @@ std::vector<PathStep> search_band(BandSearch& search, Windows& windows) {
     std::vector<int32_t> at_edge;
     for (const PathStep& step : path) {
       const auto [frame, u] = step.cell;
-      if (step.by_label && !search.is_closed(u) && windows.is_at_edge(u, frame))
+      if (step.by_label && search.may_widen(step) && windows.is_at_edge(u, frame))
         at_edge.push_back(u);
     }
     if (!windows.widen(at_edge)) break;
@@ -105,8 +106,9 @@ Hypothesis Decoder::align(const HostTensor& encoder_out, std::span<const std::in
   // A stretch that the search skips is later crossed by blanks, which only a blank of one frame can
   // always do.
   if (joiner.rules().shortest_blank == 1) band.allow_skips(lulls_among(gaps));
-  Windows windows(heard, anchors, gaps, joiner.rules());
-  BandSearch search(band, scorer, exact_cell_cost(joiner));
+  const std::vector<bool> in_loop = tokens_in_loops(transcript);
+  Windows windows(heard, anchors, gaps, in_loop, joiner.rules());
+  BandSearch search(band, scorer, in_loop, exact_cell_cost(joiner));
   const std::vector<PathStep> path = search_band(search, windows);
   require(!path.empty(), "no path emits the ", band.tokens(), " tokens in the ", length,
           " frames: the model rules a token out, or its durations can't add up to that length");

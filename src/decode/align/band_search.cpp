@@ -2,17 +2,21 @@
 
 namespace transduct::detail::decode {
 
-BandSearch::BandSearch(Band& band, BandScorer& scorer, int64_t cell_cost)
+BandSearch::BandSearch(Band& band, BandScorer& scorer, const std::vector<bool>& in_loop,
+                       int64_t cell_cost)
     : band_(band), scorer_(scorer) {
   // Operations that any recording may take: a few seconds.
   constexpr int64_t free_work = int64_t{1} << 38;
   constexpr int64_t exact_cells_per_step = 3;  // For each frame and each token.
-  constexpr int64_t free_mismatch_cells = 1 << 16;
-  const int64_t by_length = exact_cells_per_step * (int64_t{band.frames} + band.tokens());
-  cells_left_ = free_work / cell_cost + by_length;
-  mismatch_cells_left_ = free_mismatch_cells + by_length;
+  constexpr int64_t most_loop_cells = 1 << 15;
+  cells_left_ =
+      free_work / cell_cost + exact_cells_per_step * (int64_t{band.frames} + band.tokens());
+  loop_cells_left_ = most_loop_cells;
   for (int32_t first = 0; first <= band.tokens(); first += block_columns) {
-    blocks_.push_back({first, std::min(first + block_columns, band.tokens() + 1)});
+    const int32_t end = std::min(first + block_columns, band.tokens() + 1);
+    const auto tokens_end = in_loop.begin() + std::min(end, band.tokens());
+    blocks_.push_back(
+        {first, end, std::find(in_loop.begin() + first, tokens_end, false) == tokens_end});
   }
 }
 
@@ -47,6 +51,16 @@ std::vector<PathStep> BandSearch::without_skips(std::vector<PathStep> path) {
   return search();
 }
 
+bool BandSearch::may_widen(const PathStep& step) const {
+  const Block& block = blocks_[step.cell.column / block_columns];
+  return !block.is_closed && !(block.is_in_loop && is_unlikely(step));
+}
+
+bool BandSearch::is_unlikely(const PathStep& step) const {
+  constexpr double least_probability = 0.1;
+  return *band_.scores(step.cell) < std::log(least_probability);
+}
+
 std::vector<PathStep> BandSearch::search() {
   constexpr int32_t last_round = 48;
   // The loop ends, because the last round closes every block, and then no bounded cell is left.
@@ -59,7 +73,6 @@ std::vector<PathStep> BandSearch::search() {
 }
 
 std::vector<BandSearch::Crossing> BandSearch::bounded_crossings(std::span<const PathStep> path) {
-  constexpr double unlikely = 0.1;  // A token's probability.
   std::vector<Crossing> crossings;
   for (const PathStep& step : path) {
     Block* block = &blocks_[step.cell.column / block_columns];
@@ -67,7 +80,7 @@ std::vector<BandSearch::Crossing> BandSearch::bounded_crossings(std::span<const 
     ++crossings.back().steps;
     if (step.by_label) {
       ++crossings.back().labels;
-      if (*band_.scores(step.cell) < std::log(unlikely)) ++crossings.back().unlikely_labels;
+      if (is_unlikely(step)) ++crossings.back().unlikely_labels;
     }
     if (band_.state(step.cell) == CellState::bounded) crossings.back().bounded.push_back(step.cell);
   }
@@ -81,7 +94,7 @@ void BandSearch::refine(std::vector<Crossing> crossings, bool is_last_round) {
   const auto spend = [&](const Crossing& crossing, std::span<const BandCell> more) {
     cells.insert(cells.end(), more.begin(), more.end());
     cells_left_ -= std::ssize(more);
-    if (crossing.is_mismatch()) mismatch_cells_left_ -= std::ssize(more);
+    if (crossing.is_unsaid_loop()) loop_cells_left_ -= std::ssize(more);
   };
   for (const Crossing& crossing : crossings) spend(crossing, crossing.bounded);
   scorer_.make_exact(band_, cells);
@@ -102,7 +115,7 @@ void BandSearch::refine(std::vector<Crossing> crossings, bool is_last_round) {
     const std::vector<BandCell> rivals = closest_rivals(block, wanted);
     ++block.rounds;
     const int64_t count = std::ssize(rivals);
-    if (count > cells_left_ || (crossing.is_mismatch() && count > mismatch_cells_left_)) {
+    if (count > cells_left_ || (crossing.is_unsaid_loop() && count > loop_cells_left_)) {
       close(block);
     } else {
       spend(crossing, rivals);

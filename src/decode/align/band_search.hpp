@@ -8,9 +8,9 @@
 //
 // The columns are grouped in *blocks*, and a block that needs another round gets twice as many
 // rivals as in its last. Where the transcript is wrong, many paths are about equally bad, and the
-// rounds would end only once the whole band was exact. So the exact cells have a budget, and blocks
-// whose tokens are unlikely share a smaller one. A block that needs more than is left is *closed*:
-// paths may use only its exact cells from then on.
+// rounds would end only once the whole band was exact. So the exact cells have a budget, and the
+// blocks of loops (see loops.hpp) that were not said share a smaller one. A block that needs more
+// than is left is *closed*: paths may use only its exact cells from then on.
 #pragma once
 
 #include "decode/align/best_path.hpp"
@@ -20,8 +20,9 @@ namespace transduct::detail::decode {
 
 class BandSearch {
  public:
-  /// `cell_cost` is the work of making a cell exact, in floating-point operations.
-  BandSearch(Band& band, BandScorer& scorer, int64_t cell_cost);
+  /// `in_loop` is `tokens_in_loops` of the transcript. `cell_cost` is the work of making a cell
+  /// exact, in floating-point operations.
+  BandSearch(Band& band, BandScorer& scorer, const std::vector<bool>& in_loop, int64_t cell_cost);
 
   /// Grows the band to these columns, and returns its best path, which visits only exact cells. The
   /// path is empty if there is none.
@@ -29,13 +30,16 @@ class BandSearch {
   /// Replaces the skips of `path` (see best_path.hpp) by blanks. Returns the best path that crosses
   /// each skipped stretch between the same two tokens.
   std::vector<PathStep> without_skips(std::vector<PathStep> path);
-  bool is_closed(int32_t column) const { return blocks_[column / block_columns].is_closed; }
+  /// Whether a wider window could be of use to the token that this step emits. It is of none in a
+  /// closed block, or in a loop that was not said.
+  bool may_widen(const PathStep& step) const;
 
  private:
   static constexpr int32_t block_columns = 16;
 
   struct Block {
     int32_t first, end;  // The block's columns are [first, end).
+    bool is_in_loop;     // Whether all their tokens are.
     int32_t rounds = 0;
     bool is_closed = false;
   };
@@ -47,10 +51,12 @@ class BandSearch {
     std::vector<BandCell> bounded;
     int64_t labels = 0, unlikely_labels = 0;
 
-    /// Whether the block's tokens seem not to have been said there.
-    bool is_mismatch() const { return 4 * unlikely_labels > 3 * labels; }
+    /// Whether the block lies in a loop, and its tokens seem not to have been said there.
+    bool is_unsaid_loop() const { return block->is_in_loop && 4 * unlikely_labels > 3 * labels; }
   };
 
+  /// Whether the token that a step emits has a low probability there.
+  bool is_unlikely(const PathStep& step) const;
   /// Runs rounds until the best path visits only exact cells.
   std::vector<PathStep> search();
   /// The path's crossings of those blocks in which it visits bounded cells.
@@ -64,8 +70,8 @@ class BandSearch {
   Band& band_;
   BandScorer& scorer_;
   std::vector<Block> blocks_;
-  int64_t cells_left_;           // How many more cells may be made exact.
-  int64_t mismatch_cells_left_;  // How many of those may lie in blocks that are mismatches.
+  int64_t cells_left_;       // How many more cells may be made exact.
+  int64_t loop_cells_left_;  // How many of those may lie in loops that were not said.
 };
 
 }  // namespace transduct::detail::decode

@@ -13,7 +13,8 @@ constexpr int32_t first_room = 16, pin_slack = 3;  // In frames.
 }  // namespace
 
 Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchors,
-                 std::span<const AnchorGap> gaps, const ArcRules& rules)
+                 std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop,
+                 const ArcRules& rules)
     : frames_(gaps.back().frames.last + 1),
       tokens_(static_cast<int32_t>(gaps.back().first_position + gaps.back().written)),
       reach_(rules.reach),
@@ -25,7 +26,7 @@ Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchor
   pin(heard, anchors, gaps, std::max(pin_slack, rules.shortest_blank));
   const int64_t wanted = whole_lattice_cells + cells_per_step * (int64_t{frames_} + tokens_);
   for (int64_t breadth = std::max(std::min(frames_, tokens_), 1); breadth > 0; breadth /= 2) {
-    place(gaps, breadth);
+    place(gaps, in_loop, breadth);
     update();
     if (cells() <= wanted) break;
   }
@@ -35,13 +36,16 @@ Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchor
 /// Sets `cores_`. An anchored token's core is its anchor's frame. A token in a gap gets the frames
 /// that `EvenPace` gives to the tokens within some distance of it. The distance is such that the
 /// gap takes about `breadth` cells for each of its frames and tokens, so a small gap is covered
-/// whole.
-void Windows::place(std::span<const AnchorGap> gaps, int64_t breadth) {
+/// whole. A token in a loop gets only its own frame. `update` still lets it go wherever the tokens
+/// round the loop may, so the loop takes no freedom from them.
+void Windows::place(std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop,
+                    int64_t breadth) {
   for (const AnchorGap& gap : gaps) {
     const EvenPace pace(gap);
     const int64_t span = gap.frames.size(), spread = breadth * (span + gap.written) / span;
     for (int64_t k = 0; k < gap.written; ++k) {
-      cores_[gap.first_position + k] = {pace.frame_of(k - spread), pace.frame_of(k + spread)};
+      const int64_t u = gap.first_position + k, distance = in_loop[u] ? 0 : spread;
+      cores_[u] = {pace.frame_of(k - distance), pace.frame_of(k + distance)};
     }
     const int64_t anchored = gap.first_position + gap.written;
     if (anchored < tokens_) cores_[anchored] = {gap.frames.last, gap.frames.last};

@@ -14,8 +14,9 @@ namespace transduct::detail::decode {
 /// stay within a few frames, however much the windows are widened.
 class Windows {
  public:
+  /// `in_loop` is `tokens_in_loops` of the transcript.
   Windows(std::span<const Emission> heard, std::span<const Anchor> anchors,
-          std::span<const AnchorGap> gaps, const ArcRules& rules);
+          std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop, const ArcRules& rules);
 
   /// The frames of each of the lattice's columns, of which there is one more than tokens.
   std::vector<FrameRange> columns() const;
@@ -27,7 +28,7 @@ class Windows {
   bool widen(std::span<const int32_t> tokens);
 
  private:
-  void place(std::span<const AnchorGap> gaps, int64_t breadth);
+  void place(std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop, int64_t breadth);
   /// Sets `limits_`, by pinning the nearest confident anchor on each side of every mismatch.
   void pin(std::span<const Emission> heard, std::span<const Anchor> anchors,
            std::span<const AnchorGap> gaps, int32_t slack);

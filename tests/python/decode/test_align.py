@@ -186,6 +186,26 @@ def test_one_token_again_and_again_gets_a_path_with_its_true_score():
     assert found.score == pytest.approx(best.score.item(), rel=1e-3)
 
 
+def test_a_transcript_that_is_mostly_wrong_gets_the_exact_path():
+    model = PlantedModel("regular")
+    passage = model.passage(500)
+    for u in range(500):
+        if u % 6 != 0:
+            passage.tokens[u] = int(model.rng.integers(1, planted_speech.TOKENS))
+    found = model.decoder().align(passage.frames, passage.tokens)
+    assert_is_fused_best_path(found, model.joiner_inputs(passage), blank=0, activation="identity")
+
+
+@pytest.mark.parametrize("variant", ["regular", "tdt"])
+@pytest.mark.parametrize("is_said", [True, False])
+def test_a_repeated_phrase_leaves_the_spoken_tokens_in_place(variant, is_said):
+    model = PlantedModel(variant)
+    phrase = model.passage(3)
+    loop = sum([phrase] * 50 + [model.silence(900)] + [phrase] * 150, phrase)
+    middle = loop if is_said else loop.unsaid() + model.silence(500)
+    check(model, model.passage(300) + middle + model.passage(300), 0 if is_said else 4)
+
+
 def test_input_as_users_have_it():
     model = PlantedModel()
     passage, decoder = model.passage(20), model.decoder()
