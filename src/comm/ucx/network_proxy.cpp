@@ -92,7 +92,16 @@ class UcxProxy final : public NetworkProxy {
       if (!variable(("UCX_" + name).c_str()).empty()) return;
       ucx_.check(ucx_.ucp_config_modify(config, name.c_str(), value.c_str()), "ucp_config_modify");
     };
-    if (variable("UCX_NET_DEVICES").empty() && variable("UCX_TLS").empty()) tune_for_tcp(config);
+    const std::string devices = variable("UCX_NET_DEVICES");
+    if (devices.empty() && variable("UCX_TLS").empty()) enlarge_segments(config);
+    // An RDMA device is named with its port, as in "mlx5_0:1". Any other device means TCP.
+    if (devices != "all" && devices.find(':') == std::string::npos) {
+      // Every slot has its receive posted already, so UCX need not ask the receiver first.
+      set_default("RNDV_THRESH", "inf");
+      // UCX must copy each chunk to its own buffer. If a connection is reset in the middle of a
+      // zero-copy send, UCX 1.13 completes that send twice, and aborts the process.
+      set_default("ZCOPY_THRESH", "inf");
+    }
     // Left to itself, UCX listens on every interface and makes shared segments of its own.
     set_default("NET_DEVICES", interface_of(local));
     set_default("TLS", "^sm");
@@ -105,26 +114,14 @@ class UcxProxy final : public NetworkProxy {
     context_.reset(context);
   }
 
-  /// Changes UCX's settings to suit our chunks. By default UCX cuts a chunk into segments of 8 KiB,
-  /// and asks the receiver before it sends a long chunk, although every slot has its receive posted
-  /// already.
-  void tune_for_tcp(ucp_config_t* config) const {
-    struct Setting {
-      const char* variable;
-      const char* name;
-      const char* value;
-    };
-    constexpr Setting settings[] = {{"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "1M"},
-                                    {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "1M"},
-                                    {"UCX_RNDV_THRESH", "RNDV_THRESH", "inf"},
-                                    {"UCX_ZCOPY_THRESH", "ZCOPY_THRESH", "4K"}};
-    // The settings depend on one another, so a user who sets one gets none of ours.
-    for (const Setting& setting : settings) {
-      if (!variable(setting.variable).empty()) return;
-    }
+  /// Lets a chunk travel in one piece. By default UCX cuts it into segments of 8 KiB.
+  void enlarge_segments(ucp_config_t* config) const {
+    // The two sizes depend on each other, so a user who sets one gets neither of ours.
+    if (!variable("UCX_TCP_TX_SEG_SIZE").empty() || !variable("UCX_TCP_RX_SEG_SIZE").empty())
+      return;
     // An older UCX refuses a transport's settings here, and works without them.
-    for (const Setting& setting : settings)
-      ucx_.ucp_config_modify(config, setting.name, setting.value);
+    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"})
+      ucx_.ucp_config_modify(config, name, "1M");
   }
 
   /// The caller holds `worker_mutex_`.
