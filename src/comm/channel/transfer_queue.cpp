@@ -236,7 +236,7 @@ void TransferQueue::begin(const Message& message) {
   cursor_.begun = true;
 }
 
-/// Copies the next chunk to or from its slot, or asks the device or the proxy to.
+/// Copies the next chunk to or from its slot, or asks the device to.
 void TransferQueue::start_chunk(const Transfer& transfer) {
   const Message& message = transfer.message;
   // Both sides work out each chunk's header for themselves. The receiver only compares the header

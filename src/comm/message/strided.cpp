@@ -45,7 +45,8 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes,
     std::memcpy(to, from, bytes);
     return;
   }
-#ifdef __x86_64__
+  // A sanitizer can't see what assembly reads and writes, so its builds take the loop below.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   // An ordinary store first fetches its line from the reader's cache. On AMD processors `rep movsb`
   // is three times as fast between cores that share no cache. Some versions of memcpy avoid that
   // instruction there, so it is named here.
@@ -53,6 +54,8 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes,
     asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
     return;
   }
+#endif
+#ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return copy_lines_avx2(to, from, bytes);
 #endif
   copy_lines<16>(to, from, bytes);
