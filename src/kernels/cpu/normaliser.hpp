@@ -93,7 +93,7 @@ class RowNormaliser {
   /// Gives each row a lane, so that no lane idles and nothing is reduced across lanes.
   TRANSDUCT_INLINE Normalisers<Real> by_columns(Rows list, int rows) const {
     const int64_t symbols = last_ + count;
-    V columns[most_columns], largest = lowest(), below{}, all{};
+    V columns[most_columns], largest = lowest();
     for (int64_t v = 0; !dense && v < symbols; ++v) {
       columns[v] = load_column(list.shifted(v * symbol_stride_), rows);
       largest = max(largest, columns[v]);
@@ -114,11 +114,18 @@ class RowNormaliser {
       }
       largest = max(largest, square[0]);
     }
-    for (int64_t v = 0; v < symbols; ++v) {
-      const V difference = columns[v] - largest, term = exp(difference);
-      all += term;
-      below = difference < 0 ? below + term : below;
+    // Four sums take the terms in turn. One long sum would round away the many small terms that
+    // follow a large one.
+    V parts[4] = {}, all{};
+    for (int64_t v = 0; v < symbols; v += 4) {
+      TRANSDUCT_UNROLL for (int k = 0; k < 4; ++k) {
+        if (v + k == symbols) break;
+        const V difference = columns[v + k] - largest, term = exp(difference);
+        all += term;
+        parts[k] = difference < 0 ? parts[k] + term : parts[k];
+      }
     }
+    const V below = (parts[0] + parts[1]) + (parts[2] + parts[3]);
     return {largest, (round_small(all - below) - 1) + below};
   }
 

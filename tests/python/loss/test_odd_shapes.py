@@ -8,7 +8,7 @@ import transduct
 from transduct._arrays.frameworks import Framework
 from transduct._loss.joint import INPUT_NAMES, JointRun
 from transduct._loss.keywords import check_options
-from transduct.torch import joint_rnnt_align, tdt_loss
+from transduct.torch import joint_rnnt_align, rnnt_loss, tdt_loss
 
 DURATIONS = [0, 1, 3]
 
@@ -47,6 +47,16 @@ def test_tdt_with_few_labels_or_few_frames(symbols):
     torch.testing.assert_close(costs, wanted.float(), rtol=1e-6, atol=0)
     ours, defined = (torch.autograd.grad(x.sum(), logits)[0] for x in (costs, wanted))
     torch.testing.assert_close(ours, defined, rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("symbols", [12, 24, 32, 48])
+def test_short_rows_keep_the_small_terms_after_a_large_one(symbols):
+    logits = torch.linspace(-19, -10, 200).view(-1, 1, 1, 1).repeat(1, 1, 1, symbols)
+    logits[..., :2] = torch.tensor([0, -0.5])
+    ones = torch.ones(200, dtype=torch.int64)
+    costs = rnnt_loss(logits, ones.new_zeros(200, 0), ones, ones - 1, blank=0, reduction="none")
+    wanted = -logits.double().log_softmax(3)[:, 0, 0, 0]
+    torch.testing.assert_close(costs.double(), wanted, rtol=8e-7, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
