@@ -82,12 +82,23 @@ TRANSDUCT_INLINE void for_each_vector(int32_t first, int32_t end, const Visit& v
   if (first < end) visit(first, end - first);
 }
 
+/// `load_first` and `store_first`, but one column alone is moved as a scalar. A level reads what
+/// the one before it has just written, and a load has to wait long for a masked store.
+TRANSDUCT_INLINE Doubles load_columns(const double* address, int count) {
+  return count == 1 ? Doubles{*address} : load_first(address, count);
+}
+
+TRANSDUCT_INLINE void store_columns(double* address, Doubles values, int count) {
+  if (count != 1) return store_first(address, values, count);
+  *address = values[0];
+}
+
 /// For `count` lanes: total = log(exp(*blank + *after_blank) + exp(*label + *after_label)), and
 /// each arc is replaced by its term's share.
 TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* label,
                             const double* after_label, double* total, int count) {
-  const Doubles x = load_first(blank, count) + load_first(after_blank, count);
-  const Doubles y = load_first(label, count) + load_first(after_label, count);
+  const Doubles x = load_columns(blank, count) + load_columns(after_blank, count);
+  const Doubles y = load_columns(label, count) + load_columns(after_label, count);
   const auto blank_wins = x > y;
   const Doubles larger = blank_wins ? x : y, smaller = blank_wins ? y : x;
   // Two terms of -inf differ by NaN, which the comparison turns into a ratio of 0.
@@ -96,9 +107,9 @@ TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* la
   // One division serves both 1 / (1 + ratio) and log1p's ratio / (2 + ratio).
   const Doubles inverse = 1 / ((1 + ratio) * (2 + ratio));
   const Doubles major = (2 + ratio) * inverse, minor = ratio * major;
-  store_first(total, larger + twice_atanh(ratio * (1 + ratio) * inverse), count);
-  store_first(blank, blank_wins ? major : minor, count);
-  store_first(label, blank_wins ? minor : major, count);
+  store_columns(total, larger + twice_atanh(ratio * (1 + ratio) * inverse), count);
+  store_columns(blank, blank_wins ? major : minor, count);
+  store_columns(label, blank_wins ? minor : major, count);
 }
 
 /// Takes `alpha`, the sums of the paths from (0, 0), from a level to the next.
@@ -156,8 +167,8 @@ inline void sweep(const Job& job, int64_t b, LatticeHalves halves) {
 
 /// Multiplies `count` shares by their occupancy, and returns the posteriors.
 TRANSDUCT_INLINE Doubles weigh(double* shares, const double* occupancy, int count) {
-  const Doubles posteriors = load_first(shares, count) * load_first(occupancy, count);
-  store_first(shares, posteriors, count);
+  const Doubles posteriors = load_columns(shares, count) * load_columns(occupancy, count);
+  store_columns(shares, posteriors, count);
   return posteriors;
 }
 
@@ -165,7 +176,7 @@ TRANSDUCT_INLINE Doubles weigh(double* shares, const double* occupancy, int coun
 TRANSDUCT_INLINE void spread_back(Level at, double* occupancy) {
   for_each_vector<1>(at.first, at.last, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
     const Doubles blank = weigh(at.blank + u, occupancy + u, count);
-    store_first(occupancy + u, blank + weigh(at.label + u, occupancy + u + 1, count), count);
+    store_columns(occupancy + u, blank + weigh(at.label + u, occupancy + u + 1, count), count);
   });
   at.blank[at.last] *= occupancy[at.last];
   at.label[at.last] *= occupancy[at.last + 1];
@@ -178,7 +189,7 @@ TRANSDUCT_INLINE void spread_on(Level at, double* occupancy) {
   occupancy[at.last + 1] = at.label[at.last];
   for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
     const Doubles blank = weigh(at.blank + u, occupancy + u, count);
-    store_first(occupancy + u, blank + weigh(at.label + u - 1, occupancy + u - 1, count), count);
+    store_columns(occupancy + u, blank + weigh(at.label + u - 1, occupancy + u - 1, count), count);
   });
   at.blank[at.first] *= occupancy[at.first];
   occupancy[at.first] = at.blank[at.first];
