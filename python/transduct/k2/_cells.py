@@ -31,6 +31,12 @@ def _log_softmax(logits: Tensor) -> Tensor:
     return logits.double().log_softmax(-1).nan_to_num_(-math.inf, neginf=-math.inf)
 
 
+def _raised(logits: Tensor) -> Tensor:
+    """The rows in float64, each shifted so that its largest is `_RAISE`, and with -inf for NaN."""
+    below = logits.double() - logits.amax(-1, keepdim=True)
+    return below.add_(_RAISE).nan_to_num_(-math.inf, neginf=-math.inf)
+
+
 def _are_many(chosen: Tensor) -> bool:
     """Whether the product, which serves every cell, is quicker than tiles of the chosen ones."""
     return bool(chosen.sum() > _SHARE_FOR_A_PRODUCT * chosen.numel())
@@ -40,7 +46,7 @@ class _Product:
     """The denominators of all cells. `cells` marks the chosen ones that float64 can hold."""
 
     def __init__(self, lm: Tensor, am: Tensor, chosen: Tensor) -> None:
-        self.lm_scores, self.am_scores = (_log_softmax(x).add_(_RAISE) for x in (lm, am))
+        self.lm_scores, self.am_scores = _raised(lm), _raised(am)
         self.lm_terms, self.am_terms = self.lm_scores.exp(), self.am_scores.exp()
         self.sums = self.am_terms @ self.lm_terms.mT
         self.cells = chosen & (self.sums >= _LEAST_RAISED_SUM)
@@ -50,11 +56,16 @@ def _tiles(lm: Tensor, am: Tensor, chosen: Tensor) -> Iterator[tuple[Tensor, ...
     """For each tile: its cells' utterances, frames and columns, and their log-softmax."""
     for cells in chosen.nonzero().split(max(_LOGITS_IN_A_TILE // am.shape[2], 1)):
         b, t, s = cells.unbind(1)
-        yield b, t, s, _log_softmax(am[b, t].double() + lm[b, s])
+        yield b, t, s, _log_softmax(am[b, t].double() + lm[b, s % lm.shape[1]])
 
 
 def _in_each_frame(symbols: Tensor, am: Tensor) -> Tensor:
     return symbols[:, None].expand(-1, am.shape[1], -1)
+
+
+def _by_row(values: Tensor, lm: Tensor) -> Tensor:
+    """`[B, S+1]` values of the columns, grouped by the row of `lm` that serves each column."""
+    return values.reshape(lm.shape[0], lm.shape[1], -1)
 
 
 def _trace_scores(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor) -> Tensor:
@@ -68,7 +79,7 @@ def _scores(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor) -> Tensor:
         normalisers = product.sums.log()
         for arc, symbols in enumerate(pairs.unbind(2)):
             by_frame = product.am_scores.gather(2, _in_each_frame(symbols, am))
-            by_column = product.lm_scores.gather(2, symbols[..., None]).mT
+            by_column = product.lm_scores.gather(2, _by_row(symbols, lm)).flatten(1)[:, None]
             scores[arc] = (by_frame + by_column - normalisers).where(product.cells, 0)
         chosen = chosen & ~product.cells
     for b, t, s, log_probs in _tiles(lm, am, chosen):
@@ -81,7 +92,7 @@ def _trace_gradients(lm: Tensor, am: Tensor, *_: Tensor) -> Tensor:
 
 
 def _gradients(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor, upstream: Tensor) -> Tensor:
-    """`[B, S+1 + T, C]`: the gradient of `lm`, followed by that of `am`."""
+    """The gradient of `lm`, followed along axis 1 by that of `am`."""
     both = _trace_gradients(lm, am).zero_()
     chosen = chosen & upstream.any(0)  # Cells far from every likely path have no gradient.
     if not chosen.any():
@@ -91,17 +102,18 @@ def _gradients(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor, upstream: 
     if _are_many(chosen):
         product = _Product(lm, am, chosen)
         of_sums = (-upstream.sum(0) / product.sums).where(product.cells, 0)
+        of_sums = of_sums.sum_to_size(product.sums.shape)
         of_lm.addcmul_(product.lm_terms, of_sums.mT @ product.am_terms)
         of_am.addcmul_(product.am_terms, of_sums @ product.lm_terms)
         for of_arc, symbols in zip(upstream.where(product.cells, 0), pairs.unbind(2), strict=True):
-            of_lm.scatter_add_(2, symbols[..., None], of_arc.sum(1)[..., None])
+            of_lm.scatter_add_(2, _by_row(symbols, lm), _by_row(of_arc.sum(1), lm))
             of_am.scatter_add_(2, _in_each_frame(symbols, am), of_arc)
         chosen = chosen & ~product.cells
     for b, t, s, log_probs in _tiles(lm, am, chosen):
         of_arcs = upstream[:, b, t, s].T
         of_logits = log_probs.exp_().mul_(-of_arcs.sum(1, keepdim=True))
         of_logits.scatter_add_(1, pairs[b, s], of_arcs)
-        of_lm.index_put_((b, s), of_logits, accumulate=True)
+        of_lm.index_put_((b, s % lm.shape[1]), of_logits, accumulate=True)
         of_am.index_put_((b, t), of_logits, accumulate=True)
     return both.to(am.dtype)
 
@@ -136,5 +148,6 @@ def cell_scores(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor) -> Tensor
     """`[2, B, T, S+1]` float64: `log_softmax(am[b, t] + lm[b, s])` at the symbols `pairs[b, s]`.
 
     Cells that `chosen`, `[B, T, S+1]`, leaves out get 0. No chosen cell may hold NaN or +inf.
+    `lm` may be `[B, 1, C]`, whose one row then serves every column.
     """
     return _scores_operator(lm, am, pairs, chosen)

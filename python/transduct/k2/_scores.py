@@ -133,9 +133,8 @@ def _arc_scores(
     if _may_count(lm_scale):
         mixed = mixed + lm_scale * (lm_below - lm_normaliser).movedim(2, 0)[:, :, None]
     if _may_count(am_scale):
-        mixed = mixed + am_scale * cell_scores(
-            _log_unigram(rows).expand_as(lm), am, pairs, underflows
-        )
+        prior = _log_unigram(rows).expand(lm.shape[0], 1, -1)
+        mixed = mixed + am_scale * cell_scores(prior, am, pairs, underflows)
     return mixed.masked_fill(joint == -math.inf, -math.inf).where(underflows, scores)
 
 
