@@ -47,9 +47,11 @@ GAPS = (
 )
 PROMPT_SHARE = 0.9  # The prompts fill at least this much of the minutes asked for.
 QUIET_EVERY, QUIET_GAIN = 20, 0.05  # Every twentieth prompt is 26 dB quieter.
+SHARED = 0.3  # A word that covers so many seconds of a prompt stands for it too, as "4000" may.
 LEFT_OUT_EVERY = 15  # For `align`, prompts that the transcript lacks, and lines that are not said.
 MUSIC = Path("/usr/share/asterisk/moh")
 TONES = ("beep", "beeperr", "ascending-2tone", "descending-2tone")
+NO_SPEECH = (*TONES, "confbridge-join", "confbridge-leave")  # The Italian texts describe these.
 MOST_EXTRA_ERROR = 0.01
 
 
@@ -62,7 +64,10 @@ class Joined(NamedTuple):
 def choose(languages: Sequence[str], minutes: float, seed: int) -> list[Prompt]:
     """The languages take turns."""
     seconds = PROMPT_SHARE * 60 * minutes
-    each = [first_seconds(shuffled(language, seed), seconds) for language in languages]
+    each = [
+        first_seconds([x for x in shuffled(language, seed) if x.name not in NO_SPEECH], seconds)
+        for language in languages
+    ]
     return first_seconds([x for turn in zip(*each, strict=False) for x in turn], seconds)
 
 
@@ -127,14 +132,20 @@ def measure_transcribe(
         said, alone = [x.text for x in prompts], heard_alone(prompts, flags.folder)
         result = recognizer.transcribe(samples, RATE)
         together = by_prompt(result, spans)
-        rows = zip(prompts, alone, together, strict=True)
-        lost = [f"{x.name} (alone {a!r})" for x, a, b in rows if words(a) and not b]
+        lost, shared = [], []
+        for prompt, own, other, (start, end) in zip(prompts, alone, together, spans, strict=True):
+            if words(own) and not other:
+                over = [x for x in result.words if min(x.end, end) - max(x.start, start) > SHARED]
+                name = f"{prompt.name} (alone {own!r})"
+                shared += [f"{name} in {x.text!r}" for x in over]
+                lost += [] if over else [name]
         counts = np.array([error_counts(said, together), error_counts(said, alone)])
         totals += counts
         lost_count += len(lost)
         print(
             f"{'+'.join(languages)}: {len(prompts)} prompts in {result.duration:.0f} s; "
-            f"{describe_errors(counts)}; lost {lost}; reported as missed {result.missed}",
+            f"{describe_errors(counts)}; lost {lost}; in a neighbour's word {shared}; "
+            f"reported as missed {result.missed}",
             flush=True,
         )
     print(f"pooled: {describe_errors(totals)}; {lost_count} prompts lost")

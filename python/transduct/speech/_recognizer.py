@@ -30,11 +30,12 @@ class Recognizer:
     """Finds the words of recordings of any length, and the times of their words.
 
     The constructor reads the model's configuration and tokenizer. The weights load at first use.
+    Threads may share a recognizer.
 
     Args:
         model: A name on the model hub, a folder, or a folder with a peft adapter.
         device: Where the encoder runs. "auto" takes an accelerator if there is one.
-        dtype: The encoder's. "auto" takes the fastest that keeps the word error.
+        dtype: The encoder's data type. "auto" takes the fastest that keeps the word error.
         beam: How many hypotheses the search keeps. 1 is greedy.
         hotwords: Phrases to favour.
         script: The script that the words keep to, such as "Latin", or several. By default any.
@@ -64,16 +65,24 @@ class Recognizer:
         self._batch_samples = seconds * self._model.rate
 
     def transcribe(self, audio: Any, sampling_rate: int | None = None) -> Transcript:
-        """The words of a file, or of samples with their `sampling_rate`."""
+        """The words of a file, or of samples with their `sampling_rate`.
+
+        Speech that got no words, and audio that is damaged, give a warning and are in the result.
+
+        Raises:
+            OSError: If the file can't be opened.
+            ValueError: If it holds no audio that can be read.
+        """
         return self._hear(_open(audio, sampling_rate), keeps_frames=False).transcript()
 
     def transcribe_all(
         self, recordings: Iterable[Any] | os.PathLike[str], sampling_rate: int | None = None
     ) -> Iterator[Transcript]:
-        """The result of each recording, in order. It reads a few minutes ahead, to fill batches.
+        """Yields the result of each recording, in order.
 
-        A folder stands for the recordings in it and in its subfolders.
-        A recording that can't be read gives a warning, and a result with an `error` and no words.
+        The iterator reads a few minutes ahead, to fill batches. A folder stands for the
+        recordings in it and in its subfolders. A recording that can't be read, or that the model
+        fails on, gives a warning, and a result with an `error` and no words.
         """
         if isinstance(recordings, str | os.PathLike) and os.path.isdir(recordings):
             recordings = list_recordings(recordings)

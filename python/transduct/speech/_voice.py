@@ -82,6 +82,10 @@ class VoiceDetector:
         voice = _is_voice(recorded)
         return voice | _is_voice(raised * ~widened(voice, _TAIL_STEPS), _RAISED_MEAN)
 
+    def possible(self) -> Mask:
+        """After `finish`: whether each step may have faint voice. A beep may pass for it."""
+        return _is_voice(np.concatenate(self._probabilities)[:, 1])
+
     def _take_steps(self, count: int) -> None:
         import torch
         from torch.nn import functional

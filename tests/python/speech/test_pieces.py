@@ -17,7 +17,7 @@ def survey_of(*parts):
     """Each part is a kind of sound and its number of frames."""
     kinds = [kind for kind, frames in parts for _ in range(frames)]
     voice = np.array(kinds) == "voice"
-    return Survey(None, np.array([POWERS[x] for x in kinds], np.float32), voice, voice, 0.08)
+    return Survey(None, np.array([POWERS[x] for x in kinds], np.float32), voice, voice, voice, 0.08)
 
 
 @pytest.mark.parametrize("seed", range(20))

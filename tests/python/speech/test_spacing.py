@@ -30,5 +30,5 @@ def test_a_pause_parts_a_number_from_its_neighbour(heard, pauses, wanted):
     items = [item.split("@") for item in heard.split()]
     tokens = [Token(0, int(at), 2, 0.9, x, False, x.isalnum()) for x, at in items]
     voice = ~np.isin(np.arange(30), pauses)
-    parts = split_at_missing_spaces(Survey(None, None, voice, voice, 0.08), tokens)
+    parts = split_at_missing_spaces(Survey(None, None, voice, voice, voice, 0.08), tokens)
     assert " ".join("".join(token.text for token in part) for part in parts) == wanted

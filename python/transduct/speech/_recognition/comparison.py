@@ -9,10 +9,12 @@ import bisect
 import itertools
 import math
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
 
+from transduct.speech._numbers import letters_of, spellings
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import letters
 from transduct.speech._runs import Mask, runs
@@ -23,7 +25,10 @@ _REACH_SECONDS = 0.24  # A written word accounts for the speech so near to it,
 _FIGURES_REACH_SECONDS = 0.8  # and one in figures or signs, which is slow to say, for more.
 _LEAST_UNWRITTEN_SECONDS = 0.4  # Of speech that shares its place with written words.
 _JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word between, are one.
-_CONFIDENT, _UNLIKELY = 0.5, 0.1
+_LEAST_ALIKE_LETTERS, _LEAST_LIKENESS = 4, 0.6  # The share of their letters that two words match.
+_MOST_NUMBER_DIGITS = 4  # A longer number is seldom one word.
+_SAID_SIGNS = frozenset("#*&+=@/°§")  # These have no sound in a model's spelling, but are read out.
+_CONFIDENT, _UNLIKELY = 0.8, 0.1
 _MOST_LETTERS_A_SECOND = 35  # Nobody speaks faster.
 
 
@@ -32,20 +37,44 @@ class Differences(NamedTuple):
     unsaid: list[int]  # Positions among the written words.
 
 
+def is_alike(written: str, heard: str) -> bool:
+    """Whether two words are the same number, or differ in only a few of their letters."""
+    one, other = sorted((letters_of(written), letters_of(heard)))  # Digits sort first.
+    if one == other:
+        return True
+    if one.isdecimal():
+        return len(one) <= _MOST_NUMBER_DIGITS and other.isalpha() and other in spellings(int(one))
+    # A part of a compound, such as "mail" of "mailbox", does not stand for all of it.
+    if one in other or other in one or min(len(one), len(other)) < _LEAST_ALIKE_LETTERS:
+        return False
+    return SequenceMatcher(None, one, other).ratio() >= _LEAST_LIKENESS
+
+
 def find_anchors(
     survey: Survey, written: Sequence[HeardWord | str], heard: Sequence[HeardWord]
 ) -> list[tuple[int, int]]:
-    """The positions in each of the words that both have, in order."""
+    """The positions in each of the words that both have, in order.
+
+    Each heard word chooses, since written words that were not said crowd round the true one.
+    """
     tolerance = survey.frames(_SAME_WORD_SECONDS)
-    starts, pairs, free = [word.start for word in heard], [], 0
-    for i, word in enumerate(written):
-        if isinstance(word, HeardWord):
-            first = max(bisect.bisect_left(starts, word.start - tolerance), free)
-            near = range(first, bisect.bisect_right(starts, word.start + tolerance))
-            same = [j for j in near if letters(heard[j].text) == letters(word.text)]
-            if same:
-                pairs.append((i, min((abs(starts[j] - word.start), j) for j in same)[1]))
-                free = pairs[-1][1] + 1
+    timed = sorted((x.start, i, x) for i, x in enumerate(written) if isinstance(x, HeardWord))
+    starts, pairs, free = [start for start, *_ in timed], [], 0
+    for j, word in enumerate(heard):
+        first = bisect.bisect_left(starts, word.start - tolerance)
+        near = timed[first : bisect.bisect_right(starts, word.start + tolerance)]
+        same = [(i, x) for _, i, x in near if i >= free and letters(x.text) == letters(word.text)]
+        same = same or [
+            (i, x)
+            for _, i, x in near
+            if i >= free
+            and x.start < word.end
+            and word.start < x.end
+            and is_alike(x.text, word.text)
+        ]
+        if same:
+            pairs.append((min((abs(x.start - word.start), i) for i, x in same)[1], j))
+            free = pairs[-1][0] + 1
     return pairs
 
 
@@ -75,6 +104,13 @@ def _unsaid(
     return [i for i, text in doubtful.items() if letters(text)]
 
 
+def _seconds_anywhere(word: HeardWord | str) -> float:
+    """How much speech a written word accounts for, if its own times can't be trusted."""
+    if isinstance(word, str):
+        return _FIGURES_REACH_SECONDS * bool(_SAID_SIGNS.intersection(word))
+    return _FIGURES_REACH_SECONDS * (word.confidence < _UNLIKELY)
+
+
 def compare(
     survey: Survey,
     written: Sequence[HeardWord | str],
@@ -92,12 +128,14 @@ def compare(
     ):
         start = min(int(heard[j].last) + 1, length) if j >= 0 else 0
         stop = max(min(int(heard[next_j].start), length) if next_j < len(heard) else length, start)
-        own = heard[j + 1 : next_j]
+        own = [x for x in heard[j + 1 : next_j] if letters(x.text)]
         speech = _frames_of(own, start, stop) | is_missed[start:stop]
         between = {k: written[k] for k in range(i + 1, next_i)}
         lacking = _unsaid(survey, between, speech, start)
         unsaid += lacking
         said = [between[k] for k in sorted(between.keys() - set(lacking))]
+        if speech.sum() * survey.frame_seconds <= max(map(_seconds_anywhere, said), default=0):
+            continue
         if not said:
             if any(x.confidence >= _CONFIDENT for x in own) or speech.sum() >= survey.frames(
                 _LEAST_UNWRITTEN_SECONDS

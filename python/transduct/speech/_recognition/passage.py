@@ -1,6 +1,5 @@
 """One recording on its way through a model: from its pieces' readings to its result."""
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from tqdm import tqdm
 
 from transduct.speech._audio import Recording
 from transduct.speech._recognition.comparison import compare
+from transduct.speech._recognition.credibility import is_credible
 from transduct.speech._recognition.hearing import Excerpt, Listener, Reading
 from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
 from transduct.speech._recognition.repairs import wordless
@@ -36,13 +36,17 @@ if TYPE_CHECKING:
 
 _LEAST_BAR_SECONDS = 60  # A shorter recording gets no bar.
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
-# Where there is no voice, a word stays if all its tokens are likely, or their mean is high.
-_CONFIDENT, _CONFIDENT_MEAN = 0.6, 0.85
-_MISSED_PATIENCE = 1.5  # Voice without words is reported if it is so much longer than is retried.
+_MISSED_SCALE = (
+    1.5  # To be reported, voice without words must be this much longer than for a retry.
+)
 
 
 class Passage:
-    """With `keeps_frames`, as alignment needs, even a recording without sound is encoded."""
+    """A recording with its pieces, and the tokens that the model has given for them so far.
+
+    With `keeps_frames`, as alignment needs, it also keeps the encoder's frames, and even a
+    recording without sound is encoded.
+    """
 
     def __init__(self, recording: Recording, model: "SpeechModel", keeps_frames: bool) -> None:
         self.recording, self._model = recording, model
@@ -108,20 +112,18 @@ class Passage:
         return self._kept[0].frames, self._kept[0].times
 
     def heard_words(self) -> list[HeardWord]:
-        """Without those that are doubtful where there is no voice."""
-        found = []
+        """The words that the model heard, without those that are doubtful and have no voice."""
+        found: list[HeardWord] = []
         for tokens in split_at_missing_spaces(self.survey, self._tokens):
             for word in self._model.speller.read([token.id for token in tokens], warns=False):
                 heard = locate(word, tokens)
-                # The detector is late by up to a frame where voice begins.
-                has_voice = self.survey.voice[int(heard.start) : math.ceil(heard.end) + 1].any()
                 mean = mean_confidence([tokens[position] for position in word.spoken])
-                if has_voice or heard.confidence >= _CONFIDENT or mean >= _CONFIDENT_MEAN:
+                if is_credible(self.survey, heard, mean, found[-1] if found else None):
                     found.append(heard)
         return found
 
     def _missed(self) -> list[tuple[int, int]]:
-        return wordless(self.survey, self._tokens, 0, len(self.survey.voice), _MISSED_PATIENCE)
+        return wordless(self.survey, self._tokens, 0, len(self.survey.voice), _MISSED_SCALE)
 
     def _spans(self, stretches: Sequence[tuple[int, int]]) -> list[Span]:
         seconds, length = self.survey.frame_seconds, self.recording.milliseconds / MILLISECONDS

@@ -8,9 +8,12 @@ import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from transduct.speech._recognition.pieces import Piece, cut_in_pause
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import (
+    EARLY_FRAMES,
     covered,
     group_times,
     group_words,
@@ -47,32 +50,36 @@ def phrases(survey: Survey, start: int, stop: int) -> list[tuple[int, int]]:
 
 
 def wordless(
-    survey: Survey, tokens: Sequence[Token], start: int, stop: int, patience: float = 1
+    survey: Survey, tokens: Sequence[Token], start: int, stop: int, scale: float = 1
 ) -> list[tuple[int, int]]:
     """The phrases, and the long parts of phrases, that have no token.
 
-    `patience` multiplies the lengths from which they count.
+    `scale` multiplies the lengths from which they count.
     """
-    is_covered, found = covered(tokens, start, stop), []
+    is_covered = covered(tokens, start, stop)
+    is_wordless = np.zeros_like(is_covered)
     emitted = sorted(token.frame for token in tokens if token.is_spoken)
-    shortest, longest = _SHORTEST_VOICE_SECONDS, _LONGEST_WORDLESS_SECONDS
+    shortest, longest, late = (
+        survey.frames(scale * x)
+        for x in (_SHORTEST_VOICE_SECONDS, _LONGEST_WORDLESS_SECONDS, _LATE_SECONDS)
+    )
 
     def has_token(first: int, end: int) -> bool:
-        return bisect.bisect_left(emitted, first - 1) < bisect.bisect_left(emitted, end)
+        follows_voice = survey.voice[max(start + first - 2 * EARLY_FRAMES, 0) : start + first].any()
+        earliest = start + first - (1 if follows_voice else EARLY_FRAMES)
+        return bisect.bisect_left(emitted, earliest) < bisect.bisect_left(emitted, start + end)
 
-    for first, end in runs(survey.voice[start:stop]):  # No token reaches across a break in it.
-        if end - first >= survey.frames(longest) and not has_token(start + first, start + end):
+    for first, end in runs(survey.voice[start:stop]):
+        # No token reaches across a break in the voice.
+        if end - first >= survey.frames(_LONGEST_WORDLESS_SECONDS) and not has_token(first, end):
             is_covered[first:end] = False
-    for first, end in phrases(survey, start, stop):
+    for first, end in runs(survey.speaking[start:stop]):
         if has_token(first, end):
-            gaps = runs(~is_covered[first - start : end - start])
-            least, least_first = (survey.frames(patience * x) for x in (longest, _LATE_SECONDS))
-            found += [
-                (first + a, first + b) for a, b in gaps if b - a >= (least if a else least_first)
-            ]
-        elif end - first >= survey.frames(patience * shortest):
-            found.append((first, end))
-    return found
+            for a, b in runs(~is_covered[first:end]):
+                is_wordless[first + a : first + b] |= b - a >= (longest if a else late)
+        elif end - first >= shortest:
+            is_wordless[first:end] = True
+    return [(start + first, start + end) for first, end in runs(is_wordless)]
 
 
 def wordless_frames(survey: Survey, tokens: Sequence[Token], start: int, stop: int) -> int:
@@ -116,9 +123,30 @@ def phrase_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> It
             yield attempt
 
 
+def _wordless_onsets(
+    survey: Survey, tokens: Sequence[Token], start: int, stop: int
+) -> Iterator[tuple[int, int]]:
+    """Where voice begins without a token, but is too faint or brief to count as a phrase."""
+    is_covered, shortest = covered(tokens, start, stop), survey.frames(_SHORTEST_VOICE_SECONDS)
+    for a, b in runs(survey.voice[start:stop]):
+        first = start + a
+        end = first + int(np.logical_and.accumulate(~is_covered[a:b]).sum())
+        # Punctuation just after it shows that it is the last syllable of the word before.
+        following = next((x for x in tokens if x.frame >= first), None)
+        is_ending = following and not following.begins_word and following.frame < end + shortest
+        if end - first >= shortest > survey.speaking[first:end].sum() and not is_ending:
+            # The attempt takes the voice up to the next word, lest it cut this one short.
+            limit = int(following.frame) - 1 if following else stop
+            yield first, max(end, min(start + b, limit, end + shortest))
+
+
 def gap_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iterator[Attempt]:
     """Each stretch without words by itself, with nothing of the words on either side."""
-    for first, end in wordless(survey, tokens, piece.kept_start, piece.kept_stop):
+    gaps = wordless(survey, tokens, piece.kept_start, piece.kept_stop)
+    for first, end in _wordless_onsets(survey, tokens, piece.kept_start, piece.kept_stop):
+        if not any(a < end and first < b for a, b in gaps):
+            gaps.append((first, end))
+    for first, end in gaps:
         start, stop = max(first - 1, piece.start), min(end + 1, piece.stop)
         yield Attempt(start, stop, start, stop)
 

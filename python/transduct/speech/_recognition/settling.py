@@ -12,13 +12,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from transduct.speech._numbers import letters_of
-from transduct.speech._recognition.comparison import find_anchors
+from transduct.speech._recognition.comparison import find_anchors, is_alike
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord
 
 _REACH = 12  # So many anchors on each side of a mismatch may move.
 _MOST_PAIRS = 2**17  # Of words, in one stretch. A larger one stays as it is.
 _OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3  # The costs.
+_ALIKE_WORD = 0.5  # The cost of a word that is spelt a little differently, or in figures.
 _MOVED = 0.01  # Between equal choices, a word stays where it is.
 _PAUSE_FRAMES = 4
 _NEAR_FRAMES, _FAR_FRAMES = 1, 12
@@ -37,13 +38,16 @@ def ends_sentence(word: str) -> bool:
 
 
 def _one_to_one(
-    anchors: Sequence[tuple[int, int]], written: int, heard: int
+    anchors: Sequence[tuple[int, int]], written: Sequence[Written], heard: Sequence[HeardWord]
 ) -> Iterator[tuple[int, int]]:
-    """The anchors, and each pair of words that stands alone between two of them."""
+    """The anchors, and between them the pairs of words that stand alone or are alike."""
     yield from anchors
-    for (i, j), (next_i, next_j) in itertools.pairwise([(-1, -1), *anchors, (written, heard)]):
-        if next_i - i == next_j - j == 2:
-            yield i + 1, j + 1
+    fixed = [(-1, -1), *anchors, (len(written), len(heard))]
+    for (i, j), (next_i, next_j) in itertools.pairwise(fixed):
+        if next_i - i == next_j - j:
+            for step in range(1, next_i - i):
+                if next_i - i == 2 or is_alike(_text(written[i + step]), heard[j + step].text):
+                    yield i + step, j + step
 
 
 def _stretches(
@@ -131,7 +135,8 @@ def _moved(
             if i in pairs:
                 partner = heard[pairs[i]]
                 is_lone = after - before == 2 and word.text.isalpha()
-                if not is_between or (is_lone and not _is_near(word, partner, _FAR_FRAMES)):
+                is_own = is_lone or is_alike(word.text, partner.text)
+                if not is_between or (is_own and not _is_near(word, partner, _FAR_FRAMES)):
                     found[i] = partner._replace(text=word.text, confidence=word.confidence)
             elif not is_between:
                 found[i] = word.text
@@ -158,7 +163,8 @@ def settle(
 
     anchors = find_anchors(survey, written, heard)
     found, anchored = list(written), set(anchors)
-    for i, j in _one_to_one(anchors, len(written), len(heard)):
+    anchored_rows, anchored_columns = {i for i, _ in anchors}, {j for _, j in anchors}
+    for i, j in _one_to_one(anchors, written, heard):
         word = written[i]
         # A word whose letter case or punctuation surprises the model may be put in a pause.
         if isinstance(word, HeardWord) and (
@@ -173,6 +179,10 @@ def settle(
             [_MOVED * ((i, j) not in anchored) + _OTHER_WORD * (key != own) for j, key in keys]
             for i, own in ((i, letters_of(_text(written[i]))) for i in rows)
         ]
+        for (row, i), (column, j) in itertools.product(enumerate(rows), enumerate(columns)):
+            is_stray = i not in anchored_rows and j not in anchored_columns
+            if (i, j) in anchored or (is_stray and is_alike(_text(written[i]), heard[j].text)):
+                costs[row][column] = min(costs[row][column], _ALIKE_WORD)
         pairs = _match(
             costs,
             [written_edge(i) for i in (*rows, rows.stop)],

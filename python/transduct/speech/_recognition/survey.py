@@ -31,6 +31,7 @@ class Survey:
     powers: NDArray[np.float32]
     voice: Mask
     speaking: Mask  # False in each pause, even one so short that the detector bridges it.
+    possible_voice: Mask  # What may be faint voice, though the detector is not sure of it.
     frame_seconds: float
 
     def frames(self, seconds: float) -> int:
@@ -76,7 +77,7 @@ def survey_recording(recording: Recording, model: "SpeechModel") -> Survey:
     if model.rate != _voice.RATE:
         for block in recording.blocks(_voice.RATE):
             detector.push(block)
-    loudness, steps = meter.finish(), np.append(detector.finish(), False)
+    loudness = meter.finish()
     frame_hops, frame_seconds = (
         model.frame_samples // model.hop_samples,
         model.frame_samples / model.rate,
@@ -84,6 +85,9 @@ def survey_recording(recording: Recording, model: "SpeechModel") -> Survey:
     hops = np.pad(loudness.powers, (0, -len(loudness.powers) % frame_hops), "edge")
     hops = hops.reshape(-1, frame_hops)
     middles = (np.arange(len(hops)) + 0.5) * frame_seconds * _voice.RATE / _voice.STEP_SAMPLES
-    voice = steps.take(middles.astype(int), mode="clip")
+    voice, possible = (
+        np.append(steps, False).take(middles.astype(int), mode="clip")
+        for steps in (detector.finish(), detector.possible())
+    )
     speaking = _without_pauses(voice, hops, round(_PAUSE_MS / loudness.hop_ms))
-    return Survey(loudness, hops.mean(1), voice, speaking, frame_seconds)
+    return Survey(loudness, hops.mean(1), voice, speaking, possible, frame_seconds)

@@ -14,6 +14,7 @@ from transduct.speech._words import Token
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
+EARLY_FRAMES = 3  # After silence, a token may come so long before the detector finds its voice.
 _REACH_FRAMES = 2  # A token accounts for the voice within so many frames of its own.
 # In text without spaces, so long a gap between tokens, or so long a run of them, stands for a word.
 _WORD_GAP_FRAMES, _WORD_FRAMES = 4, 16
@@ -73,10 +74,10 @@ def mean_confidence(tokens: Sequence[Token]) -> float:
 
 
 def covered(tokens: Sequence[Token], start: int, stop: int) -> Mask:
-    """Whether each frame from `start` to `stop` is near a spoken token."""
+    """Whether each frame from `start` to `stop` is near a token other than punctuation."""
     mask = np.zeros(stop - start, np.bool_)
     for token in tokens:
-        if token.is_spoken:
+        if token.is_spoken or token.text.isspace():  # The space before a number is at its start.
             first, end = int(token.frame) - _REACH_FRAMES, math.ceil(token.end) + _REACH_FRAMES
             mask[max(first - start, 0) : max(end - start, 0)] = True
     return mask

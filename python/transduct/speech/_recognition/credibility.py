@@ -1,0 +1,38 @@
+"""Tells the words that were said from those that a model invents where nobody speaks."""
+
+import math
+
+from transduct.speech._recognition.survey import Survey
+from transduct.speech._recognition.tokens import EARLY_FRAMES
+from transduct.speech._words import HeardWord
+
+# Where there is no voice, a word stays if all its tokens are likely, or their mean is high.
+_CONFIDENT, _CONFIDENT_MEAN = 0.6, 0.85
+_PLAUSIBLE = 0.4  # Where there may be faint voice, tokens need to be only so likely.
+# The detector goes on for some frames after the last word, while its sound dies away.
+_FADE_SECONDS, _FADED_SHARE = 0.32, 0.03  # 15 dB below that word.
+_CONFIDENT_IN_FADE = 0.8
+
+
+def _is_in_fade(survey: Survey, word: HeardWord, before: HeardWord) -> bool:
+    """Whether the word has no sound but the last of the word before it.
+
+    A model that hears a recording end within a sentence tends to add a word there, such as "and".
+    """
+    start, fade = int(word.start), survey.frames(_FADE_SECONDS)
+    if word.start - before.end > fade or survey.voice[start + fade : start + 2 * fade].any():
+        return False
+    loudest = survey.powers[int(before.start) : start].max(initial=0)
+    since = min(math.ceil(before.end) + 2, start)  # A word's sound outlasts its tokens.
+    return bool(survey.powers[since : start + fade].max(initial=0) < _FADED_SHARE * loudest)
+
+
+def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord | None) -> bool:
+    """`mean` is the mean confidence of the word's tokens, and `before` the last credible word."""
+    if mean >= _CONFIDENT_MEAN:
+        return True
+    if before is not None and word.text.isalpha() and _is_in_fade(survey, word, before):
+        return word.confidence >= _CONFIDENT_IN_FADE
+    near = slice(int(word.start), math.ceil(word.end) + EARLY_FRAMES)
+    least = _PLAUSIBLE if survey.possible_voice[near].any() else _CONFIDENT
+    return bool(survey.voice[near].any()) or word.confidence >= least
