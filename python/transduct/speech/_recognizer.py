@@ -118,6 +118,7 @@ class Recognizer:
         sampling_rate: int | None = None,
         cue_per_line: bool = False,
     ) -> tuple[Transcript, "Passage"]:
+        require("unicode_rbnf")
         written = read_transcript(text, cue_per_line)
         recording = _open(audio, sampling_rate, len(written.words))
         tokens, words = self._model.speller.spell(written.words)

@@ -37,6 +37,7 @@ def aligned(written, heard):
         ("mail@0-5 ?box@5-9 is@9-12", "mailbox@0-9 is@9-12"),
         ("filename@0-9 is@9-12", "file@0-4 name@4-9 is@9-12"),
         ("go@0-3 ?seventy@17-19", "go@0-3 seven@8-15 D@16-19"),
+        ("that's@0-4 not@5-9", "that@0-1 is@2-4 not@5-9"),
         ("go@0-3 on@6-9", "go@0-3 ,@3-5 on@6-9"),
     ],
 )
@@ -61,3 +62,13 @@ def test_words_that_the_path_put_in_a_pause_go_to_their_sound():
 
 def test_one_word_that_the_transcript_lacks_is_reported():
     assert aligned("sorry@0-5 that@9-12", "sorry@0-5 but@7-9 that@9-12")[1] == ([(7, 9)], [])
+
+
+def test_a_word_does_not_take_the_speech_of_an_unwritten_neighbour():
+    written, heard = "go@0-3 ?billion@30-38 on@45-48", "go@0-3 Billions@10-18 later@30-38 on@45-48"
+    assert aligned(written, heard)[1] == ([(30, 38)], [])
+
+
+def test_a_likely_word_amid_unsaid_ones_is_unsaid():
+    written = "go@0-3 ?press@8-9 the@8-9 ?key.@9-10 on@22-25"
+    assert aligned(written, "go@0-3 on@22-25")[1] == ([], [1, 2, 3])

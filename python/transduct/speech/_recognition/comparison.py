@@ -28,7 +28,9 @@ _JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word be
 _LEAST_ALIKE_LETTERS, _LEAST_LIKENESS = 4, 0.6  # The share of their letters that two words match.
 _MOST_NUMBER_DIGITS = 4  # A longer number is seldom one word.
 _SAID_SIGNS = frozenset("#*&+=@/°§")  # These have no sound in a model's spelling, but are read out.
-_CONFIDENT, _UNLIKELY = 0.8, 0.1
+# One brief heard word is unwritten speech if it is so likely. After a pause it needs less.
+_CONFIDENT, _CONFIDENT_APART = 0.8, 0.5
+_UNLIKELY = 0.1  # A written word with less confidence than this may not have been said.
 _MOST_LETTERS_A_SECOND = 35  # Nobody speaks faster.
 
 
@@ -45,7 +47,8 @@ def is_alike(written: str, heard: str) -> bool:
     if one.isdecimal():
         return len(one) <= _MOST_NUMBER_DIGITS and other.isalpha() and other in spellings(int(one))
     # A part of a compound, such as "mail" of "mailbox", does not stand for all of it.
-    if one in other or other in one or min(len(one), len(other)) < _LEAST_ALIKE_LETTERS:
+    short, long = sorted((one, other), key=len)
+    if len(short) < _LEAST_ALIKE_LETTERS or (short in long and len(long) - len(short) > 1):
         return False
     return SequenceMatcher(None, one, other).ratio() >= _LEAST_LIKENESS
 
@@ -101,7 +104,15 @@ def _unsaid(
     count = sum(len(letters(text)) for text in doubtful.values())
     if count <= _MOST_LETTERS_A_SECOND * seconds:
         return []
-    return [i for i, text in doubtful.items() if letters(text)]
+    # Amid such words, a common one can be likely from its context alone.
+    amid = {
+        i: x.text
+        for i, x in written.items()
+        if min(doubtful) < i < max(doubtful)
+        and isinstance(x, HeardWord)
+        and not (speech & _frames_of([x], start, start + len(speech))).any()
+    }
+    return sorted(i for i, text in (doubtful | amid).items() if letters(text))
 
 
 def _seconds_anywhere(word: HeardWord | str) -> float:
@@ -128,7 +139,10 @@ def compare(
     ):
         start = min(int(heard[j].last) + 1, length) if j >= 0 else 0
         stop = max(min(int(heard[next_j].start), length) if next_j < len(heard) else length, start)
-        own = [x for x in heard[j + 1 : next_j] if letters(x.text)]
+        # The written anchor may be longer than the heard one, as "that's" is for "that is".
+        anchor = written[i] if i >= 0 else ""
+        taken_until = anchor.last if isinstance(anchor, HeardWord) else -1
+        own = [x for x in heard[j + 1 : next_j] if letters(x.text) and x.start > taken_until]
         speech = _frames_of(own, start, stop) | is_missed[start:stop]
         between = {k: written[k] for k in range(i + 1, next_i)}
         lacking = _unsaid(survey, between, speech, start)
@@ -137,7 +151,9 @@ def compare(
         if speech.sum() * survey.frame_seconds <= max(map(_seconds_anywhere, said), default=0):
             continue
         if not said:
-            if any(x.confidence >= _CONFIDENT for x in own) or speech.sum() >= survey.frames(
+            is_apart = bool(own) and not survey.speaking[start : int(own[0].start) + 1].all()
+            least = _CONFIDENT_APART if is_apart else _CONFIDENT
+            if any(x.confidence >= least for x in own) or speech.sum() >= survey.frames(
                 _LEAST_UNWRITTEN_SECONDS
             ):
                 is_unwritten[start:stop] = speech

@@ -131,8 +131,10 @@ def _wordless_onsets(
     for a, b in runs(survey.voice[start:stop]):
         first = start + a
         end = first + int(np.logical_and.accumulate(~is_covered[a:b]).sum())
-        # Punctuation just after it shows that it is the last syllable of the word before.
         following = next((x for x in tokens if x.frame >= first), None)
+        if end > first and (following is None or following.frame >= start + b):
+            end = start + b  # A token after a break in the voice does not reach back across it.
+        # Punctuation just after it shows that it is the last syllable of the word before.
         is_ending = following and not following.begins_word and following.frame < end + shortest
         if end - first >= shortest > survey.speaking[first:end].sum() and not is_ending:
             # The attempt takes the voice up to the next word, lest it cut this one short.

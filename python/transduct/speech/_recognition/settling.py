@@ -20,6 +20,7 @@ _REACH = 12  # So many anchors on each side of a mismatch may move.
 _MOST_PAIRS = 2**17  # Of words, in one stretch. A larger one stays as it is.
 _OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3  # The costs.
 _ALIKE_WORD = 0.5  # The cost of a word that is spelt a little differently, or in figures.
+_MISHEARD = 0.1  # A doubtful heard word is likelier to stand for another, and costs so much less.
 _MOVED = 0.01  # Between equal choices, a word stays where it is.
 _PAUSE_FRAMES = 4
 _NEAR_FRAMES, _FAR_FRAMES = 1, 12
@@ -175,8 +176,9 @@ def settle(
         if not 0 < len(rows) * len(columns) <= _MOST_PAIRS:
             continue
         keys = [(j, letters_of(heard[j].text)) for j in columns]
+        other = {j: _OTHER_WORD - _MISHEARD * (1 - heard[j].confidence) for j in columns}
         costs = [
-            [_MOVED * ((i, j) not in anchored) + _OTHER_WORD * (key != own) for j, key in keys]
+            [_MOVED * ((i, j) not in anchored) + other[j] * (key != own) for j, key in keys]
             for i, own in ((i, letters_of(_text(written[i]))) for i in rows)
         ]
         for (row, i), (column, j) in itertools.product(enumerate(rows), enumerate(columns)):
