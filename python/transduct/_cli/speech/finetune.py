@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="head",
         type=str.lower,
         choices=PARTS,
-        help="all that follows the encoder, that and adapters, or everything (default: head)",
+        help="head leaves the encoder as it is, lora adds adapters to it, and all trains its "
+        "weights too (default: head)",
     )
     add("--dev", metavar="MANIFEST", help="chooses the best step (default: a tenth of the lines)")
     add(

@@ -1,5 +1,6 @@
 """Runs the network that is being trained on a batch, and scores it on the held-out lines."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ class Score(NamedTuple):
 
     word_error: float
     character_error: float  # With letter case and punctuation.
+    has_diverged: bool = False  # Whether the logits of any line were not finite.
 
 
 @dataclass(frozen=True)
@@ -71,19 +73,24 @@ class Evaluator:
 
     @torch.no_grad()
     def __call__(self, network: Any) -> Score:
-        decoder, speller = Decoder.from_model(network.eval()), self.collator.processor.speller
+        network.eval()
+        speller = self.collator.processor.speller
+        make_decoder = functools.cache(lambda: Decoder.from_model(network))
 
-        def hear(lines: Sequence[Utterance]) -> list[str]:
+        def hear(lines: Sequence[Utterance]) -> list[str | None]:
             encoded = encode(network, self.collator.sounds(lines), self.dtype)
+            lengths = encoded.attention_mask.sum(1).cpu()
             try:
-                found = decoder.decode(encoded.pooler_output, encoded.attention_mask.sum(1).cpu())
-            except ValueError:  # The logits of a network that has diverged are not finite.
-                return len(lines) * [""]
+                found = make_decoder().decode(encoded.pooler_output, lengths)
+            except ValueError:  # The weights or the logits are not finite.
+                return [None for _ in lines]
             words = (speller.read(best.tokens, warns=False) for best, *_ in found)
             return [" ".join(x.text for x in own) for own in words]
 
         lines = sorted(self.lines, key=lambda x: x.seconds)
-        heard = self.ranks.share("evaluating", hear, lines, LINES_AT_ONCE)
+        outcomes = self.ranks.share("evaluating", hear, lines, LINES_AT_ONCE)
+        heard = [x or "" for x in outcomes]
         texts = [" ".join(x.text.split()) for x in lines]
         # A model that is taught to write digits must get credit for them.
-        return Score(word_error(texts, heard, spell_numbers=False), jiwer.cer(texts, heard))
+        words_wrong = word_error(texts, heard, spell_numbers=False)
+        return Score(words_wrong, jiwer.cer(texts, heard), None in outcomes)

@@ -47,14 +47,15 @@ def finetune(
     """Train a pretrained model on a manifest, and save the step that is best on held-out lines.
 
     Lines that are left out and tokens that are added get a warning. So does a run in which no step
-    beats the starting model, which is then the one saved. Under torchrun, every rank calls this.
+    beats the starting model, which is then the one saved, and one with too few held-out words to
+    tell. Under torchrun, every rank calls this.
 
     Args:
         manifest: JSON lines with `audio_filepath` and `text`. Lines with a `problem` are left out.
         output: A new or empty folder. It gets a model for plain transformers, and a plot.
         model: A name on the model hub, a folder, or a folder with a peft adapter.
-        train: "head" is all that follows the encoder, "lora" adds adapters to the encoder, and
-            "all" trains the encoder's own weights too.
+        train: "head" is the projection of the frames, the predictor and the joint.
+            "lora" adds adapters to the encoder, and "all" trains the encoder's own weights too.
         dev: A manifest that chooses the best step. Without one, a tenth of the lines is held out.
         keep: Recordings, or folders of them, with speech that the model should stay good at.
         resume: Go on from the last checkpoint in `output`, if there is one.
@@ -64,9 +65,12 @@ def finetune(
         learning_rate: The output layer's peak rate. Those of the other parts follow from it.
         seed: Chooses the held-out lines and the batches.
         device: Where the model is trained. "auto" takes an accelerator if there is one.
-        dtype: That of the encoder's products. The weights are trained and saved in float32.
+        dtype: The one that the encoder computes in. Weights are trained and saved in float32.
         cache: A folder in which the encoded speech stays, for later runs to use.
         log: Is called with each line of progress, such as the word error at each evaluation.
+
+    Returns:
+        The word errors and losses of the run, and the step that was saved.
     """
     settings = Settings(train, epochs, steps, batch_size, learning_rate, seed)
     require("torch", "transformers", "accelerate", "jiwer", "scipy", "tqdm", "matplotlib")

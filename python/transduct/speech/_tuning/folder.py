@@ -140,6 +140,8 @@ class OutputFolder:
         with naming_write_errors(self.path):
             draft.mkdir()
             write(draft)
+            for path in draft.glob("*.safetensors"):  # Otherwise only their owner may read them.
+                shutil.copymode(draft / REPORT, path)
             _flush(draft)
             draft.rename(self._saved)
 

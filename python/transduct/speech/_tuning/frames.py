@@ -89,9 +89,6 @@ class FrameCache:
             self._loaded.network.encoder_projector = torch.nn.Identity()  # It is trained.
         encoded = self._loaded.encode([x for _, x in new]) if self._loaded and new else []
         for (line, _), frames in zip(new, encoded, strict=True):
-            if not np.isfinite(frames).all():
-                outcomes[line.sound] = "the encoder's output for it is not finite"
-                continue
             tensors = {"frames": torch.from_numpy(frames).to(self._dtype).contiguous()}
             content = safetensors.torch.save(tensors, {"seconds": repr(outcomes[line.sound])})
             write_whole(self._path(line), content, makes_folder=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from transduct._models.registry import family_of
 from transduct.speech._tuning.utterances import digest_of
 
 _LORA_RANK = 16
@@ -22,7 +23,9 @@ def digests_of(network: Any, processor: Any) -> tuple[str, str]:
     for name, tensor in sorted(network.state_dict().items()):
         digests[name.partition(".")[0] in _HEAD].update(tensor.contiguous().numpy().data)
     shape = network.config.encoder_config.to_diff_dict() | {"transformers_version": None}
-    encoder = digest_of([digests[0].hexdigest(), shape, processor.feature_extractor.to_dict()])
+    features = processor.feature_extractor.to_dict()
+    arguments = family_of(network).encoder_arguments(processor, 1)  # Such as the lookahead.
+    encoder = digest_of([digests[0].hexdigest(), shape, features, *arguments.items()])
     return encoder, digest_of([encoder, digests[1].hexdigest(), processor.tokenizer.get_vocab()])
 
 

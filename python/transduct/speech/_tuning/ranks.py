@@ -27,7 +27,11 @@ def _restore(mapping: MutableMapping[str, Any], content: Mapping[str, Any]) -> N
 
 @contextlib.contextmanager
 def keeping_global_state() -> Iterator[None]:
-    """Trainer and accelerate set seeds, logging, threads, the environment and their singletons."""
+    """Undoes what Trainer and accelerate do to seeds, logging, threads and the environment.
+
+    They also reset accelerate's singletons, which would break an `Accelerator` of the caller's.
+    Only the private `_shared_state` can restore those.
+    """
     logs, states = transformers.utils.logging, accelerate.state
     singletons = states.PartialState, states.AcceleratorState, states.GradientState
     cards = torch.accelerator.current_accelerator(check_available=True)
@@ -48,11 +52,13 @@ def keeping_global_state() -> Iterator[None]:
 
 
 class Ranks:
-    """Only the first rank speaks. Make this inside `keeping_global_state`."""
+    """Only the first rank logs and warns. Construct this inside `keeping_global_state`."""
 
     def __init__(self, device: torch.device, log: Callable[[str], object] | None) -> None:
         if "LOCAL_RANK" not in os.environ:  # Under a launcher, each rank takes its own card.
             os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
+        # A launcher's own setting would round the joint in training, unlike the saved model's.
+        os.environ["ACCELERATE_MIXED_PRECISION"] = "no"
         had_group = torch.distributed.is_initialized()
         arguments = transformers.TrainingArguments(use_cpu=device.type == "cpu")
         self.device: torch.device = arguments.device
@@ -80,7 +86,8 @@ class Ranks:
     ) -> list[Outcome]:
         """`work` gives an outcome for each item of a group. Every rank gets all, in order.
 
-        The groups do not depend on the number of ranks, and a rank waits for one at the most.
+        The groups do not depend on the number of ranks. The ranks meet after each group, so that
+        no wait lasts long enough to time out.
         """
         outcomes: list[Outcome] = []
         with self.progress(title, len(items)) as bar:

@@ -31,6 +31,7 @@ from transduct.torch import fuse
 
 _FILES_AT_ONCE = 256
 _MOST_SHOWN_TOKENS = 50
+_FEWEST_TELLING_WORDS = 50  # With fewer, a worse model often wins by chance.
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,8 @@ class _Run:
         missing = self._processor.missing_characters(x.text for x in lines)
         added = add_tokens(self._network, self._processor, missing) if missing else []
         if added:
-            shown = " ".join(added[:_MOST_SHOWN_TOKENS]) + " ..." * (
-                len(added) > _MOST_SHOWN_TOKENS
-            )
+            shown = " ".join(added[:_MOST_SHOWN_TOKENS])
+            shown += " ..." if len(added) > _MOST_SHOWN_TOKENS else ""
             self._ranks.warn(f"added tokens for the characters that the model lacks: {shown}")
         return added
 
@@ -180,6 +180,23 @@ class _Run:
         request.folder.save(write)
 
 
+def _report(result: Tuning, output: Path, ranks: Ranks) -> None:
+    if result.best_step == 0:
+        ranks.warn("no step beat the starting model on the held-out lines, so it is saved")
+    elif result.held_out_words < _FEWEST_TELLING_WORDS:
+        ranks.warn(
+            f"{result.held_out_words} held-out words are too few to show that the saved model is "
+            "the better one: give more speech, or more lines to --dev"
+        )
+    won_on_characters = result.best_step > 0 and result.after == result.before
+    ranks.say(
+        f"held-out word error: {result.before:.1%} before, {result.after:.1%} after, "
+        f"on {result.held_out_words:,} words"
+        + (", with fewer wrong characters" if won_on_characters else "")
+    )
+    ranks.say(f"saved the model of step {result.best_step} in {output}, with {PLOT}")
+
+
 def run(request: Request, device: str, dtype: str, log: Callable[[str], object] | None) -> Tuning:
     """Every rank calls this, and gets the same result."""
     folder, batch_size = request.folder, request.settings.batch_size
@@ -211,11 +228,5 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
         claim.close()
         (record,) = ranks.gather([folder.record() or {}] if ranks.is_first else [])
         result = from_json(record["result"])
-        if result.best_step == 0:
-            ranks.warn("no step beat the starting model on the held-out lines, so it is saved")
-        ranks.say(
-            f"held-out word error: {result.before:.1%} before, {result.after:.1%} after, "
-            f"on {result.held_out_words:,} words"
-        )
-        ranks.say(f"saved the model of step {result.best_step} in {folder.path}, with {PLOT}")
+        _report(result, folder.path, ranks)
         return result

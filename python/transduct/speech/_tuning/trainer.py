@@ -1,4 +1,4 @@
-"""transformers' Trainer, with our batches, checkpoints of only what is trained, and a guard."""
+"""transformers' Trainer, with our batches, and checkpoints of only the weights that are trained."""
 
 import dataclasses
 import math
@@ -32,14 +32,14 @@ class _Arguments(transformers.TrainingArguments):  # type: ignore[misc]
 
     @property
     def device(self) -> Any:
-        """Trainer's own choice is always the first card."""
+        """The card that the user named. Without a launcher, Trainer would take the first."""
         super().device  # noqa: B018 (This sets up the state.)
         return self.distributed_state.device
 
 
 @dataclasses.dataclass
 class Course(transformers.TrainerCallback):  # type: ignore[misc]
-    """Evaluates, chooses the best step and commits the checkpoints, all in step on every rank."""
+    """Skips bad steps, evaluates and commits checkpoints. Every rank makes the same choices."""
 
     identity: dict[str, Any]
     result: Tuning
@@ -48,7 +48,8 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
     evaluate: Evaluator
     folder: OutputFolder
     ranks: Ranks
-    suspects: list[str] = dataclasses.field(default_factory=list)  # This step's bad batches.
+    # Where the lines stand, of this step's batches whose loss is not finite.
+    suspects: list[str] = dataclasses.field(default_factory=list)
     bad_steps: int = 0
     _bad_in_a_row: int = 0
     _bad_steps_at_log: int = 0
@@ -93,7 +94,8 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
         score = self.evaluate(network)
         self.result.word_errors[step] = score.word_error
         # Of equal steps the later one has learnt more, but the starting model must be beaten.
-        if score < self.best or (score == self.best and self.result.best_step > 0):
+        is_best = score < self.best or (score == self.best and self.result.best_step > 0)
+        if is_best and not score.has_diverged:  # Hearing nothing beats a word error above 100 %.
             self.best, self.result.best_step = score, step
         self._bar.set_postfix_str(f"held-out word error {score.word_error:.1%}")
         self.ranks.say(

@@ -23,13 +23,17 @@ def shelf(tmp_path_factory):
 
 @pytest.fixture
 def tune(shelf, tmp_path, monkeypatch):
-    """Calls `finetune` in an empty folder, and leaves what it warned of in `tune.warnings`."""
+    """Calls `finetune` in an empty folder, and leaves what it warned of in `tune.warnings`.
+
+    Drawing the plot takes as long as these short runs, so the result's text stands for it.
+    """
     import torch
 
     from tone_lessons import QUICK
 
     def run(manifest=shelf / "train.jsonl", output="tuned", **options):
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, monkeypatch.context() as patch:
+            patch.setattr("transduct.speech._tuning.run.draw", lambda x: repr(x).encode())
             warnings.simplefilter("always")
             try:
                 return finetune(manifest, output, **{"model": shelf / "tone", **QUICK, **options})

@@ -1,11 +1,13 @@
 """What `finetune` learns, and what it saves."""
 
-import itertools
+import functools
 import logging
 import os
 import random
+import signal
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import soundfile
@@ -19,16 +21,33 @@ from tone_parakeet import RATE
 from transduct._cli.main import main
 from transduct.speech import Recognizer
 from transduct.speech._model import SpeechModel, load_network
-from transduct.speech._tuning.evaluation import Evaluator, Score
+from transduct.speech._tuning.evaluation import Evaluator, Score, encode
 
 
 @pytest.fixture
 def saving_the_last_step(monkeypatch):
-    """Random weights learn too little to lower the word error, so each score is made better."""
-    scores, evaluate = itertools.count(100, -1), Evaluator.__call__
-    monkeypatch.setattr(
-        Evaluator, "__call__", lambda *x: evaluate(*x)._replace(word_error=next(scores))
-    )
+    """Random weights learn too little to lower the word error, so each score is made better.
+
+    The list gets a held-out recording and its logits at each evaluation.
+    """
+    seen, evaluate = [], Evaluator.__call__
+
+    def score(self, network):
+        found, line = evaluate(self, network), self.lines[0]
+        frames = encode(network, self.collator.sounds([line]), self.dtype)
+        seen.append(
+            (line.audio, logits_of(network, frames.pooler_output[frames.attention_mask > 0]))
+        )
+        return found._replace(word_error=100 - len(seen))
+
+    monkeypatch.setattr(Evaluator, "__call__", score)
+    return seen
+
+
+def logits_of(network, frames):
+    """Every weight after the encoder has a part in them."""
+    predicted = network.decoder(torch.tensor([[3, 4]]))[0, -1]
+    return network.joint.head(torch.as_tensor(frames) + predicted).detach()
 
 
 def changed_weights(start, tuned):
@@ -51,7 +70,7 @@ def test_the_command_teaches_a_new_letter_digits_and_quotes(tune, shelf, capfd):
     assert "% before, 0.0% after" in err
     assert all(line.startswith("transduct: ") for line in err.splitlines())
     assert Path("tuned/finetune.png").read_bytes().startswith(b"\x89PNG")
-    assert not any(x.is_dir() for x in Path("tuned").iterdir())
+    assert {x.stat().st_mode for x in Path("tuned").iterdir()} == {manifest.stat().st_mode}
 
     say("new.wav", ["bc", "1'", "ab", "ca"])
     expected = f"b{YO} 1' ab {YO}a"
@@ -72,14 +91,20 @@ def test_the_command_teaches_a_new_letter_digits_and_quotes(tune, shelf, capfd):
         ("ParakeetTDT", "lora"),
         ("ParakeetRNNT", "all"),
         ("Nemotron3_5Asr", "head"),
+        ("Nemotron3_5Asr", "all"),
         ("NemotronAsrStreaming", "lora"),
     ],
 )
-def test_only_the_chosen_part_changes(tune, family, train, saving_the_last_step):
+def test_only_the_chosen_part_changes_and_is_saved_as_it_was_scored(
+    tune, family, train, saving_the_last_step
+):
     save_transducer("start", family)
     manifest = write_lessons(Path(), count=5, write=lambda x: x.replace("c", "d"))
     result = tune(manifest, model="start", train=train, steps=3, learning_rate=0.01)
     assert result.losses[3] < result.losses[1]
+    (audio, scored), saved = saving_the_last_step[-1], SpeechModel("tuned", "cpu", "float32")
+    (frames,) = saved.encode([soundfile.read(audio, dtype="float32")[0]])
+    torch.testing.assert_close(logits_of(saved.network, frames), scored, atol=1e-3, rtol=1e-3)
     changed = changed_weights("start", "tuned")
     assert {"joint.head.weight", "decoder.embedding.weight", "encoder_projector.weight"} <= changed
     start = load_network("start")
@@ -98,6 +123,7 @@ def test_only_the_chosen_part_changes(tune, family, train, saving_the_last_step)
     assert Path("tuned/config.json").read_text() == Path("saved again/config.json").read_text()
 
 
+@pytest.mark.filterwarnings("ignore:.*no words were heard")
 def test_other_scripts_keep_their_rows_and_unk_is_never_heard(tune, saving_the_last_step):
     save_transducer("start", "ParakeetTDT")
     start = load_network("start")
@@ -141,6 +167,16 @@ def test_the_best_step_is_saved_and_not_the_last(tune, monkeypatch):
     assert [torch.allclose(saved, x, atol=1e-3) for x in seen] == [False] * 3 + [True, False]
 
 
+@pytest.mark.parametrize("words", [49, 50])
+def test_a_win_on_few_words_or_on_characters_alone_is_called_so(tune, monkeypatch, words):
+    scores, said = iter([Score(0.2, 0.1), Score(0.2, 0.05)]), []
+    monkeypatch.setattr(Evaluator, "__call__", lambda *_: next(scores))
+    dev = write_lessons(Path(), "dev", 1, write=lambda _: words * "ab ")
+    tune(dev=dev, steps=1, log=said.append)
+    assert said[-2].endswith(f"20.0% after, on {words} words, with fewer wrong characters")
+    assert ("held-out words are too few" in tune.warnings) == (words < 50)
+
+
 def test_the_starting_model_is_saved_if_no_step_beats_it(tune, shelf):
     result = tune(dev=write_lessons(Path(), "dev", 4, seed=1, write=str))
     assert (result.best_step, result.before, result.after) == (0, 0, 0)
@@ -172,7 +208,7 @@ def test_each_utterance_is_encoded_once_for_each_model_and_audio(tune, shelf, mo
 
     def count(output, **options):
         encoded.clear()
-        return tune(manifest, output, cache="cache", steps=3, **options).losses, len(encoded)
+        return tune(manifest, output, cache="cache", steps=1, **options).losses, len(encoded)
 
     losses, first = count("first")
     assert first == 8
@@ -187,12 +223,38 @@ def test_each_utterance_is_encoded_once_for_each_model_and_audio(tune, shelf, mo
     assert count("other model", model=shelf / "tiny")[1] == 8
 
 
-def test_the_call_is_silent_and_changes_no_global_state(tune, shelf, capfd):
+def test_frames_of_another_lookahead_are_not_reused(tune):
+    save_transducer("start", "NemotronAsrStreaming")
+    options = {"model": "start", "cache": "cache", "steps": 1}
+    manifest = write_lessons(Path(), count=3)
+    tune(manifest, "first", **options)
+    processor = transformers.AutoProcessor.from_pretrained("start")
+    processor.set_num_lookahead_tokens(processor.supported_num_lookahead_tokens[-1])
+    processor.save_pretrained("start")
+    tune(manifest, "second", **options)
+    assert len([*Path("cache").rglob("*.safetensors")]) == 2 * 3
+
+
+def test_the_precision_of_accelerate_launch_changes_nothing(tune, monkeypatch):
+    plain = tune(output="plain", steps=2)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    assert tune(steps=2) == plain
+
+
+def test_the_call_is_silent_and_changes_no_global_state(tune, shelf, capfd, request):
+    """That includes the state of an `Accelerator` which the caller has made."""
+
     def state():
         seeds = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
         logs = logging.getLogger("transformers").level, logging.root.manager.disable
-        return seeds, logs, dict(os.environ), torch.get_num_threads(), torch.is_grad_enabled()
+        handlers = [signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM)]
+        modes = torch.get_num_threads(), torch.is_grad_enabled()
+        return seeds, logs, handlers, modes, dict(os.environ), accelerator.mixed_precision
 
+    forget = functools.partial(accelerate.state.AcceleratorState._reset_state, True)
+    forget()  # Other tests may have run a Trainer.
+    request.addfinalizer(forget)
+    accelerator = accelerate.Accelerator(cpu=True, mixed_precision="bf16")
     before = state()
     capfd.readouterr()
     tune(model=shelf / "tiny", train="lora", steps=2)

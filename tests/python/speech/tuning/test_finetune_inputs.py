@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from tone_lessons import read_lines, say, write_lessons, write_lines
 from tone_parakeet import RATE
-from transduct.speech._tuning import trainer
+from transduct.speech._tuning import evaluation, trainer
 from transduct.speech._tuning.batches import BatchesByLength
 from transduct.speech._tuning.holdout import hold_out
 from transduct.speech._tuning.settings import Settings, choose_schedule
@@ -79,6 +79,20 @@ def test_a_step_that_is_not_finite_changes_no_weight(tune, monkeypatch, bad_call
 def test_a_run_that_diverges_saves_the_starting_model(tune, rate):
     assert tune(learning_rate=rate).best_step == 0
     assert "no step beat" in tune.warnings
+
+
+def test_weights_that_are_not_finite_do_not_beat_a_word_error_above_one(tune, monkeypatch):
+    evaluate = evaluation.Evaluator.__call__
+
+    def spoil(self, network):
+        if network.training:
+            network.joint.head.weight.data[0] = math.inf
+        return evaluate(self, network)
+
+    monkeypatch.setattr(evaluation.Evaluator, "__call__", spoil)
+    result = tune(dev=write_lessons(Path(), "dev", 2, seed=1, write=lambda _: "b"), steps=1)
+    assert result.word_errors[1] == 1 < result.before
+    assert result.best_step == 0
 
 
 def line(audio, text, offset=0.0):

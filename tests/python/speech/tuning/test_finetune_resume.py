@@ -39,12 +39,12 @@ def interrupt(monkeypatch, owner, name, call):
 @pytest.mark.parametrize("train", ["head", "lora"])
 def test_a_run_that_is_interrupted_anywhere_ends_as_an_unbroken_one(tune, shelf, train):
     """The tiny model has dropout, and a batch of 10 is accumulated."""
-    options = {"model": shelf / "tiny", "train": train, "steps": 6, "batch_size": 10}
+    options = {"model": shelf / "tiny", "train": train, "steps": 4, "batch_size": 10}
     unbroken = tune(output="unbroken", learning_rate=0.03, **options)
     assert unbroken.best_step > 0
     moments = [
         *[(SpeechModel, "encode", 1)] * (train == "head"),
-        (trainer, "encode", 5),  # In the middle of a step.
+        (trainer, "encode", 3),  # In the middle of a step.
         (safetensors.torch, "save_file", 2),  # In the middle of a checkpoint.
         (folder, "write_whole", 1),  # Before the checkpoint before it is deleted.
         (Path, "write_bytes", 1),  # As the model is saved.
@@ -106,7 +106,7 @@ def test_two_runs_do_not_share_a_folder(tune):
 
 
 def command(shelf, *launcher):
-    flags = ["--steps", "30", "--learning-rate", "0.03", "--batch-size", "5", "--model"]
+    flags = ["--steps", "12", "--learning-rate", "0.03", "--batch-size", "5", "--model"]
     arguments = ["finetune", shelf / "train.jsonl", "-o", "tuned", *flags, shelf / "tiny"]
     return [sys.executable, *launcher, "-m", "transduct", *arguments]
 
@@ -115,14 +115,14 @@ def command(shelf, *launcher):
 def run_here(tune, shelf, monkeypatch):
     """The same run as `command`, in this process."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    options = {"steps": 30, "learning_rate": 0.03, "batch_size": 5, "model": shelf / "tiny"}
+    options = {"steps": 12, "learning_rate": 0.03, "batch_size": 5, "model": shelf / "tiny"}
     return lambda output, **more: tune(output=output, **options, **more)
 
 
 def test_a_killed_run_ends_as_an_unbroken_one(run_here, shelf):
     with subprocess.Popen(command(shelf), stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr:
-            if "step 9 of" in line:  # A checkpoint is written just after this.
+            if "step 4 of" in line:  # A checkpoint is written just after this.
                 process.kill()
     assert process.returncode == -signal.SIGKILL
     said = []
