@@ -107,7 +107,9 @@ def russian(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
 def others(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
     for language in ("es", "fr", "it"):
         training, test = split(language, seeds[0])
-        yield bench.rise(f"{language}, tuned on it", bench.tune(bench.manifest(training)), test, 1)
+        tuned = bench.tune(bench.manifest(training))
+        yield bench.rise(f"{language}, tuned on it", tuned, test, 1)
+        yield bench.rise("English after it", tuned, split("en", 0)[1], 2)
 
 
 def checked(bench: Bench, seeds: Sequence[int]) -> Iterator[Figure]:
@@ -159,7 +161,7 @@ if __name__ == "__main__":
     parts = {x.__name__: x for x in (russian, others, checked, keep, spelling)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=[*parts])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the splits")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 7], help="for splits")
     parser.add_argument("--cache", type=Path, help="keep the encoded prompts here")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
