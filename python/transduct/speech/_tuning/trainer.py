@@ -171,7 +171,6 @@ def train(
         disable_tqdm=True,
         report_to="none",
         ddp_find_unused_parameters=False,
-        ddp_broadcast_buffers=False,
     )
     optimizer = make_optimizer(network, settings.train, settings.learning_rate)
     trainer = _Trainer(network, arguments, callbacks=[course, rows], optimizers=(optimizer, None))

@@ -143,6 +143,7 @@ def test_two_ranks_follow_one(run_here, shelf):
     )
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("% before") == 1
+    assert "deprecated" not in done.stderr
     one, two = run_here("one"), json.loads(Path("tuned/finetune.json").read_text())["result"]
     assert [*two["losses"].values()] == pytest.approx([*one.losses.values()], rel=1e-3)
     assert [*two["word_errors"].values()] == [*one.word_errors.values()]
