@@ -46,7 +46,8 @@ def test_a_right_transcript_gets_no_report(written, heard):
 
 
 @pytest.mark.parametrize(
-    ("word", "heard"), [("thirteen", "13."), ("sixtieth", "Sixty."), ("the", "The")]
+    ("word", "heard"),
+    [("thirteen", "13."), ("eleventh", "Eleven."), ("DAHDI", "Daddy"), ("the", "The")],
 )
 def test_a_word_after_an_unsaid_line_keeps_its_speech(word, heard):
     written = f"go@0-3 ?press@8-9 ?the@8-9 ?pound@8-9 ?key.@9-10 ?{word}@10-18 on@22-25"
@@ -72,3 +73,8 @@ def test_a_word_does_not_take_the_speech_of_an_unwritten_neighbour():
 def test_a_likely_word_amid_unsaid_ones_is_unsaid():
     written = "go@0-3 ?press@8-9 the@8-9 ?key.@9-10 on@22-25"
     assert aligned(written, "go@0-3 on@22-25")[1] == ([], [1, 2, 3])
+
+
+def test_a_number_before_an_unsaid_line_goes_to_its_figures():
+    written = "key.@0-5 ?five@5-6 ?users@6-7 ?will@6-7 ?join@7-8 You@20-25"
+    assert aligned(written, "key.@0-5 5.@10-16 You@20-25")[1] == ([], [2, 3, 4])

@@ -42,7 +42,7 @@ def test_a_word_too_faint_to_be_a_phrase_gets_an_attempt(frames, heard, wanted):
 
 
 def test_a_token_just_before_its_voice_counts_for_it():
-    survey = survey_of("...........####......")
+    survey = survey_of("...........####......", "333333333688873333333")
     assert wordless(survey, tokens_of("_Q@8"), 0, 21) == []
     assert is_credible(survey, HeardWord("Q", 8, 8, 2, 0.3), 0.3, None)
 
@@ -67,3 +67,9 @@ def test_a_plausible_word_stays_where_there_may_be_voice(frames, confidence, wan
 def test_a_doubtful_word_in_the_fade_of_the_last_is_dropped(levels, confidence, wanted):
     before, word = HeardWord("himself", 0, 4, 1, 1.0), HeardWord("and", 8, 8, 2, confidence)
     assert is_credible(survey_of("##########....", levels), word, confidence, before) == wanted
+
+
+@pytest.mark.parametrize(("levels", "wanted"), [("8" * 20, False), ("33333888833333333333", True)])
+def test_a_moment_of_voice_amid_music_supports_no_doubtful_word(levels, wanted):
+    survey = survey_of(".....###............", levels)
+    assert is_credible(survey, HeardWord("Mm.", 5, 6, 1, 0.38), 0.69, None) == wanted

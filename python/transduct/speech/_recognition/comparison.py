@@ -26,6 +26,7 @@ _FIGURES_REACH_SECONDS = 0.8  # and one in figures or signs, which is slow to sa
 _LEAST_UNWRITTEN_SECONDS = 0.4  # Of speech that shares its place with written words.
 _JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word between, are one.
 _LEAST_ALIKE_LETTERS, _LEAST_LIKENESS = 4, 0.6  # The share of their letters that two words match.
+_LEAST_STEM = 0.75  # A word is like one that only adds an ending, if it is this share of that one.
 _MOST_NUMBER_DIGITS = 4  # A longer number is seldom one word.
 _SAID_SIGNS = frozenset("#*&+=@/°§")  # These have no sound in a model's spelling, but are read out.
 # One brief heard word is unwritten speech if it is so likely. After a pause it needs less.
@@ -48,8 +49,10 @@ def is_alike(written: str, heard: str) -> bool:
         return len(one) <= _MOST_NUMBER_DIGITS and other.isalpha() and other in spellings(int(one))
     # A part of a compound, such as "mail" of "mailbox", does not stand for all of it.
     short, long = sorted((one, other), key=len)
-    if len(short) < _LEAST_ALIKE_LETTERS or (short in long and len(long) - len(short) > 1):
+    if len(short) < _LEAST_ALIKE_LETTERS:
         return False
+    if short in long:
+        return long.startswith(short) and len(short) >= _LEAST_STEM * len(long)
     return SequenceMatcher(None, one, other).ratio() >= _LEAST_LIKENESS
 
 

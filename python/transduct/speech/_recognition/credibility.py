@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import EARLY_FRAMES
 from transduct.speech._words import HeardWord
@@ -12,6 +14,8 @@ _PLAUSIBLE = 0.4  # Where there may be faint voice, tokens need to be only so li
 # The detector goes on for some frames after the last word, while its sound dies away.
 _FADE_SECONDS, _FADED_SHARE = 0.32, 0.03  # 15 dB below that word.
 _CONFIDENT_IN_FADE = 0.8
+# The detector may take one note for voice: it is brief, and the sound round it is about as loud.
+_NOTE_SECONDS, _ROUND_SECONDS, _MUSIC_SHARE = 0.32, 1, 0.1
 
 
 def _is_in_fade(survey: Survey, word: HeardWord, before: HeardWord) -> bool:
@@ -27,6 +31,16 @@ def _is_in_fade(survey: Survey, word: HeardWord, before: HeardWord) -> bool:
     return bool(survey.powers[since : start + fade].max(initial=0) < _FADED_SHARE * loudest)
 
 
+def _is_in_music(survey: Survey, near: slice) -> bool:
+    """Whether these frames have at most a moment of voice, amid other sound that goes on."""
+    reach = survey.frames(_ROUND_SECONDS)
+    wide = slice(max(near.start - reach, 0), near.stop + reach)
+    return bool(
+        survey.voice[wide].sum() <= survey.frames(_NOTE_SECONDS)
+        and np.median(survey.powers[wide]) > _MUSIC_SHARE * survey.powers[near].max(initial=0)
+    )
+
+
 def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord | None) -> bool:
     """`mean` is the mean confidence of the word's tokens, and `before` the last credible word."""
     if mean >= _CONFIDENT_MEAN:
@@ -34,5 +48,7 @@ def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord 
     if before is not None and word.text.isalpha() and _is_in_fade(survey, word, before):
         return word.confidence >= _CONFIDENT_IN_FADE
     near = slice(int(word.start), math.ceil(word.end) + EARLY_FRAMES)
+    if survey.voice[near].any() and _is_in_music(survey, near):
+        return word.confidence >= _CONFIDENT
     least = _PLAUSIBLE if survey.possible_voice[near].any() else _CONFIDENT
     return bool(survey.voice[near].any()) or word.confidence >= least

@@ -136,8 +136,12 @@ def _moved(
             if i in pairs:
                 partner = heard[pairs[i]]
                 is_lone = after - before == 2 and word.text.isalpha()
-                is_own = is_lone or is_alike(word.text, partner.text)
-                if not is_between or (is_own and not _is_near(word, partner, _FAR_FRAMES)):
+                is_apart = word.end <= partner.start or partner.end <= word.start
+                if (
+                    not is_between
+                    or (is_lone and not _is_near(word, partner, _FAR_FRAMES))
+                    or (is_apart and is_alike(word.text, partner.text))
+                ):
                     found[i] = partner._replace(text=word.text, confidence=word.confidence)
             elif not is_between:
                 found[i] = word.text
