@@ -71,9 +71,11 @@ def choose(languages: Sequence[str], minutes: float, seed: int) -> list[Prompt]:
     return first_seconds([x for turn in zip(*each, strict=False) for x in turn], seconds)
 
 
-def joined(prompts: list[Prompt], seed: int) -> Joined:
-    random = np.random.default_rng(seed)
+def joined(prompts: list[Prompt], flags: argparse.Namespace) -> Joined:
+    random = np.random.default_rng(flags.seed)
     sounds, gaps = [x.samples() for x in prompts], []
+    if flags.gap is not None:
+        return Joined(prompts, *join(sounds, [gap(flags.gap)] * len(sounds)))
     for index, sound in enumerate(sounds):
         shortest, longest, filling = GAPS[index * len(GAPS) // len(sounds)]
         gaps.append(gap(random.uniform(shortest, longest), filling, index))
@@ -128,7 +130,7 @@ def measure_transcribe(
     """Whether no prompt is lost, and the pooled word error is near that of the prompts alone."""
     totals, lost_count = np.zeros((2, 4), np.int64), 0
     for languages in groups:
-        prompts, samples, spans = joined(choose(languages, flags.minutes, flags.seed), flags.seed)
+        prompts, samples, spans = joined(choose(languages, flags.minutes, flags.seed), flags)
         said, alone = [x.text for x in prompts], heard_alone(prompts, flags.folder)
         result = recognizer.transcribe(samples, RATE)
         together = by_prompt(result, spans)
@@ -179,7 +181,7 @@ def measure_no_speech(recognizer: Recognizer, flags: argparse.Namespace) -> bool
 
 def measure_align(recognizer: Recognizer, flags: argparse.Namespace) -> bool:
     """Some prompts are left out of the transcript, and elsewhere lines are added to it."""
-    prompts, samples, spans = joined(choose(["en"], flags.minutes, flags.seed), flags.seed)
+    prompts, samples, spans = joined(choose(["en"], flags.minutes, flags.seed), flags)
     spare = (x.text for x in reversed(shuffled("en", flags.seed)) if 2 < x.seconds < 8)
     lines: list[tuple[str, tuple[float, float] | None]] = []
     left_out = []
@@ -221,6 +223,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--gap", type=float, help="every gap's seconds; no prompt is made quiet")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     flags = parser.parse_args()
     flags.folder.mkdir(parents=True, exist_ok=True)
