@@ -109,7 +109,9 @@ def test_a_hole_keeps_the_times_after_it(read, contents, name, filler):
     whole = contents[name]
     first, size = len(whole) * 2 // 5, len(whole) // 10
     samples, damage = read(name, whole[:first] + filler(size) + whole[first + size :])
-    assert (place_of(0.5, samples), place_of(5.6, samples)) == (near(0.5, name), near(5.6, name))
+    # Bare AAC has no timestamps and no count, so the hole's length is estimated from its bytes.
+    later = pytest.approx(5.6, abs=SECONDS / 20) if name == "a.aac" else near(5.6, name)
+    assert (place_of(0.5, samples), place_of(5.6, samples)) == (near(0.5, name), later)
     assert damage
     assert all("is damaged and can't be read" in message for message in damage)
 
@@ -119,6 +121,13 @@ def test_bytes_that_were_lost_in_the_middle(read, contents, name):
     whole = contents[name]
     samples, damage = read(name, whole[: len(whole) * 2 // 5] + whole[len(whole) // 2 :])
     assert (place_of(5.6, samples), len(damage)) == (near(5.6, name), 1)
+
+
+def test_lost_bytes_are_reported_even_if_what_follows_them_parses(read, contents):
+    whole = contents["a.webm"]
+    clusters = [found.start() for found in re.finditer(b"\x1f\x43\xb6\x75", whole)]
+    samples, [message] = read("a.webm", whole[: clusters[4]] + whole[clusters[6] :])
+    assert place_of(5.6, samples) == near(5.6, "a.webm") and "is damaged" in message
 
 
 @pytest.mark.parametrize("size", [0, 1000, 0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF, 2 * 6 * RATE + 44])

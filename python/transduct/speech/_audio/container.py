@@ -19,6 +19,10 @@ _FORMATS = """
 """
 # A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.
 _NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}
+# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless it is given this.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+)
 # A damaged header can also make FFmpeg seek to a place that no file has.
 READ_ERRORS = (av.FFmpegError, OSError)
 
@@ -48,10 +52,7 @@ def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterat
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
         try:
             container = av.open(
-                source,
-                "r",
-                container_options={**options, **_NOTHING_ELSE},
-                metadata_errors="replace",
+                source, "r", container_options={**options, **_NOTHING_ELSE}, **_LENIENT_TAGS
             )
         except READ_ERRORS as error:
             raise ValueError(f"{path} can't be read as audio: {_cause(path, start)}") from error

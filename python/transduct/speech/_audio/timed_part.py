@@ -61,6 +61,8 @@ class TimedPart(Part):
         self._reached = 0.0  # The latest timestamp of any track.
         self._packets = 0
         self._corrupt_until = 0  # The packets up to this number may be from a damaged block.
+        self._has_hole = False
+        self._longest_pause = (0.0, 0.0)  # The length and the start of a gap that seemed healthy.
         self._page_after_hole: int | None = None
         self._held: list[Any] = []  # The frames of that page.
 
@@ -148,6 +150,9 @@ class TimedPart(Part):
         has_failed = self._failures and (not is_first or gap > 2 * _JITTER_SECONDS)
         if has_failed or (gap and (has_skipped or self._packets < self._corrupt_until)):
             self._damage.hole(self.seconds, self.seconds + gap)
+            self._has_hole = True
+        else:
+            self._longest_pause = max(self._longest_pause, (gap, self.seconds))
         return gap
 
     def _on_grid(self, seconds: float, origin: float, frame: Any) -> float:
@@ -210,6 +215,11 @@ class TimedPart(Part):
                     self._first_second + (self.seconds - self._first_second) / framing.present_share
                 )
             self._damage.cut(self.seconds, end)
+        elif framing.is_cut and self._longest_pause[0] and not self._has_hole:
+            # The file lacks bytes, yet its audio reaches the end. So they were lost in the middle,
+            # and what followed them happened to parse.
+            length, start = self._longest_pause
+            self._damage.hole(start, start + length)
         if not is_cut or framing.next_part is not None:
             self._end_part()
 
