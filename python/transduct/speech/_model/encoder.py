@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -45,6 +46,9 @@ class Encoder:
             for length, batch in self._batches(utterances):
                 features = [self._features(utterances[index]) for index in batch]
                 encoded.update(zip(batch, self._encode(features, length), strict=True))
+        # The kernels that oneDNN keeps for each new shape lie between the freed activations, so
+        # glibc would hold on to more and more of those pages in the course of a recording.
+        ctypes.CDLL(None).malloc_trim(0)
         return [encoded[index] for index in range(len(utterances))]
 
     def _batches(self, utterances: Sequence[Floats]) -> Iterator[tuple[int, list[int]]]:
