@@ -6,7 +6,6 @@ the weights that it packages are read here, and each layer runs over many steps 
 
 import functools
 import importlib.util
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from numpy.typing import NDArray
 
 from transduct.speech._audio import Samples
 from transduct.speech._runs import Mask, around, runs, widened
-from transduct.speech._timed import Span
 
 RATE = 16000
 STEP_SAMPLES = 512  # The detector gives one probability for each step.
@@ -109,13 +107,3 @@ class VoiceDetector:
             logits = hidden.relu() @ weights["final_conv.weight"].ravel()
             self._probabilities.append((logits + weights["final_conv.bias"]).sigmoid().numpy())
         self._held = self._held[count * STEP_SAMPLES :]
-
-
-def voiced(audio: Samples | Iterable[Samples]) -> list[Span]:
-    """The stretches of voice in samples at `RATE`, or in blocks of them."""
-    detector, length = VoiceDetector(), 0
-    for block in [audio] if isinstance(audio, np.ndarray) else audio:
-        detector.push(block)
-        length += len(block)
-    edges = np.minimum(np.array(runs(detector.finish())) * STEP_SAMPLES, length)
-    return [Span(start, end) for start, end in (edges * 1000 // RATE / 1000).tolist()]

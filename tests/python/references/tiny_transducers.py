@@ -45,15 +45,15 @@ def model_class(kind):
     return getattr(transformers, name)
 
 
-def save_transducer(folder, kind):
+def random_transducer(kind, vocabulary, blank, pad, **encoder_settings):
     torch.manual_seed(0)
     encoder = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     encoder |= {"num_attention_heads": 2, "num_mel_bins": MELS, "subsampling_conv_channels": 4}
     config = getattr(transformers, f"{kind}Config")(
-        encoder_config=encoder | {"initializer_range": 0.3},
-        vocab_size=len(PIECES),
-        blank_token_id=BLANK,
-        pad_token_id=PAD,
+        encoder_config=encoder | {"initializer_range": 0.3} | encoder_settings,
+        vocab_size=vocabulary,
+        blank_token_id=blank,
+        pad_token_id=pad,
         decoder_hidden_size=12,
         max_symbols_per_step=3,
         **({"prompt_intermediate_size": 8} if kind == "Nemotron3_5Asr" else {}),
@@ -62,7 +62,12 @@ def save_transducer(folder, kind):
     for name, parameter in model.named_parameters():
         if not name.startswith("encoder."):
             torch.nn.init.normal_(parameter, std=0.5)
-    model.generation_config.decoder_start_token_id = BLANK
+    model.generation_config.decoder_start_token_id = blank
+    return model
+
+
+def save_transducer(folder, kind):
+    model = random_transducer(kind, len(PIECES), BLANK, PAD)
     durations = range(len(PIECES), model.joint.head.out_features)
     model.generation_config.suppress_tokens = list(durations) or None
     model.save_pretrained(folder)

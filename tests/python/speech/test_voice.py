@@ -12,7 +12,17 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from tone_parakeet import RATE, speak
-from transduct.speech._voice import VoiceDetector, voiced
+from transduct.speech import Span
+from transduct.speech._runs import runs
+from transduct.speech._voice import STEP_SAMPLES, VoiceDetector
+
+
+def voiced(samples):
+    """The stretches that the detector takes for voice, in seconds."""
+    detector = VoiceDetector()
+    detector.push(samples)
+    edges = np.minimum(np.array(runs(detector.finish())) * STEP_SAMPLES, len(samples))
+    return [Span(start, end) for start, end in (edges * 1000 // RATE / 1000).tolist()]
 
 
 def vowels(seconds):

@@ -8,35 +8,18 @@ from functools import partial
 import pytest
 import torch
 import torchaudio
-import transformers
 
 import transduct
 from same_decoding import assert_decodes_as_generate
 from same_step import assert_same_step, loss_and_gradients
-from tiny_parakeet import BLANK, MELS, PAD, SYMBOLS, tiny_batch
+from tiny_parakeet import BLANK, PAD, SYMBOLS, tiny_batch
+from tiny_transducers import random_transducer
 from transduct.torch import fuse
 
 
 @pytest.fixture(params=["NemotronAsrStreaming", "Nemotron3_5Asr"])
 def model(request):
-    torch.manual_seed(0)
-    encoder = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "layerdrop": 0.0}
-    encoder |= {"num_attention_heads": 2, "num_mel_bins": MELS, "subsampling_conv_channels": 4}
-    config = getattr(transformers, f"{request.param}Config")(
-        encoder_config=encoder | {"initializer_range": 0.3},
-        vocab_size=len(SYMBOLS),
-        blank_token_id=BLANK,
-        pad_token_id=PAD,
-        decoder_hidden_size=12,
-        max_symbols_per_step=3,
-        prompt_intermediate_size=8,
-    )
-    model = getattr(transformers, f"{request.param}ForRNNT")(config)
-    model.generation_config.decoder_start_token_id = BLANK
-    for name, parameter in model.named_parameters():
-        if not name.startswith("encoder."):
-            torch.nn.init.normal_(parameter, std=0.5)
-    return model
+    return random_transducer(request.param, len(SYMBOLS), BLANK, PAD, layerdrop=0.0)
 
 
 def audio_of(model):
