@@ -163,15 +163,17 @@ PythonEngine* meet_through(int rank, int size, double timeout, const nb::callabl
 
 }  // namespace
 
-comm::Roster meet_by_gathering(const comm::Settings& settings, const nb::callable& all_gather) {
-  return comm::meet(settings, [&](const std::string& own) {
+comm::Roster meet_by_gathering(const comm::Settings& settings, const nb::callable& all_gather,
+                               const std::string& own_name) {
+  const auto gather = [&](const std::string& own) {
     std::vector<std::string> records;
     for (const nb::handle record : all_gather(nb::bytes(own.data(), own.size()))) {
       const auto bytes = nb::cast<nb::bytes>(record);
       records.emplace_back(bytes.c_str(), bytes.size());
     }
     return records;
-  });
+  };
+  return comm::meet(settings, gather, own_name);
 }
 
 void bind_communicator(nb::module_& module) {

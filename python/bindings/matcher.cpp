@@ -11,17 +11,18 @@ namespace {
 
 namespace comm = detail::comm;
 
-/// The class `_core.Matcher`. It carries the CPU messages of the torch.distributed backend within a
-/// host.
+/// The class `_core.Matcher`. It carries the CPU messages of the torch.distributed backend.
 class PythonMatcher {
  public:
-  PythonMatcher(int rank, int size, double timeout, const nb::callable& all_gather)
+  /// Without `own_name` and `token`, the matcher reaches only the ranks of this host.
+  PythonMatcher(int rank, int size, double timeout, const nb::callable& all_gather,
+                const std::string& own_name, const std::string& token)
       : matcher_(comm::Matcher::create(meet_by_gathering({.rank = rank,
                                                           .size = size,
                                                           .name = "",
-                                                          .token = "",
+                                                          .token = token,
                                                           .timeout = comm::Seconds(timeout)},
-                                                         all_gather))) {}
+                                                         all_gather, own_name))) {}
   PythonMatcher(const PythonMatcher&) = delete;
 
   ~PythonMatcher() {
@@ -37,6 +38,13 @@ class PythonMatcher {
       if (!matcher->roster().same_host(rank)) ranks.push_back(rank);
     }
     return ranks;
+  }
+
+  bool reaches_other_host(double seconds) {
+    const auto matcher = usable();
+    bool reached = false;
+    operations_.run({}, [&] { reached = matcher->reaches_other_host(comm::Seconds(seconds)); });
+    return reached;
   }
 
   /// Starts a transfer. A `peer` of None is any source. Returns None if the transfer names its peer
@@ -116,7 +124,10 @@ void bind_matcher(nb::module_& module) {
   using namespace nb::literals;
 
   nb::class_<PythonMatcher>(module, "Matcher")
-      .def(nb::init<int, int, double, const nb::callable&>())
+      .def(
+          nb::init<int, int, double, const nb::callable&, const std::string&, const std::string&>(),
+          "rank"_a, "size"_a, "timeout"_a, "all_gather"_a, "own_name"_a = "", "token"_a = "")
+      .def("reaches_other_host", &PythonMatcher::reaches_other_host)
       .def("other_hosts", &PythonMatcher::other_hosts)
       .def("start", &PythonMatcher::start, "sending"_a, "array"_a.noconvert(), "dtype"_a.none(),
            "peer"_a.none(), "tag"_a)

@@ -88,9 +88,11 @@ class Operations {
   int calls_ = 0;
 };
 
-/// Meets the other ranks through a Python function that gathers a record of bytes from each.
+/// Meets the other ranks through a Python function that gathers a record of bytes from each. See
+/// `comm::meet` for `own_name`.
 detail::comm::Roster meet_by_gathering(const detail::comm::Settings& settings,
-                                       const nb::callable& all_gather);
+                                       const nb::callable& all_gather,
+                                       const std::string& own_name = "");
 
 void bind_matcher(nb::module_& module);
 

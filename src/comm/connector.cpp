@@ -59,8 +59,7 @@ Channel& Connector::open(int peer, const Deadline& deadline) {
   for (bool requested = false; by_peer_[peer] == nullptr;) {
     if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
     if (peer == rank_) {
-      install(std::make_unique<Channel>(ends(peer, doorbell_),
-                                        Segment::create(Segment::local_chunk_bytes), Descriptor()));
+      install(std::make_unique<Channel>(ends(peer, doorbell_), Segment::create(), Descriptor()));
     } else if (!requested && !connecting_[peer]) {
       requested = true;
       connecting_[peer] = true;
@@ -106,7 +105,7 @@ void Connector::request_channel(int peer, const Deadline& deadline) {
     send_frame(socket, FrameKind::open, bytes_of(ours.handshake) + ours.proxy->address(), deadline,
                token);
   } else {
-    ours.segment = Segment::create(Segment::local_chunk_bytes);
+    ours.segment = Segment::create();
     send_frame(socket, FrameKind::open, bytes_of(ours.handshake), deadline, token,
                {doorbell_memory_.descriptor(), ours.segment.memory->descriptor()});
   }
@@ -187,7 +186,7 @@ Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket)
   if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
   if (!proxy_) proxy_ = NetworkProxy::start(Address::of(socket));
   ours.proxy = proxy_.get();
-  ours.segment = Segment::create(Segment::network_chunk_bytes, Ring::Layout::interleaved);
+  ours.segment = Segment::for_network();
   return ours;
 }
 

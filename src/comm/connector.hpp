@@ -52,6 +52,9 @@ class Connector {
     return channel != nullptr ? *channel : open(peer, Deadline(roster_.settings.timeout));
   }
 
+  /// Does `channel_to` with a deadline of the caller's.
+  Channel& open(int peer, const Deadline& deadline);
+
   /// Opens a channel to each other rank of this host that answers within `longest_wait`.
   void open_local_channels(Seconds longest_wait);
 
@@ -69,8 +72,8 @@ class Connector {
     }
   }
 
-  /// Says how a peer on this host has left, or returns "" if it is still there. This opens no
-  /// channel.
+  /// Says how a peer has left, or returns "" if it is still there. The peer must be on this host or
+  /// have a channel. This opens no channel.
   std::string describe_absence(int peer) const;
 
   /// Fails all transfers with `reason`, tells the peers, and refuses new channels.
@@ -84,7 +87,6 @@ class Connector {
     NetworkProxy* proxy = nullptr;
   };
 
-  Channel& open(int peer, const Deadline& deadline);
   void request_channel(int peer, const Deadline& deadline);
   void serve();
   void answer(Client& client);

@@ -50,13 +50,11 @@ def export(array: Any, sending: bool, blocking: bool) -> tuple[Any, str | None]:
 def export_tensor(torch: Any, tensor: Any, call: str) -> tuple[Any, str | None]:
     """Do `export` for a PyTorch tensor. Unlike `__dlpack__`, it is quick and orders no stream."""
     check_tensor(torch, tensor, call)
-    try:
-        return torch.to_dlpack(tensor), None
-    except BufferError:
-        if tensor.itemsize != 1:
-            raise
-        # PyTorch 2.9 exports no float8.
-        return torch.to_dlpack(tensor.view(torch.uint8)), str(tensor.dtype).removeprefix("torch.")
+    dtype = tensor.dtype
+    if dtype.itemsize == 1 and dtype not in (torch.uint8, torch.int8, torch.bool):
+        # The small float dtypes go by name, since PyTorch 2.9 exports none of them.
+        return torch.to_dlpack(tensor.view(torch.uint8)), str(dtype).removeprefix("torch.")
+    return torch.to_dlpack(tensor), None
 
 
 def check_tensor(torch: Any, tensor: Any, call: str) -> None:

@@ -31,8 +31,15 @@ struct Segment {
   static constexpr std::size_t size(std::size_t chunk_bytes) {
     return first_ring + 2 * Ring::size(chunk_bytes);
   }
-  static Segment create(std::size_t chunk_bytes, Ring::Layout layout = Ring::Layout::apart) {
-    return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes, layout};
+  /// Makes a segment that a peer on this host can map.
+  static Segment create(std::size_t chunk_bytes = local_chunk_bytes) {
+    return {std::make_shared<SharedMemory>(size(chunk_bytes)), chunk_bytes};
+  }
+  /// Makes a segment for a proxy. Only the pages that messages touch take memory, and direct
+  /// payloads touch none.
+  static Segment for_network() {
+    return {std::make_shared<SharedMemory>(size(network_chunk_bytes), SharedMemory::Unreserved()),
+            network_chunk_bytes, Ring::Layout::interleaved};
   }
 
   /// Returns which of the two rings, 0 or 1, serves this direction. A rank that sends to itself
@@ -56,17 +63,17 @@ class Channel {
       : ends(ends),
         segment(std::move(memory)),
         health(ends.peer, std::move(socket), ends.own_doorbell),
-        outgoing(true, segment.ring(ends.rank, ends.peer), ends, health),
-        incoming(false, segment.ring(ends.peer, ends.rank), ends, health),
+        outgoing(true, segment.ring(ends.rank, ends.peer), ends, health, direct_if_used()),
+        incoming(false, segment.ring(ends.peer, ends.rank), ends, health, nullptr),
         peer_doorbell_(std::move(peer_doorbell)) {}
 
-  /// Prepares both queues for arrays in device memory. Later calls do nothing. If `direct`, the
+  /// Prepares both queues for arrays in device memory. Later calls do nothing. If `by_ipc`, the
   /// peer has a device on this host, and chunks pass through device memory that both ranks map.
   /// Otherwise the device copies chunks to and from the host rings.
-  void attach(DeviceContext& device, bool direct) {
+  void attach(DeviceContext& device, bool by_ipc) {
     constexpr int poll_ms = 1;  // Nothing tells a rank that its peer has finished allocating.
     const Deadline deadline(ends.timeout);
-    while (!try_to_attach(device, direct)) {
+    while (!try_to_attach(device, by_ipc)) {
       if (deadline.passed()) {
         fail(ErrorCode::runtime, "timed out after ", deadline.seconds(), " s waiting for rank ",
              ends.peer, " to allocate device staging");
@@ -82,6 +89,11 @@ class Channel {
     return staging_ && staging_->is_lent() && ends.peer != ends.rank && !outgoing.is_drained();
   }
 
+  /// Returns `direct`, or null if this channel stages every outgoing chunk.
+  DirectPayloads* direct_if_used() {
+    return ends.proxy != nullptr && ends.proxy->sends_directly() ? &direct : nullptr;
+  }
+
   /// Fails every queued transfer with `reason`, and tells the peer `why`.
   void shut(CloseReason why, const std::string& reason) {
     health.break_off(why, reason);
@@ -92,6 +104,7 @@ class Channel {
   const TransferQueue::Ends ends;
   const Segment segment;
   Health health;
+  DirectPayloads direct;
   TransferQueue outgoing;
   TransferQueue incoming;
   /// Between hosts, the number of outgoing chunks that the peer has acknowledged as arrived.
@@ -99,7 +112,7 @@ class Channel {
 
  private:
   /// Returns false while the peer is still allocating the device memory that both ranks will map.
-  bool try_to_attach(DeviceContext& device, bool direct) {
+  bool try_to_attach(DeviceContext& device, bool by_ipc) {
     const std::lock_guard held(device_mutex_);
     if (staging_) return true;
     if (health.is_broken()) fail(ErrorCode::runtime, health.reason());
@@ -107,12 +120,12 @@ class Channel {
       if (!copy_stream) copy_stream = device.borrow_copy_stream();
     }
     constexpr std::size_t ring_bytes = Ring::slots * TransferQueue::device_chunk_bytes;
-    staging_ = direct ? Staging::share(device, segment.memory, 2 * ring_bytes, health)
+    staging_ = by_ipc ? Staging::share(device, segment.memory, 2 * ring_bytes, health)
                       : Staging::pin(device, segment.memory);
     if (!staging_) return false;
     const auto route = [&](int from, int to, CopyStream* copy_stream) {
       TransferQueue::DeviceRoute found{.copy_stream = copy_stream};
-      if (direct) {
+      if (by_ipc) {
         found.staging = staging_->data() + Segment::half(from, to) * ring_bytes;
       } else {
         found.ring = staging_->data() + segment.offset_of_ring(from, to);

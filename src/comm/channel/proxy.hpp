@@ -2,7 +2,7 @@
 
 namespace transduct::detail::comm {
 
-/// What a TransferQueue needs of the network. A peer on another host can't map our rings, so a
+/// What the two protocols need of the network. A peer on another host can't map our rings, so a
 /// proxy in this process takes the peer's place at their far end, and moves the slots over the
 /// network.
 ///
@@ -12,10 +12,13 @@ class Proxy {
  public:
   /// Sends and receives whatever is ready, unless another thread is doing so, and returns whether
   /// anything moved. The proxy's thread pauses for as long as these calls keep coming.
-  virtual bool progress() = 0;
+  /// Unless `flush_acks`, the ack of a chunk that has arrived may be held back for a millisecond.
+  virtual bool progress(bool flush_acks) = 0;
   /// Makes the proxy's thread take over at once. A caller of `progress` calls this before it
   /// sleeps.
   virtual void resume_thread() = 0;
+  /// Whether the proxy takes DirectPayloads.
+  virtual bool sends_directly() const = 0;
 
  protected:
   ~Proxy() = default;

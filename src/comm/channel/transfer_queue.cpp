@@ -1,6 +1,7 @@
 #include "comm/channel/transfer_queue.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace transduct::detail::comm {
@@ -31,12 +32,14 @@ std::string describe_mismatch(const Header& sent, const Header& expected) {
          describe(expected, with_memory) + " expected; the message is dropped";
 }
 
-TransferQueue::TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health)
+TransferQueue::TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health,
+                             DirectPayloads* direct)
     : sending_(sending),
       ends_(ends),
       own_bit_(doorbell_bits::of_queue(ends.peer, sending)),
       peer_bit_(doorbell_bits::of_queue(ends.rank, !sending)),
       health_(health),
+      direct_(direct),
       ring_(ring) {}
 
 void TransferQueue::push(Transfer& transfer) {
@@ -59,7 +62,7 @@ void TransferQueue::push_and_advance(Transfer& transfer) {
   } else {
     push(transfer);
   }
-  if (ends_.proxy != nullptr) ends_.proxy->progress();
+  if (ends_.proxy != nullptr) ends_.proxy->progress(/*flush_acks=*/false);
 }
 
 void TransferQueue::prefetch(std::uint64_t message_bytes) const {
@@ -91,7 +94,7 @@ bool TransferQueue::advance() {
     const std::unique_lock held(mutex_, std::try_to_lock);
     moved = held && advance_locked();
   }
-  if (ends_.proxy != nullptr) moved |= ends_.proxy->progress();
+  if (ends_.proxy != nullptr) moved |= ends_.proxy->progress(/*flush_acks=*/false);
   return moved;
 }
 
@@ -156,9 +159,10 @@ bool TransferQueue::advance_locked() {
 bool TransferQueue::move_queue() {
   if (first_ == nullptr) return false;
   const Transfer* const first = first_;
-  const std::uint64_t before = started_ + ring_.passed();
-  // With a proxy, one chunk is sent at a time, so that the proxy reads it while it is still in
-  // cache.
+  const auto position = [&] { return std::tuple(started_, ring_.passed(), unread_); };
+  const auto before = position();
+  // With a proxy, one chunk is sent at a time, so that the proxy reads a staged chunk while it is
+  // still in cache.
   const std::uint64_t limit = started_ + (sending_ && ends_.proxy != nullptr ? 1 : Ring::slots);
   try {
     while (first_ != nullptr && !health_.is_broken() && move(*first_, limit)) {
@@ -175,7 +179,7 @@ bool TransferQueue::move_queue() {
   }
   if (health_.is_broken()) {
     while (first_ != nullptr) abandon(health_.reason());
-  } else if (started_ + ring_.passed() == before && first_ == first) {
+  } else if (position() == before && first_ == first) {
     return false;
   }
   stalled_since_.reset();
@@ -204,7 +208,18 @@ bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
     start_chunk(transfer);
     pass_copied_chunks();
   }
-  return started_ == ring_.passed();
+  return started_ == ring_.passed() && !awaits_direct_payloads();
+}
+
+/// Whether a send, all of whose chunks are published, must wait for the proxy to read its array.
+bool TransferQueue::awaits_direct_payloads() {
+  if (direct_ == nullptr) return false;
+  unread_ = direct_->unread();
+  if (unread_ == 0) return false;
+  if (health_.departure() == CloseReason::none) return true;
+  // The send ends as it would have if its chunks had been staged from the start.
+  direct_->stage_unread();
+  return false;
 }
 
 Header TransferQueue::header_of(const Message& message) const {
@@ -255,8 +270,9 @@ void TransferQueue::start_chunk(const Transfer& transfer) {
   if (header.bytes > 0 && !cursor_.mismatched) {
     const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes);
     if (message.device == nullptr) {
-      copy_on_host({message.data, message.layout.get(), cursor_.offset, header.bytes,
-                    ring_.memory() + in_ring, sending_});
+      const Copy copy{message.data, message.layout.get(),     cursor_.offset,
+                      header.bytes, ring_.memory() + in_ring, sending_};
+      if (direct_ == nullptr || !direct_->try_to_add(started_, copy)) copy_on_host(copy);
     } else {
       static_assert(Ring::slots <= CommandBuffer::capacity);
       std::byte* const on_device =
@@ -315,8 +331,9 @@ void TransferQueue::finish(const std::string& problem) {
 }
 
 /// Fails the first transfer of a queue that will never move again. The user gets the array back, so
-/// the device must first stop using it.
+/// the proxy and the device must first stop using it.
 void TransferQueue::abandon(const std::string& problem) {
+  if (direct_ != nullptr) direct_->stage_unread();
   if (started_ != ring_.passed()) {
     copy_stream().settle();
     while (!sending_ && ring_.passed() < started_) ring_.release();

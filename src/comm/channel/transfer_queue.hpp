@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "comm/channel/direct_payloads.hpp"
 #include "comm/channel/proxy.hpp"
 #include "comm/channel/ring.hpp"
 #include "comm/channel/transfer.hpp"
@@ -48,7 +49,8 @@ class alignas(cache_line_pair) TransferQueue {
 
   static constexpr std::size_t device_chunk_bytes = std::size_t{512} << 10;
 
-  TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health);
+  /// `direct` is null if the queue stages every chunk.
+  TransferQueue(bool sending, Ring ring, const Ends& ends, Health& health, DirectPayloads* direct);
 
   Health& health() const { return health_; }
   std::uint32_t doorbell_bit() const { return own_bit_; }
@@ -109,6 +111,7 @@ class alignas(cache_line_pair) TransferQueue {
   bool may_move() const;
   bool advance_locked();
   bool move_queue();
+  bool awaits_direct_payloads();
   void append(Transfer& oldest, Transfer& newest);
   void adopt_pushed();
   bool move(Transfer& transfer, std::uint64_t limit);
@@ -125,6 +128,7 @@ class alignas(cache_line_pair) TransferQueue {
   const std::uint32_t own_bit_;
   const std::uint32_t peer_bit_;
   Health& health_;
+  DirectPayloads* const direct_;
   DeviceRoute route_;
   // Transfers that `push` has added and the queue has yet to adopt, newest first.
   std::atomic<Transfer*> pushed_{nullptr};
@@ -144,6 +148,7 @@ class alignas(cache_line_pair) TransferQueue {
   Cursor cursor_;
   // The chunks whose copy has begun. The ring counts those whose copy has ended.
   std::uint64_t started_ = 0;
+  int unread_ = 0;  // The number of unread direct payloads, when it was last looked at.
   std::optional<Clock::time_point> stalled_since_;
   Clock::time_point watched_at_;
   /// For each slot, the CopyStream's ticket for its copy, or 0 if the device has no copy to make.

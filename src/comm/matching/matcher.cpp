@@ -61,9 +61,31 @@ void Matcher::start(const std::shared_ptr<Transfer>& transfer) {
     } else {
       post(transfer);
     }
-    advance_locked();  // A short send ends here.
+    advance_with_proxy();  // A short send within a host ends here.
   }
   if (busy_) progress_.announce(/*urgent=*/false);
+}
+
+bool Matcher::reaches_other_host(Seconds limit) {
+  int peer = roster().settings.rank;
+  do {
+    peer = (peer + 1) % roster().settings.size;
+  } while (roster().same_host(peer) && peer != roster().settings.rank);
+  const auto probe =
+      std::make_shared<Transfer>(Message{.sending = true, .peer = peer, .layout = {}});
+  try {
+    const Channel& channel = connector_.open(peer, Deadline(limit));
+    {
+      const auto held = lock();
+      adopt_channels();
+      by_peer_[peer]->ping(probe);
+      advance_with_proxy();
+    }
+    // A send also succeeds if its peer turns out to be unreachable.
+    return wait(*probe, limit) && channel.delivered > 0;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 bool Matcher::wait(Transfer& transfer, Seconds limit) {
@@ -109,7 +131,8 @@ void Matcher::watch_peers() {
 std::vector<std::string> Matcher::departures() const {
   std::vector<std::string> found;
   for (int peer = 0; peer < roster().settings.size; ++peer) {
-    if (peer == roster().settings.rank || !roster().same_host(peer)) continue;
+    if (peer == roster().settings.rank) continue;
+    if (!roster().same_host(peer) && connector_.channel_if_open(peer) == nullptr) continue;
     std::string absence = connector_.describe_absence(peer);
     if (!absence.empty()) found.push_back(std::move(absence));
   }
@@ -138,12 +161,23 @@ void Matcher::shut(CloseReason why) {
 bool Matcher::advance() {
   if (lockers_ > 0) return false;
   const std::unique_lock held(mutex_, std::try_to_lock);
-  return held && advance_locked();
+  return held && advance_with_proxy();
+}
+
+/// Advances the links, and then does the work of the proxy's thread, if there is a proxy.
+bool Matcher::advance_with_proxy() {
+  const bool moved = advance_locked();
+  if (proxy_ == nullptr) return moved;
+  bool is_ack_awaited = false;
+  for (const auto& link : links_) is_ack_awaited |= link->take_arrival();
+  return proxy_->progress(/*flush_acks=*/is_ack_awaited) || moved;
 }
 
 TransferQueue::Inspection Matcher::inspect(bool) {
   const auto held = lock();
-  return {.moved = advance_locked()};
+  const bool moved = advance_locked();
+  if (proxy_ != nullptr) proxy_->resume_thread();
+  return {.moved = moved};
 }
 
 bool Matcher::advance_locked() {
@@ -166,6 +200,7 @@ void Matcher::adopt_channels() {
   for (const auto& channel : connector_.channels().subspan(links_.size())) {
     links_.push_back(std::make_unique<PeerLink>(*channel, unmatched_));
     by_peer_[channel->ends.peer] = links_.back().get();
+    if (channel->ends.proxy != nullptr) proxy_ = channel->ends.proxy;
   }
 }
 
@@ -204,13 +239,15 @@ bool Matcher::fail_receives_from(int source, const std::string& problem) {
 
 /// Fails the receives from any source if a peer was lost, since they may be waiting for that very
 /// peer. That happens only once for each loss, so the program may go on with the other peers. Such
-/// receives also fail if no peer is left.
+/// receives also fail if no peer is left. Nothing is known of a rank on another host that has no
+/// channel, so it counts as present.
 void Matcher::check_sources() {
   const int rank = roster().settings.rank;
-  const auto is_live_peer = [&](const auto& link) {
-    return link->peer() != rank && link->ending().empty();
-  };
-  const bool deserted = roster().settings.size > 1 && std::ranges::none_of(links_, is_live_peer);
+  bool deserted = roster().settings.size > 1;
+  for (int peer = 0; deserted && peer < roster().settings.size; ++peer) {
+    if (peer == rank) continue;
+    deserted = by_peer_[peer] ? !by_peer_[peer]->ending().empty() : roster().same_host(peer);
+  }
   if (unreported_loss_.empty() && !deserted) return;
   std::string problem = unreported_loss_;
   if (problem.empty()) {

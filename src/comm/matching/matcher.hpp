@@ -10,7 +10,7 @@ namespace transduct::detail::comm {
 /// Returns the error message of a call on a matcher that has been shut.
 const char* reason_for_shutting(CloseReason why);
 
-/// Sends and receives host memory within a host, by the rules of torch.distributed: a receive takes
+/// Sends and receives host memory by the rules of torch.distributed: a receive takes
 /// the oldest message with its tag, from its source or from any source. Transfers go on whether or
 /// not anybody waits, and only waits have timeouts.
 ///
@@ -32,7 +32,11 @@ class Matcher {
   /// Unless it is a receive that has no message yet, all transfers with its peer fail too.
   void withdraw(Transfer& transfer, CloseReason why, const std::string& reason);
 
-  /// Says, for each rank of this host that has left, how it left.
+  /// Returns whether a packet reaches the next rank on another host within `limit`. That rank need
+  /// not be in a call. If it does not, the matcher should not be used.
+  bool reaches_other_host(Seconds limit);
+
+  /// Says how ranks have left: all those of this host, and any others that have a channel.
   std::vector<std::string> departures() const;
 
   /// Fails the pending transfers, and tells the peers `why`. Messages whose sends have ended can
@@ -56,6 +60,7 @@ class Matcher {
   void check_usable() const;
   void watch_peers();
   bool advance_locked();
+  bool advance_with_proxy();
   void adopt_channels();
   void post(const std::shared_ptr<Transfer>& receive);
   void forget(const PeerLink& link);
@@ -73,6 +78,7 @@ class Matcher {
   Unmatched unmatched_;
   std::vector<std::unique_ptr<PeerLink>> links_;
   std::vector<PeerLink*> by_peer_;
+  Proxy* proxy_ = nullptr;          // This is null until a link leads to another host.
   bool awaits_any_source_ = false;  // This may stay true after the last such receive has ended.
   // Says how a peer was lost, until a receive from any source has failed with that.
   std::string unreported_loss_;

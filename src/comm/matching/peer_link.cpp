@@ -15,11 +15,6 @@ std::byte* payload_of(const Ring& ring, std::size_t bytes) {
   return ring.memory() + ring.offset_of_payload(ring.passed(), bytes);
 }
 
-void copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes, std::byte* slot) {
-  if (bytes == 0) return;
-  copy_on_host({message.data, message.layout.get(), offset, bytes, slot, message.sending});
-}
-
 /// Whether the receive `message` expects the count and the dtype that were sent.
 bool fits(const Packet& packet, const Message& message) {
   return packet.count == message.count && packet.element == message.element;
@@ -45,12 +40,14 @@ void finish_transfer(Transfer& transfer, const std::string& problem, const Doorb
 PeerLink::PeerLink(Channel& channel, Unmatched& unmatched)
     : channel_(channel),
       unmatched_(unmatched),
+      direct_(channel.direct_if_used()),
       outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
       incoming_(channel.segment.ring(channel.ends.peer, channel.ends.rank)) {}
 
 bool PeerLink::is_busy() const {
   return !unwritten_.empty() || !requested_.empty() || !sending_.transfers.empty() ||
-         !receiving_.transfers.empty() || (arriving_ && arriving_->receive);
+         !unacknowledged_.empty() || !receiving_.transfers.empty() ||
+         (arriving_ && arriving_->receive);
 }
 
 bool PeerLink::has_lost_peer() const {
@@ -72,6 +69,11 @@ void PeerLink::send(std::shared_ptr<Transfer> transfer) {
   packet.number = next_number_;
   requested_[next_number_] = std::move(transfer);
   unwritten_.push_back({packet, nullptr});
+}
+
+void PeerLink::ping(std::shared_ptr<Transfer> probe) {
+  if (!ending_.empty()) return finish(*probe, ending_);
+  unwritten_.push_back({{.count = 0, .kind = Kind::credit}, std::move(probe)});
 }
 
 void PeerLink::deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive) {
@@ -124,12 +126,24 @@ bool PeerLink::advance() {
   } catch (const Error& error) {
     health.break_off(CloseReason::failed, error.what());
   }
+  const bool acknowledged = finish_acknowledged(channel_.delivered);
   if (health.is_broken()) {
     end(health.reason());
   } else if (departed) {
     end(health.describe_departure());
   }
-  return !ending_.empty() || incoming_.passed() != read || outgoing_.passed() != written;
+  return !ending_.empty() || acknowledged || incoming_.passed() != read ||
+         outgoing_.passed() != written;
+}
+
+/// Ends the sends that lie within the ring's first `packets`, and returns whether there were any.
+bool PeerLink::finish_acknowledged(std::uint64_t packets) {
+  const std::size_t before = unacknowledged_.size();
+  while (!unacknowledged_.empty() && unacknowledged_.front().packets <= packets) {
+    finish(*unacknowledged_.front().send);
+    unacknowledged_.pop_front();
+  }
+  return unacknowledged_.size() != before;
 }
 
 void PeerLink::break_off(CloseReason why, const std::string& reason) {
@@ -165,7 +179,19 @@ void PeerLink::write_packet() {
   slot.header = std::bit_cast<Header>(next.packet);
   outgoing_.publish();
   channel_.ends.peer_doorbell.ring(doorbell_bits::all_queues);
-  if (next.send) finish(*next.send);
+  if (!next.send) return;
+  if (channel_.ends.proxy == nullptr) return finish(*next.send);
+  unacknowledged_.push_back({std::move(next.send), outgoing_.passed()});
+}
+
+/// Copies a piece of a message to or from `slot`. A send's slot is the next to be published.
+void PeerLink::copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes,
+                          std::byte* slot) {
+  if (bytes == 0) return;
+  const Copy copy{message.data, message.layout.get(), offset, bytes, slot, message.sending};
+  if (message.sending && direct_ != nullptr && direct_->try_to_add(outgoing_.passed(), copy))
+    return;
+  copy_on_host(copy);
 }
 
 /// Checks the packet in the next slot, acts on it, and releases the slot.
@@ -197,7 +223,9 @@ void PeerLink::read_packet() {
                     packet);
       const std::shared_ptr<Transfer> receive = receiving_.transfers.front();
       move_chunk(receiving_, payload, packet.bytes);
-      if (receiving_.offset == 0) finish(*receive);
+      if (receiving_.offset != 0) break;
+      has_arrival_ = true;
+      finish(*receive);
       break;
     }
     case Kind::credit:
@@ -216,7 +244,10 @@ void PeerLink::take_eager(Packet packet, std::byte* payload) {
       total <= eager_limit && packet.bytes == chunk_of(total) && eager_cost(total) <= peer_credit_,
       packet);
   peer_credit_ -= eager_cost(total);
-  if (packet.bytes == total) return announce(packet, payload);
+  if (packet.bytes == total) {
+    has_arrival_ = true;
+    return announce(packet, payload);
+  }
   packet.bytes = total;
   arriving_ = Arrival{packet, match(packet), {}, 0};
   if (!arriving_->receive) arriving_->data.reserve(total);
@@ -235,6 +266,7 @@ void PeerLink::take_chunk(std::byte* payload, std::uint32_t bytes) {
   }
   offset += bytes;
   if (offset < packet.bytes) return;
+  has_arrival_ = true;
   if (receive) {
     conclude(packet, *receive);
   } else if (auto posted_since = match(packet)) {
@@ -292,6 +324,11 @@ void PeerLink::move_chunk(DataQueue& accepted, std::byte* payload, std::uint32_t
 /// Fails every transfer of this link, which will never move again.
 void PeerLink::end(const std::string& reason) {
   ending_ = reason;
+  if (direct_ != nullptr) direct_->stage_unread();  // The users get their arrays back.
+  // A peer may leave as soon as it has a message, and that news may overtake its ack. So a send
+  // that is in the ring succeeds if the peer has left, as it does on one host.
+  const std::string problem = channel_.health.is_broken() ? reason : "";
+  for (const auto& sent : std::exchange(unacknowledged_, {})) finish(*sent.send, problem);
   for (const Outgoing& outgoing : std::exchange(unwritten_, {})) {
     if (outgoing.send) finish(*outgoing.send, reason);
   }

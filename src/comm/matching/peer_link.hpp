@@ -24,6 +24,9 @@ struct Unmatched {
 
 /// Runs the protocol of packet.hpp with one peer: it turns a Matcher's transfers into packets, and
 /// packets into finished transfers. It never waits. The matcher's lock guards it.
+///
+/// A send ends only when its message would outlive this process. On one host that is when its last
+/// packet is in the ring. Between hosts it is when the peer's proxy has acknowledged that packet.
 class PeerLink {
  public:
   /// The link reads and writes the rings of `channel` itself, and leaves the channel's
@@ -40,7 +43,12 @@ class PeerLink {
   /// Whether the peer has gone without closing.
   bool has_lost_peer() const;
 
+  /// Whether a message has arrived whole since the last call. Its sender may be waiting for an ack.
+  bool take_arrival() { return std::exchange(has_arrival_, false); }
+
   void send(std::shared_ptr<Transfer> transfer);
+  /// Sends a packet that does nothing. `probe` ends like a send, when the packet has arrived.
+  void ping(std::shared_ptr<Transfer> probe);
   /// Gives an eager message or a request to send to the receive that matches it.
   void deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive);
 
@@ -53,8 +61,9 @@ class PeerLink {
   /// A packet that waits for room in the ring.
   struct Outgoing {
     Packet packet;
-    std::shared_ptr<Transfer> send;  // This is null unless the packet is an eager message.
-    std::uint64_t offset = 0;        // How many bytes of that message have been written.
+    std::shared_ptr<Transfer>
+        send;                  // This is null unless the packet is an eager message or a ping.
+    std::uint64_t offset = 0;  // How many bytes of that message have been written.
   };
   /// The messages that are clear to send. Their data moves one message after another.
   struct DataQueue {
@@ -70,7 +79,15 @@ class PeerLink {
     std::uint64_t offset = 0;
   };
 
+  /// A send to another host, all of whose packets are in the ring.
+  struct Unacknowledged {
+    std::shared_ptr<Transfer> send;
+    std::uint64_t packets;  // The send ends when this many of the ring's packets have arrived.
+  };
+
   void write_packet();
+  void copy_piece(const Message& message, std::uint64_t offset, std::size_t bytes, std::byte* slot);
+  bool finish_acknowledged(std::uint64_t packets);
   void take_eager(Packet packet, std::byte* payload);
   void take_chunk(std::byte* payload, std::uint32_t bytes);
   std::shared_ptr<Transfer> match(const Packet& packet);
@@ -86,6 +103,7 @@ class PeerLink {
 
   Channel& channel_;
   Unmatched& unmatched_;
+  DirectPayloads* const direct_;  // This is null if every chunk is staged.
   Ring outgoing_;
   Ring incoming_;
   std::string ending_;
@@ -97,6 +115,8 @@ class PeerLink {
   DataQueue sending_;
   DataQueue receiving_;
   std::optional<Arrival> arriving_;
+  std::deque<Unacknowledged> unacknowledged_;
+  bool has_arrival_ = false;
 
   std::uint64_t credit_ = most_credit;  // What this rank may still send eagerly.
   // An upper bound on the peer's credit, for checking its packets.

@@ -37,6 +37,8 @@ inline constexpr ElementType elements[] = {
     {"float8_e5m2", 1, 12},
     {"float8_e5m2fnuz", 1, 13},
     {"float8_e8m0fnu", 1, 14},
+    {"float4_e2m1fn_x2", 1, 17},
+    {"complex32", 4, 5},
 };
 
 /// Whether `element` is a known dtype, and `count` such elements take less than 2^63 bytes.

@@ -289,8 +289,15 @@ Roster meet(Settings settings, const std::string& rendezvous) {
   return roster;
 }
 
-Roster meet(Settings settings, const AllGather& all_gather) {
+Roster meet(Settings settings, const AllGather& all_gather, const std::string& own_name) {
   Roster roster = start_roster(std::move(settings));
+  if (!own_name.empty() && !roster.settings.token.empty()) {
+    try {
+      const std::optional<Address> interface = Address::of_interface(own_name);
+      listen_beside(interface ? *interface : Address::tcp(own_name, 0), roster);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the others see that it has no port.
+    }
+  }
   const std::vector<std::string> records =
       all_gather(bytes_of(roster.members[roster.settings.rank]));
   require(records.size() == roster.members.size(), "expected a record of each rank");

@@ -58,9 +58,11 @@ Roster meet(Settings settings, const std::string& rendezvous);
 /// Takes this rank's record, and returns those of all ranks in order.
 using AllGather = std::function<std::vector<std::string>(const std::string&)>;
 
-/// Meets through the program's own all-gather, such as that of torch.distributed. Ranks that meet
-/// this way can open channels only within their host.
-Roster meet(Settings settings, const AllGather& all_gather);
+/// Meets through the program's own all-gather, such as that of torch.distributed. Ranks on other
+/// hosts can open channels to this one only if the settings have a token, and `own_name` is the
+/// name of a network interface or a host name of this machine. The rank then listens at that
+/// address.
+Roster meet(Settings settings, const AllGather& all_gather, const std::string& own_name = "");
 
 /// Fills in the rank, the size and, if none is set, the job's token from the variables of torchrun,
 /// mpirun or srun. Returns the rendezvous.

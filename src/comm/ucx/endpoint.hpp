@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "comm/ucx/direct_send.hpp"
 #include "comm/ucx/library.hpp"
 #include "comm/ucx/network_proxy.hpp"
 
@@ -18,8 +19,11 @@ namespace transduct::detail::comm {
 /// The proxy's `worker_mutex_` guards an endpoint.
 class Endpoint {
  public:
-  Endpoint(ucp_worker_h worker, Channel& channel, NetworkProxy::Route route)
+  /// `direct_type` is the datatype of a DirectSend.
+  Endpoint(ucp_worker_h worker, ucp_datatype_t direct_type, Channel& channel,
+           NetworkProxy::Route route)
       : worker_(worker),
+        direct_type_(direct_type),
         channel_(channel),
         route_(std::move(route)),
         outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
@@ -62,7 +66,7 @@ class Endpoint {
   static constexpr ucp_tag_t ack_bit = 1;
 
   /// How many chunks have arrived at the receiver, and how many it has released. `freed` lets the
-  /// sender reuse slots, and `arrived` lets it close.
+  /// sender reuse slots, and `arrived` tells it that a message can't be lost by its leaving.
   struct Ack {
     std::uint64_t arrived = 0;
     std::uint64_t freed = 0;
@@ -103,11 +107,14 @@ class Endpoint {
   void note_disconnection() { disconnected_ = true; }
 
   /// Starts a send. Returns its request, or null if the send has ended already.
-  void* send(const void* data, std::size_t bytes, ucp_tag_t tag) {
+  void* send(const void* data, std::size_t count, ucp_tag_t tag,
+             ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
     ++moves_;
     if (disconnected_) return nullptr;
-    const ucp_request_param_t plain = for_host_memory();
-    void* request = ucx_.ucp_tag_send_nbx(handle_, data, bytes, tag, &plain);
+    ucp_request_param_t params = for_host_memory();
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params.datatype = datatype;
+    void* request = ucx_.ucp_tag_send_nbx(handle_, data, count, tag, &params);
     if (UCS_PTR_IS_ERR(request)) note_disconnection();
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
@@ -145,9 +152,17 @@ class Endpoint {
     // A slot is reused only after its ack, by when UCX has finished with it.
     for (; outgoing_.has_arrived(sent_); ++sent_) {
       const Header& header = outgoing_.slot(sent_).header;
-      if (void* request = send(&header, wire_bytes(header.bytes), route_.peer_key)) {
-        ucx_.ucp_request_free(request);
+      const std::size_t bytes = wire_bytes(header.bytes);
+      void* request = nullptr;
+      if (channel_.direct.has(sent_)) {
+        DirectSend& direct = direct_sends_[sent_ % Ring::slots];
+        direct = {&channel_, sent_, reinterpret_cast<const std::byte*>(&header),
+                  bytes - header.bytes, header.bytes};
+        request = send(&direct, 1, route_.peer_key, direct_type_);
+      } else {
+        request = send(&header, bytes, route_.peer_key);
       }
+      if (request != nullptr) ucx_.ucp_request_free(request);
     }
   }
 
@@ -193,7 +208,6 @@ class Endpoint {
              " sent");
       }
       channel_.delivered = ack_received_.arrived;
-      if (outgoing_.passed() >= ack_received_.freed) continue;
       while (outgoing_.passed() < ack_received_.freed) outgoing_.release();
       channel_.ends.own_doorbell.ring(channel_.outgoing.doorbell_bit());
     }
@@ -201,6 +215,7 @@ class Endpoint {
 
   const Ucx& ucx_ = Ucx::get();
   ucp_worker_h worker_;
+  ucp_datatype_t direct_type_;
   Channel& channel_;
   NetworkProxy::Route route_;
   ucp_ep_h handle_ = nullptr;
@@ -210,6 +225,7 @@ class Endpoint {
 
   Ring outgoing_;
   std::uint64_t sent_ = 0;
+  DirectSend direct_sends_[Ring::slots];
   Ack ack_received_;
   void* ack_receive_ = nullptr;
 

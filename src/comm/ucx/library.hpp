@@ -65,6 +65,8 @@ class Ucx {
   TRANSDUCT_UCX(ucp_worker_get_efd);
   TRANSDUCT_UCX(ucp_worker_arm);
   TRANSDUCT_UCX(ucp_worker_progress);
+  TRANSDUCT_UCX(ucp_dt_create_generic);
+  TRANSDUCT_UCX(ucp_dt_destroy);
   TRANSDUCT_UCX(ucp_ep_create);
   TRANSDUCT_UCX(ucp_ep_close_nbx);
   TRANSDUCT_UCX(ucp_tag_send_nbx);

@@ -1,7 +1,5 @@
 #include "comm/ucx/network_proxy.hpp"
 
-#include <ifaddrs.h>
-#include <netinet/in.h>
 #include <poll.h>
 
 #include <list>
@@ -14,22 +12,18 @@
 namespace transduct::detail::comm {
 namespace {
 
-/// Returns the name of the network interface that has the address `local`.
-std::string interface_of(const Address& local) {
-  ifaddrs* first = nullptr;
-  checked(getifaddrs(&first), "getifaddrs");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != local.storage.ss_family)
-      continue;
-    Address address;
-    address.length = local.length;
-    std::memcpy(&address.storage, entry->ifa_addr, local.length);
-    if (address.host() == local.host()) return entry->ifa_name;
+/// Owns the datatype of a DirectSend.
+struct DirectType {
+  DirectType() {
+    ucx.check(ucx.ucp_dt_create_generic(&DirectSend::callbacks(), nullptr, &handle),
+              "ucp_dt_create_generic");
   }
-  // The loopback interface answers for all of 127.0.0.0/8, but lists only one address.
-  return "lo";
-}
+  DirectType(const DirectType&) = delete;
+  ~DirectType() { ucx.ucp_dt_destroy(handle); }
+
+  const Ucx& ucx = Ucx::get();
+  ucp_datatype_t handle = 0;
+};
 
 /// One UCX worker, an Endpoint for each channel to another host, and the thread that advances them.
 class UcxProxy final : public NetworkProxy {
@@ -59,19 +53,22 @@ class UcxProxy final : public NetworkProxy {
 
   void attach_endpoint(Channel& channel, Route route) override {
     const std::lock_guard held(mutex_);
-    new_endpoints_.emplace_back(worker_.get(), channel, std::move(route));
+    new_endpoints_.emplace_back(worker_.get(), direct_type_.handle, channel, std::move(route));
     wakeup_.signal();
   }
 
-  bool progress() override {
+  bool progress(bool flush_acks) override {
     if (!caller_progressed_.load(std::memory_order_relaxed)) caller_progressed_ = true;
     const std::unique_lock held(worker_mutex_, std::try_to_lock);
-    return held && !stopping_ && advance(/*flush_acks=*/false);
+    return held && !stopping_ && advance(flush_acks);
   }
 
   void resume_thread() override {
     if (caller_progressed_.exchange(false) || paused_) wakeup_.signal();
   }
+
+  // RDMA reads staged chunks without a copy, which it can't do for a generic datatype.
+  bool sends_directly() const override { return uses_tcp_; }
 
   void stop() override {
     if (!thread_.joinable()) return;
@@ -95,7 +92,8 @@ class UcxProxy final : public NetworkProxy {
     const std::string devices = variable("UCX_NET_DEVICES");
     if (devices.empty() && variable("UCX_TLS").empty()) enlarge_segments(config);
     // An RDMA device is named with its port, as in "mlx5_0:1". Any other device means TCP.
-    if (devices != "all" && devices.find(':') == std::string::npos) {
+    uses_tcp_ = devices != "all" && devices.find(':') == std::string::npos;
+    if (uses_tcp_) {
       // Every slot has its receive posted already, so UCX need not ask the receiver first.
       set_default("RNDV_THRESH", "inf");
       // UCX must copy each chunk to its own buffer. If a connection is reset in the middle of a
@@ -103,7 +101,7 @@ class UcxProxy final : public NetworkProxy {
       set_default("ZCOPY_THRESH", "inf");
     }
     // Left to itself, UCX listens on every interface and makes shared segments of its own.
-    set_default("NET_DEVICES", interface_of(local));
+    set_default("NET_DEVICES", local.interface());
     set_default("TLS", "^sm");
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
@@ -198,6 +196,8 @@ class UcxProxy final : public NetworkProxy {
   }
 
   const Ucx& ucx_ = Ucx::get();
+  const DirectType direct_type_;
+  bool uses_tcp_ = false;
   std::mutex worker_mutex_;  // Guards the worker and `endpoints_`.
   std::mutex mutex_;
   std::list<Endpoint> new_endpoints_;  // `mutex_` guards this list.

@@ -52,6 +52,12 @@ Descriptor sealed_memory(std::size_t bytes) {
   return file;
 }
 
+std::byte* map(int file, std::size_t bytes, int flags) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | flags, file, 0);
+  checked(data == MAP_FAILED ? -1 : 0, "mmap");
+  return static_cast<std::byte*>(data);
+}
+
 std::byte* map_sealed(int file, std::size_t bytes) {
   struct stat status{};
   const int seals = fcntl(file, F_GET_SEALS);
@@ -59,9 +65,7 @@ std::byte* map_sealed(int file, std::size_t bytes) {
       status.st_size != static_cast<off_t>(bytes)) {
     fail(ErrorCode::runtime, "the peer's shared memory is not sealed at ", bytes, " bytes");
   }
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
-  checked(data == MAP_FAILED ? -1 : 0, "mmap");
-  return static_cast<std::byte*>(data);
+  return map(file, bytes, MAP_POPULATE);
 }
 
 }  // namespace
@@ -111,6 +115,9 @@ SharedMemory::SharedMemory(std::size_t bytes) : SharedMemory(sealed_memory(bytes
 
 SharedMemory::SharedMemory(Descriptor file, std::size_t bytes)
     : file_(std::move(file)), size_(bytes), data_(map_sealed(file_.get(), bytes)) {}
+
+SharedMemory::SharedMemory(std::size_t bytes, Unreserved)
+    : size_(bytes), data_(map(-1, bytes, MAP_ANONYMOUS)) {}
 
 SharedMemory::~SharedMemory() { munmap(data_, size_); }
 

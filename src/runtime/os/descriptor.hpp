@@ -58,6 +58,9 @@ class SharedMemory {
   explicit SharedMemory(std::size_t bytes);
   /// Another process's memory. Throws unless it is sealed at this size.
   SharedMemory(Descriptor file, std::size_t bytes);
+  /// New zeroed memory for this process alone. It has no file, and gets its pages on first use.
+  struct Unreserved {};
+  SharedMemory(std::size_t bytes, Unreserved);
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
   ~SharedMemory();

@@ -1,6 +1,7 @@
 #include "runtime/os/socket.hpp"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -10,6 +11,7 @@
 
 #include <cstring>
 #include <memory>
+#include <vector>
 
 #include "runtime/errors/fail.hpp"
 
@@ -34,6 +36,23 @@ Descriptor socket_for(const Address& address) {
 bool is_looped(const Descriptor& socket, const Address& target) {
   const Address own = Address::of(socket);
   return own.port() == target.port() && own.host() == target.host();
+}
+
+/// Returns each IP address of this machine, with the name of its network interface.
+std::vector<std::pair<std::string, Address>> interfaces() {
+  ifaddrs* first = nullptr;
+  checked(getifaddrs(&first), "getifaddrs");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<std::pair<std::string, Address>> found;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if (family != AF_INET && family != AF_INET6) continue;
+    Address address;
+    address.length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    std::memcpy(&address.storage, entry->ifa_addr, address.length);
+    found.emplace_back(entry->ifa_name, address);
+  }
+  return found;
 }
 
 }  // namespace
@@ -73,6 +92,21 @@ Address Address::of(const Descriptor& socket) {
   checked(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.length),
           "getsockname");
   return address;
+}
+
+std::optional<Address> Address::of_interface(const std::string& name) {
+  for (const auto& [interface, address] : interfaces()) {
+    if (interface == name) return address;
+  }
+  return {};
+}
+
+std::string Address::interface() const {
+  for (const auto& [name, address] : interfaces()) {
+    if (address.host() == host()) return name;
+  }
+  // The loopback interface answers for all of 127.0.0.0/8, but lists only one address.
+  return "lo";
 }
 
 std::string Address::host() const {

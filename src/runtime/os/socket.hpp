@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "runtime/os/deadline.hpp"
@@ -21,12 +22,16 @@ struct Address {
   static Address tcp(const std::string& host, int port);
   /// This end of a socket.
   static Address of(const Descriptor& socket);
+  /// The first IP address of the network interface with this name, if there is one.
+  static std::optional<Address> of_interface(const std::string& name);
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   bool is_local() const { return storage.ss_family == AF_UNIX; }
   /// Of a TCP address: the IP address in numbers, and the port.
   std::string host() const;
   int port() const;
+  /// The name of the network interface that has this IP address.
+  std::string interface() const;
   /// Whether this machine has that IP address.
   bool is_ours() const;
   /// Whether the IP address leads every host to itself.

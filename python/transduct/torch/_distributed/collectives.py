@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from transduct import _core
 from transduct._torch_internals import (
     HasCoalescing,
     LearnsItsDevice,
@@ -18,6 +17,7 @@ from transduct._torch_internals import (
     start_coalescing,
 )
 from transduct.torch._distributed.inner_backends import Membership, has_nccl, make_gloo, make_nccl
+from transduct.torch._distributed.matchers import make_matcher
 from transduct.torch._distributed.work import InnerWork, Joined, Reduced, naming_departures, refuse
 
 # The integer dtypes that Gloo can reduce.
@@ -54,9 +54,7 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
         self._batch: list[dist.Work] | None = None  # The messages of an open coalescing block.
         # The device of an open block, until the block's first collective.
         self._device_to_coalesce: torch.device | None = None
-        self._matcher = _core.Matcher(
-            member.rank, member.size, member.timeout.total_seconds(), self._gather_records
-        )
+        self._matcher, self._matcher_reaches_all = make_matcher(member, self._gather_records)
 
     def get_group_store(self) -> Any:
         """The store through which the group met."""

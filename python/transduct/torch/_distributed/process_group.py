@@ -39,9 +39,10 @@ from transduct.torch._distributed.work import (
 class ProcessGroup(CollectiveGroup):
     """Routes each send and receive. The base class hands the collectives to Gloo and NCCL.
 
-    - CPU tensors go through our shared memory (`_core.Matcher`) if the whole group is on one host.
-    - In a group that spans hosts, all CPU tensors go through Gloo, because a receive from any
-      source must find all messages in one place.
+    - CPU tensors go through our channels (`_core.Matcher`): shared memory within a host, and UCX
+      between hosts.
+    - If the group spans hosts and a rank can't use UCX, all CPU tensors go through Gloo, because a
+      receive from any source must find all messages in one place.
     - CUDA tensors go through our CUDA transport (`_core.Engine`) within a host, and through NCCL
       between hosts.
     """
@@ -62,7 +63,7 @@ class ProcessGroup(CollectiveGroup):
         if self._other_hosts and has_nccl():
             self._one_way = OneWayBackends(member.rank, partial(make_one_way_nccl, member))
         self._route: GlooRoute | None = None
-        if self._other_hosts:
+        if not self._matcher_reaches_all:
             self._route = GlooRoute(make_gloo(member, "envelopes"), self._inner)
         self._threads = WaitThreads()
         # Without this, a rank that exits in order would look to its peers as if it had died.
@@ -153,7 +154,7 @@ class ProcessGroup(CollectiveGroup):
             tensor = _plain(tensor, call)
         if tensor.is_cuda:
             work = self._start_on_device(sending, tensor, peer, tag)
-        elif self._other_hosts and peer != self._rank:
+        elif not self._matcher_reaches_all and peer != self._rank:
             work = self._start_on_gloo(sending, tensor, peer, tag)
         elif operation := self._matcher.start(
             sending, *export_tensor(torch, tensor, call), peer, tag

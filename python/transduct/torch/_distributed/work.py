@@ -95,7 +95,7 @@ class _Pending(MessageWork):
 
 
 class HostWork(_Pending):
-    """The Work of a CPU tensor's transfer on one host. `options` hold the group's timeout."""
+    """The Work of a CPU tensor's transfer by a matcher. `options` hold the group's timeout."""
 
     def __init__(self, matcher: _core.Matcher, operation: _core.Operation, options: Any) -> None:
         super().__init__()
@@ -194,7 +194,7 @@ class Joined(MessageWork):
 
 
 class InnerWork(dist.Work):
-    """A Work of Gloo or NCCL, whose errors also name the ranks of this host that have left."""
+    """A Work of Gloo or NCCL, whose errors also name the ranks that are known to have left."""
 
     def __init__(self, work: dist.Work, matcher: _core.Matcher) -> None:
         super().__init__()
