@@ -22,10 +22,25 @@ bool is_blocking_on_host(const Call& call) {
   return !call.stream && call.transfer->message.device == nullptr;
 }
 
-void break_off(std::span<TransferQueue* const> queues, CloseReason why, const std::string& reason) {
-  for (TransferQueue* queue : queues) {
-    queue->health().break_off(why, reason);
-    queue->inspect();
+/// Runs `wait`. If that throws, as on Ctrl-C, the caller may free its buffers with a message half
+/// sent. So the channels of the queues that `for_queues` visits are then broken off, which fails
+/// their transfers.
+template <class ForQueues, class Wait>
+void wait_or_break_off(const ForQueues& for_queues, const Wait& wait) {
+  const auto break_off = [&](CloseReason why, const std::string& reason) {
+    for_queues([&](TransferQueue& queue) {
+      queue.health().break_off(why, reason);
+      queue.inspect();
+    });
+  };
+  try {
+    wait();
+  } catch (const Error& error) {
+    break_off(CloseReason::failed, std::string("an earlier call failed: ") + error.what());
+    throw;
+  } catch (...) {
+    break_off(CloseReason::interrupted, "an earlier transfer was interrupted");
+    throw;
   }
 }
 
@@ -118,21 +133,6 @@ void Engine::attach_to_host(DeviceContext& device) {
   attached_to_host_ = true;
 }
 
-/// Runs `wait`. If that throws, as on Ctrl-C, the caller may free its buffers with a message half
-/// sent. So the channels of `queues` are then broken off, which fails their transfers.
-template <class Wait>
-void Engine::wait_or_break_off(std::span<TransferQueue* const> queues, const Wait& wait) {
-  try {
-    wait();
-  } catch (const Error& error) {
-    break_off(queues, CloseReason::failed, std::string("an earlier call failed: ") + error.what());
-    throw;
-  } catch (...) {
-    break_off(queues, CloseReason::interrupted, "an earlier transfer was interrupted");
-    throw;
-  }
-}
-
 void Engine::transfer(Message message, const Stream& stream) {
   // A lone message to this rank itself could never end. `submit` has the check that refuses it.
   if (stream || message.device != nullptr || message.peer == settings_.rank) {
@@ -146,9 +146,9 @@ void Engine::transfer(Message message, const Stream& stream) {
   admit(transfer);
   transfer.reached.store(true, std::memory_order_relaxed);
   transfer.queue->push_and_advance(transfer);
-  const std::span<TransferQueue* const> queues(&transfer.queue, 1);
-  wait_or_break_off(queues, [&] {
-    progress_until(connector_.doorbell(), each_of(queues), [&] { return transfer.done.load(); });
+  const auto its_queue = each_of({&transfer.queue, 1});
+  wait_or_break_off(its_queue, [&] {
+    progress_until(connector_.doorbell(), its_queue, [&] { return transfer.done.load(); });
   });
   if (transfer.failure) transfer.failure->report();
 }
@@ -166,13 +166,11 @@ void Engine::exchange(std::span<const Call> calls) {
   }
   check_group(settings_.rank, calls);
   check();
-  std::vector<TransferQueue*> queues;
-  queues.reserve(calls.size());
-  for (const Call& call : calls) {
-    admit(*call.transfer);
-    add_once(queues, call.transfer->queue);
-  }
-  wait_or_break_off(queues, [&] {
+  for (const Call& call : calls) admit(*call.transfer);
+  const auto for_all_queues = [&](const auto& visit) {
+    for (const Call& call : calls) visit(*call.transfer->queue);
+  };
+  wait_or_break_off(for_all_queues, [&] {
     std::unique_lock held(order_mutex_);
     // Sends go first, because the peers are waiting for them.
     for (const bool sending : {true, false}) {
@@ -193,7 +191,9 @@ void Engine::exchange(std::span<const Call> calls) {
           transfer.queue->prefetch(transfer.message.bytes());
         }
       }
-      each_of(queues)(visit);
+      for (const Call& call : std::span(unfinished, calls.end())) {
+        if (!call.transfer->done) visit(*call.transfer->queue);
+      }
     };
     progress_until(connector_.doorbell(), for_queues, [&] {
       while (unfinished != calls.end() && unfinished->transfer->done) ++unfinished;
@@ -217,7 +217,7 @@ void Engine::submit(std::span<const Call> calls) {
     add_once(*queues, call.transfer->queue);
   }
   take_fences(calls);
-  wait_or_break_off(*queues, [&] {
+  wait_or_break_off(each_of(*queues), [&] {
     std::unique_lock held(order_mutex_);
     for (const Call& call : calls) enter(call, /*detached=*/false);
     // A stream marks all of its transfers as reached before it waits for any, so that they progress
@@ -295,7 +295,7 @@ void Engine::start(const Call& call) {
   check();
   admit(transfer);
   take_fences({&call, 1});
-  wait_or_break_off({&transfer.queue, 1}, [&] {
+  wait_or_break_off(each_of({&transfer.queue, 1}), [&] {
     std::unique_lock held(order_mutex_);
     enter(call, /*detached=*/true);
     if (transfer.fence) return queue_on_device(call);

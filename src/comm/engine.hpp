@@ -92,8 +92,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool has_queued_work() const;
   void enter(const Call& call, bool detached);
   void hold(const Call& call, const std::shared_ptr<std::vector<TransferQueue*>>& queues);
-  template <class Wait>
-  void wait_or_break_off(std::span<TransferQueue* const> queues, const Wait& wait);
   void flush();
   void shut(CloseReason why);
   void settle(bool finish_queued);

@@ -32,6 +32,30 @@ bool may_share_memory(const Message& one, const Message& other) {
   return one.sending == other.sending && (one.sending || one.peer == other.peer);
 }
 
+/// Guesses, without sorting or allocating, whether any arrays of a group need `check_overlap`.
+bool may_overlap(std::span<const Call> calls) {
+  constexpr std::size_t few = 32;  // For more calls, sorting is quicker than comparing all pairs.
+  if (calls.size() > few) return true;
+  struct Range {
+    std::uintptr_t begin, end;
+  } ranges[few];
+  // The receives fill `ranges` from the front, and the sends from the back.
+  std::size_t receives = 0, first_send = calls.size();
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    if (message.layout != nullptr) return true;
+    const auto begin = reinterpret_cast<std::uintptr_t>(message.data);
+    ranges[message.sending ? --first_send : receives++] = {begin, begin + message.bytes()};
+  }
+  bool found = false;
+  for (std::size_t i = 0; i < receives; ++i) {
+    for (std::size_t j = i + 1; j < calls.size(); ++j) {
+      found |= std::max(ranges[i].begin, ranges[j].begin) < std::min(ranges[i].end, ranges[j].end);
+    }
+  }
+  return found;
+}
+
 void check_overlap(std::span<const Call> calls) {
   struct Use {
     Footprint memory;
@@ -84,7 +108,7 @@ void check_stream(const Message& message, const Stream& stream) {
 
 void check_group(int rank, std::span<const Call> calls) {
   check_pairing(rank, calls);
-  if (calls.size() > 1) check_overlap(calls);
+  if (may_overlap(calls)) check_overlap(calls);
 }
 
 }  // namespace transduct::detail::comm

@@ -7,7 +7,7 @@
 
 #include "memory/device_pool.hpp"
 #include "memory/size_bins.hpp"
-#include "memory/spin_lock.hpp"
+#include "runtime/os/spin_lock.hpp"
 #include "runtime/timeline.hpp"
 
 namespace transduct::detail {

@@ -142,7 +142,7 @@ void TransferQueue::append(Transfer& oldest, Transfer& newest) {
   last_ = &newest;
 }
 
-bool TransferQueue::advance_locked() {
+[[gnu::flatten]] bool TransferQueue::advance_locked() {
   adopt_pushed();
   const bool moved = move_queue();
   Need need = Need::nothing;

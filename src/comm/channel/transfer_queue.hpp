@@ -8,6 +8,7 @@
 #include "comm/channel/ring.hpp"
 #include "comm/channel/transfer.hpp"
 #include "comm/status/health.hpp"
+#include "runtime/os/spin_lock.hpp"
 
 namespace transduct::detail::comm {
 
@@ -141,7 +142,7 @@ class alignas(cache_line_pair) TransferQueue {
   std::atomic<Need> need_{Need::nothing};
   std::atomic<std::uint64_t> next_chunk_{0};
 
-  std::mutex mutex_;  // Guards the members below.
+  SpinLock mutex_;  // Guards the members below.
   Ring ring_;
   Transfer* first_ = nullptr;
   Transfer* last_ = nullptr;

@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <climits>
+
 #include "runtime/os/deadline.hpp"
 
 namespace transduct::detail::os {
@@ -16,13 +18,8 @@ class Backoff {
   bool spin(int looks = 1) {
     // While yields let others run, the thread that we wait for may well need this core.
     thread_local bool shares_core = false;
-    if (turns_ < spins && shares_core) {
-      turns_ = spins;
-      start_ = Clock::now();
-    }
-    if (turns_ < spins) {
+    if (turns_ < spins && !shares_core) {
       turns_ += std::max(looks, 1);
-      if (turns_ >= spins) start_ = Clock::now();
 #if defined(__x86_64__)
       __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -35,6 +32,8 @@ class Backoff {
     thread_local Clock::time_point crowded_until;
     thread_local int penalty = 0;
     const Clock::time_point now = Clock::now();
+    if (turns_ != spun) start_ = now;
+    turns_ = spun;
     if (now < crowded_until) return now - start_ < crowded_spinning;
     if (now - start_ >= yielding) return false;
     sched_yield();
@@ -51,6 +50,7 @@ class Backoff {
 
  private:
   static constexpr int spins = 64;
+  static constexpr int spun = INT_MAX;          // The value of `turns_` once `start_` is set.
   static constexpr int slow_yield_penalty = 8;  // Each quick yield takes 1 off.
   static constexpr int crowded_penalty = 4 * slow_yield_penalty;
   static constexpr std::chrono::milliseconds yielding{1};
@@ -59,7 +59,7 @@ class Backoff {
   static constexpr std::chrono::milliseconds crowded_for{50};
 
   int turns_ = 0;
-  Clock::time_point start_;
+  Clock::time_point start_;  // When the spinning ended.
 };
 
 }  // namespace transduct::detail::os

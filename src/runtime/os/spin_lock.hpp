@@ -10,17 +10,16 @@ namespace transduct::detail {
 class SpinLock {
  public:
   void lock() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+    if (!try_lock()) [[unlikely]] {
       contend();
     }
   }
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
   [[gnu::noinline]] void contend() {
-    for (unsigned attempt = 0; held_.exchange(true, std::memory_order_acquire); ++attempt) {
-      os::back_off(attempt);
-    }
+    for (unsigned attempt = 0; !try_lock(); ++attempt) os::back_off(attempt);
   }
 
   std::atomic<bool> held_{false};
