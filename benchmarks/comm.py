@@ -156,6 +156,8 @@ def on_own_host(rank: int, barrier: Any) -> None:
             "`Communicator`": (comm.send, comm.recv),
             "Our backend": through("transduct"),
         }
+        os.environ.update(UCX_NET_DEVICES="none", UCX_LOG_LEVEL="fatal")
+        contenders["Our backend without UCX"] = through("transduct")
         ping_pong("Between hosts", rank, contenders)
     dist.destroy_process_group()
     if rank == 0:

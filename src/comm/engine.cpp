@@ -2,6 +2,7 @@
 #include "comm/engine.hpp"
 
 #include <algorithm>
+#include <bitset>
 
 #include "comm/validation.hpp"
 
@@ -41,6 +42,28 @@ void wait_or_break_off(const ForQueues& for_queues, const Wait& wait) {
   } catch (...) {
     break_off(CloseReason::interrupted, "an earlier transfer was interrupted");
     throw;
+  }
+}
+
+/// Has the long sends of a group use narrow chunks, if the group exchanges long messages with many
+/// ranks of this host. A group that only sends keeps the rings' whole room, so that it ends sooner.
+void choose_chunks(std::span<const Call> calls, const Roster& roster) {
+  constexpr std::size_t many_peers = 4;
+  if (calls.size() < 2 * many_peers) return;
+  const auto is_long = [&](const Message& message) {
+    return message.bytes() >= Segment::local_chunk_bytes && message.device == nullptr &&
+           roster.same_host(message.peer);
+  };
+  // Ranks whose numbers are 64 apart count as one, which at worst keeps the chunks wide.
+  std::bitset<64> sent_to, received_from;
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    if (is_long(message)) (message.sending ? sent_to : received_from).set(message.peer % 64);
+  }
+  if ((sent_to & received_from).count() < many_peers) return;
+  for (const Call& call : calls) {
+    const Message& message = call.transfer->message;
+    call.transfer->narrow = message.sending && is_long(message);
   }
 }
 
@@ -167,6 +190,7 @@ void Engine::exchange(std::span<const Call> calls) {
   check_group(settings_.rank, calls);
   check();
   for (const Call& call : calls) admit(*call.transfer);
+  choose_chunks(calls, roster());
   const auto for_all_queues = [&](const auto& visit) {
     for (const Call& call : calls) visit(*call.transfer->queue);
   };
@@ -216,6 +240,7 @@ void Engine::submit(std::span<const Call> calls) {
     admit(*call.transfer);
     add_once(*queues, call.transfer->queue);
   }
+  choose_chunks(calls, roster());
   take_fences(calls);
   wait_or_break_off(each_of(*queues), [&] {
     std::unique_lock held(order_mutex_);

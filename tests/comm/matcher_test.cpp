@@ -21,10 +21,71 @@ int move_now(comm::Matcher& matcher, bool sending, Bytes& data, int peer, int ta
   return transfer->sender;
 }
 
+class Matching : public OnEveryTransport {};
+
 }  // namespace
 
-TEST(Matcher, ThreadsWithATagEachExchangeMessagesOfAllSizes) {
-  const Job job(2);
+INSTANTIATE_TEST_SUITE_P(, Matching,
+                         testing::ValuesIn(TRANSDUCT_HAS_UCX
+                                               ? std::vector{Transport::host, Transport::ucx}
+                                               : std::vector{Transport::host}),
+                         OnEveryTransport::name);
+
+TEST_P(Matching, AMessageOutlivesItsSenderAndASendItsReceiver) {
+  for (const std::size_t bytes : {0UL, 8UL, 300'000UL, 5'000'000UL}) {
+    const Job job(2, GetParam());
+    const auto body = [&](int rank) {
+      const auto matcher = comm::Matcher::create(job.meet(rank));
+      Bytes data = rank == 0 ? noise(bytes) : Bytes(bytes);
+      move_now(*matcher, rank == 0, data, 1 - rank);
+      if (data == noise(bytes) && !testing::Test::HasFailure()) raise(SIGKILL);
+    };
+    job.fork_each(2, body, 0b11);
+  }
+}
+
+TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
+  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
+  const Job job(2, Transport::ucx);
+  job.fork_each(2, [&](int rank) {
+    setenv("UCX_TCP_SNDBUF", "64K", 1);  // The socket to a stopped peer is soon full.
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    Bytes pid(sizeof(pid_t));
+    std::vector<Bytes> messages(3, Bytes(comm::eager_limit, 1));
+    if (rank == 1) {
+      const pid_t own = getpid();
+      std::memcpy(pid.data(), &own, sizeof own);
+      move_now(*matcher, true, pid, 0);
+      job.advance_stage();
+      job.await_stage(2);
+      std::this_thread::sleep_for(100ms);  // What was sent arrives, whole or in part.
+      for (Bytes& message : messages) {
+        const auto receive = start(*matcher, false, message, 0, 0);
+        while (!receive->done) std::this_thread::sleep_for(1ms);
+        EXPECT_TRUE(message == Bytes(comm::eager_limit, 1));
+      }
+      return job.advance_stage();
+    }
+    move_now(*matcher, false, pid, 1);
+    pid_t peer = 0;
+    std::memcpy(&peer, pid.data(), sizeof peer);
+    job.await_stage(1);
+    kill(peer, SIGSTOP);
+    std::this_thread::sleep_for(50ms);
+    std::shared_ptr<comm::Transfer> send;
+    for (Bytes& message : messages) send = start(*matcher, true, message, 1, 0);
+    EXPECT_FALSE(matcher->wait(*send, 50ms));
+    matcher->withdraw(*send, comm::CloseReason::timed_out, "gave up");
+    EXPECT_TRUE(fails_saying({"gave up"}, [&] { matcher->wait(*send, 0s); }));
+    for (Bytes& message : messages) std::ranges::fill(message, 2);
+    kill(peer, SIGCONT);
+    job.advance_stage();
+    job.await_stage(3);
+  });
+}
+
+TEST_P(Matching, ThreadsWithATagEachExchangeMessagesOfAllSizes) {
+  const Job job(2, GetParam());
   job.fork_each(2, [&](int rank) {
     const auto matcher = comm::Matcher::create(job.meet(rank));
     const auto exchange = [&](int tag) {
@@ -45,8 +106,8 @@ TEST(Matcher, ThreadsWithATagEachExchangeMessagesOfAllSizes) {
   });
 }
 
-TEST(Matcher, AnySourceHearsOfADeathOnceAndOfTheLastDeparture) {
-  const Job job(3);
+TEST_P(Matching, AnySourceHearsOfADeathOnceAndOfTheLastDeparture) {
+  const Job job(3, GetParam());
   const auto body = [&](int rank) {
     const auto matcher = comm::Matcher::create(job.meet(rank));
     Bytes data(8);
@@ -91,8 +152,8 @@ TEST(Matcher, AnySourceTellsADeathFromACloseBeforeAnyMessage) {
   }
 }
 
-TEST(Matcher, BothRanksMaySendAShortMessageFirst) {
-  const Job job(2);
+TEST_P(Matching, BothRanksMaySendAShortMessageFirst) {
+  const Job job(2, GetParam());
   job.fork_each(2, [&](int rank) {
     const auto matcher = comm::Matcher::create(job.meet(rank));
     for (const std::size_t bytes : {16'385UL, 32'768UL, 250'001UL, comm::eager_limit}) {
@@ -106,8 +167,8 @@ TEST(Matcher, BothRanksMaySendAShortMessageFirst) {
   });
 }
 
-TEST(Matcher, TransfersMoveWhileAWaitersCheckForInterruptionBlocks) {
-  const Job job(2);
+TEST_P(Matching, TransfersMoveWhileAWaitersCheckForInterruptionBlocks) {
+  const Job job(2, GetParam());
   job.fork_each(2, [&](int rank) {
     const auto matcher = comm::Matcher::create(job.meet(rank));
     Bytes large(3'000'000), last(8);

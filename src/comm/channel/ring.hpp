@@ -27,9 +27,9 @@ struct Header {
   std::uint32_t bytes = 0;  ///< The length of this chunk.
   Element element = 0;
   std::uint8_t first = 0;
-  std::uint8_t on_device = 0;    ///< The chunk lies in device staging, not in the slot.
-  std::uint8_t unused_byte = 0;  // An array here would keep a Header out of registers.
-  std::uint32_t unused_word = 0;
+  std::uint8_t on_device = 0;  ///< The chunk lies in device staging, not in the slot.
+  std::uint8_t narrow = 0;     ///< The chunk is narrow; see Ring.
+  std::uint32_t unused = 0;
 
   friend bool operator==(const Header&, const Header&) = default;
 };
@@ -60,9 +60,15 @@ static_assert(sizeof(Slot) == cache_line);
 
 /// The writer's or the reader's view of a ring's memory. Chunks are numbered from 0 for as long as
 /// the channel lives. Publishing and releasing are sequentially consistent, as Doorbell requires.
+///
+/// Each slot has a buffer for its payload. A *narrow* chunk uses one of the first few buffers
+/// instead, so a rank that moves messages through many rings at once keeps them all in cache. In
+/// return, fewer chunks can be in the ring at a time. An interleaved ring has no narrow chunks.
 class Ring {
  public:
   static constexpr std::uint64_t slots = 32;
+  static constexpr std::uint64_t narrow_buffers = 8;
+  static_assert(slots % narrow_buffers == 0);
 
   static constexpr std::size_t size(std::size_t chunk_bytes) {
     return first_slot + slots * (Slot::long_payload + chunk_bytes);
@@ -89,18 +95,27 @@ class Ring {
   std::size_t offset_of(std::uint64_t chunk) const {
     return first_slot + chunk % slots * slot_stride_;
   }
-  std::size_t offset_of_payload(std::uint64_t chunk, std::size_t bytes) const {
+  std::size_t offset_of_payload(std::uint64_t chunk, std::size_t bytes, bool narrow = false) const {
     if (layout_ == Layout::interleaved || bytes <= sizeof(Slot::short_payload)) {
       return offset_of(chunk) + Slot::payload_offset(bytes);
     }
-    return first_slot + slots * slot_stride_ + chunk % slots * chunk_bytes_;
+    const std::uint64_t buffer = narrow ? chunk % narrow_buffers : chunk % slots;
+    return first_slot + slots * slot_stride_ + buffer * chunk_bytes_;
   }
   Slot& slot(std::uint64_t chunk) const {
     return *reinterpret_cast<Slot*>(memory_ + offset_of(chunk));
   }
 
-  /// Tells the writer whether it may fill the slot of `chunk`.
-  bool has_room(std::uint64_t chunk) { return chunk < freed_ + slots || chunk < freed() + slots; }
+  /// Tells the writer whether it may fill the slot of `chunk`. Two chunks in the ring could share a
+  /// buffer only if one is narrow, and their numbers differ by a multiple of `narrow_buffers`. So
+  /// the writer stays that close to the reader for as long as a narrow chunk is in the ring.
+  bool has_room(std::uint64_t chunk, bool narrow = false) {
+    if (narrow) narrow_end_ = chunk + 1;
+    const auto fits = [&](std::uint64_t freed) {
+      return chunk < freed + (freed < narrow_end_ ? narrow_buffers : slots);
+    };
+    return fits(freed_) || fits(freed());
+  }
 
   /// Tells the writer how many chunks the reader has released.
   std::uint64_t freed() {
@@ -156,6 +171,7 @@ class Ring {
   std::uint64_t passed_ = 0;
   // The writer's last reading of the released count. It spares most reads of that cache line.
   std::uint64_t freed_ = 0;
+  std::uint64_t narrow_end_ = 0;  // One more than the number of the writer's last narrow chunk.
 };
 
 }  // namespace transduct::detail::comm

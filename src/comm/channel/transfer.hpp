@@ -52,6 +52,8 @@ struct Transfer {
   /// True if the transfer was queued in a way that may outlast its call. Its array must then be
   /// kept alive until `done`, and a group does not reuse this record.
   bool entered = false;
+  /// True for a send whose chunks are narrow; see Ring.
+  bool narrow = false;
   /// Only a transfer of device memory has a fence, which it uses in place of `reached`.
   Fence fence;
   /// The number of the transfer's kernel on the queue's CopyStream, or 0 if it has no kernel.

@@ -189,7 +189,6 @@ bool TransferQueue::move_queue() {
 /// Moves the chunks of the first transfer, but none whose number is `limit` or more. Returns
 /// whether the transfer has ended.
 bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
-  const Message& message = transfer.message;
   cursor_.ready = cursor_.ready || transfer.is_ready();
   if (!cursor_.ready) return false;
   pass_copied_chunks();
@@ -198,13 +197,14 @@ bool TransferQueue::move(Transfer& transfer, std::uint64_t limit) {
     // The departure is read before the ring, so that no chunk which the peer published before it
     // left is missed.
     const bool departed = health_.departure() != CloseReason::none;
-    const bool available = sending_ ? ring_.has_room(started_) : ring_.has_arrived(started_);
+    const bool available =
+        sending_ ? ring_.has_room(started_, transfer.narrow) : ring_.has_arrived(started_);
     if (departed && (sending_ || !available)) {
       cursor_.abandoned = true;
       return true;
     }
     if (!available) return false;
-    if (!cursor_.begun) begin(message);
+    if (!cursor_.begun) begin(transfer);
     start_chunk(transfer);
     pass_copied_chunks();
   }
@@ -231,16 +231,18 @@ Header TransferQueue::header_of(const Message& message) const {
 }
 
 /// Sets the cursor up for a new message. A receiver checks the first chunk's header here.
-void TransferQueue::begin(const Message& message) {
-  Header header = header_of(message);
+void TransferQueue::begin(const Transfer& transfer) {
+  Header header = header_of(transfer.message);
+  cursor_.narrow = transfer.narrow ? 1 : 0;
   if (!sending_) {
     const Header seen = ring_.slot(started_).read_header();
-    if (!is_valid_size(seen.count, seen.element) || seen.on_device > 1) {
+    if (!is_valid_size(seen.count, seen.element) || seen.on_device > 1 || seen.narrow > 1) {
       fail(ErrorCode::runtime, "corrupt header: count ", seen.count, ", dtype ", +seen.element);
     }
     const Header sent{
         .count = seen.count, .tag = seen.tag, .element = seen.element, .on_device = seen.on_device};
     cursor_.mismatched = sent != header;
+    cursor_.narrow = seen.narrow;
     header = sent;
   }
   cursor_.count = header.count;
@@ -268,7 +270,7 @@ void TransferQueue::start_chunk(const Transfer& transfer) {
 
   std::uint64_t ticket = 0;
   if (header.bytes > 0 && !cursor_.mismatched) {
-    const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes);
+    const std::size_t in_ring = ring_.offset_of_payload(started_, header.bytes, header.narrow != 0);
     if (message.device == nullptr) {
       const Copy copy{message.data, message.layout.get(),     cursor_.offset,
                       header.bytes, ring_.memory() + in_ring, sending_};

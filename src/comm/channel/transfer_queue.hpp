@@ -91,11 +91,12 @@ class alignas(cache_line_pair) TransferQueue {
  private:
   /// How far the first transfer has come.
   struct Cursor {
-    // These four are the sender's, even on a mismatch: they say how many chunks to drop.
+    // These five are the sender's, even on a mismatch: they say how many chunks to drop.
     std::uint64_t count = 0;
     std::int32_t tag = 0;
     Element element = 0;
     std::uint8_t on_device = 0;
+    std::uint8_t narrow = 0;
 
     std::uint64_t offset = 0;
     std::uint64_t total = 0;
@@ -105,7 +106,8 @@ class alignas(cache_line_pair) TransferQueue {
     bool abandoned = false;  // The peer has left, so the message can't be completed.
 
     Header header() const {
-      return {.count = count, .tag = tag, .element = element, .on_device = on_device};
+      return {
+          .count = count, .tag = tag, .element = element, .on_device = on_device, .narrow = narrow};
     }
   };
 
@@ -116,7 +118,7 @@ class alignas(cache_line_pair) TransferQueue {
   void append(Transfer& oldest, Transfer& newest);
   void adopt_pushed();
   bool move(Transfer& transfer, std::uint64_t limit);
-  void begin(const Message& message);
+  void begin(const Transfer& transfer);
   void start_chunk(const Transfer& transfer);
   void pass_copied_chunks();
   Header header_of(const Message& message) const;

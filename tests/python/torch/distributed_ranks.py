@@ -1,6 +1,7 @@
 """One rank of test_distributed.py. In the default group, rank 2 claims a host of its own.
 
-In `pair`, which has ranks 0 and 1, and in `LOCAL`, which has all three, the ranks share a host.
+So it does in `GROUPS["without UCX"]`, where its UCX has no device. In `pair`, which has ranks 0 and
+1, and in `GROUPS["local"]`, which has all three, the ranks share a host.
 """
 
 import copy
@@ -12,6 +13,8 @@ import sys
 import time
 from datetime import timedelta
 from fractions import Fraction
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,9 +22,10 @@ import torch.distributed as dist
 
 import nccl_stand_ins
 import transduct.torch  # noqa: F401
+from transduct.torch._distributed.gloo_work import GlooWork
 
 CHECKS = {function.__name__: function for function in nccl_stand_ins.CHECKS}
-LOCAL = {}
+GROUPS = {}
 TIMEOUT = timedelta(seconds=60)
 
 
@@ -33,14 +37,25 @@ def noise(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def both_routes():
-    """A group whose messages go through our channels, and one whose messages go through Gloo."""
-    return LOCAL["all"], None
+def every_route():
+    """Groups whose messages take shared memory, UCX if it is there, and Gloo."""
+    return GROUPS["local"], None, GROUPS["without UCX"]
+
+
+@check
+def messages_between_hosts_take_ucx_if_every_rank_has_it(rank, pair):
+    has_ucx = "libucp" in Path("/proc/self/maps").read_text()  # The default group has tried it.
+    for group, through_gloo in zip(every_route(), (False, not has_ucx, True), strict=True):
+        work = dist.irecv(torch.zeros(1), (rank + 1) % 3, group)
+        dist.barrier()
+        dist.send(torch.ones(1), (rank - 1) % 3, group)
+        assert work.wait()
+        assert isinstance(work, GlooWork) == through_gloo
 
 
 @check
 def dtypes_and_strides(rank, pair):
-    for group in both_routes():
+    for group in every_route():
         dtypes = (torch.bfloat16, torch.int16, torch.bool, torch.complex64, torch.float8_e5m2)
         for dtype, rows in itertools.product(dtypes, (3, 300)):
             expected = (noise(rows, 500).relu() * 9).to(dtype).T
@@ -53,11 +68,22 @@ def dtypes_and_strides(rank, pair):
 
 
 @check
+def dtypes_that_have_few_operators(rank, pair):
+    sent = torch.arange(200, dtype=torch.uint8)
+    for group, dtype in itertools.product(every_route(), (torch.complex32, torch.float4_e2m1fn_x2)):
+        if rank == 0:
+            dist.send(sent.view(dtype), 2, group)
+        elif rank == 2:
+            dist.recv((received := torch.zeros_like(sent)).view(dtype), 0, group)
+            assert torch.equal(received, sent)
+
+
+@check
 def a_mismatch_is_an_error_and_drops_only_that_message(rank, pair):
     shapes = [(35, 36), (36, 35), (0, 1), (1, 0), (9, 70_000), (70_000, 9), (200_000, 200_001)]
     cases = [(sent, expected, torch.float32) for sent, expected in shapes]
     cases += [(35, 35, torch.int32), (70_000, 140_000, torch.float16)]  # The same bytes.
-    for group, (sent, expected, dtype) in itertools.product(both_routes(), cases):
+    for group, (sent, expected, dtype) in itertools.product(every_route(), cases):
         name = str(dtype).removeprefix("torch.")
         words = f"rank 0: mismatch: {sent} float32 with tag 5 sent, but {expected} {name} with"
         for way in ("named", "any source", "batch"):
@@ -80,7 +106,7 @@ def a_mismatch_is_an_error_and_drops_only_that_message(rank, pair):
 
 @check
 def a_receive_goes_on_before_it_is_awaited(rank, pair):
-    for group in both_routes():
+    for group in every_route():
         work = dist.irecv(received := torch.zeros(300_000), (rank + 1) % 3, group)
         dist.send(noise(300_000, seed=rank), (rank - 1) % 3, group)
         dist.barrier()
@@ -89,7 +115,7 @@ def a_receive_goes_on_before_it_is_awaited(rank, pair):
 
 @check
 def a_receive_does_not_spoil_backward_through_the_rest_of_its_buffer(rank, pair):
-    for group, size, step in itertools.product(both_routes(), (4, 70_000), (1, 2)):
+    for group, size, step in itertools.product(every_route(), (4, 70_000), (1, 2)):
         if rank == 0:
             dist.send(noise(size), 2, group)
         elif rank == 2:
@@ -103,13 +129,14 @@ def a_receive_does_not_spoil_backward_through_the_rest_of_its_buffer(rank, pair)
 @check
 def many_short_receives_take_few_threads(rank, pair):
     received, before = torch.zeros(500), len(os.listdir("/proc/self/task"))
+    group = GROUPS["without UCX"]
     if rank == 2:
-        works = [dist.irecv(x, 0, tag=tag) for tag, x in enumerate(received)]
+        works = [dist.irecv(x, 0, group, tag) for tag, x in enumerate(received)]
         time.sleep(0.3)
         assert len(os.listdir("/proc/self/task")) < before + 100
     dist.barrier()
     if rank == 0:
-        for work in [dist.isend(x, 2, tag=tag) for tag, x in enumerate(noise(500))]:
+        for work in [dist.isend(x, 2, group, tag) for tag, x in enumerate(noise(500))]:
             work.wait()
     elif rank == 2:
         assert all(work.wait() for work in works) and torch.equal(received, noise(500))
@@ -117,16 +144,17 @@ def many_short_receives_take_few_threads(rank, pair):
 
 @check
 def a_long_message_to_a_short_receive_does_not_hold_its_sender_up(rank, pair):
-    work = dist.irecv(torch.zeros(1), (rank + 1) % 3)
-    dist.send(torch.ones(70_000), (rank - 1) % 3)
-    with pytest.raises(RuntimeError, match="mismatch"):
-        work.wait()
+    for group in every_route():
+        work = dist.irecv(torch.zeros(1), (rank + 1) % 3, group)
+        dist.send(torch.ones(700_000), (rank - 1) % 3, group)
+        with pytest.raises(RuntimeError, match="mismatch"):
+            work.wait()
 
 
 @check
 def the_work_of_a_coalescing_block_waits_for_its_messages(rank, pair):
     """Since PyTorch 2.16, `batch_isend_irecv` of CUDA tensors returns only this Work."""
-    for group in both_routes():
+    for group in every_route():
         time.sleep(0.05 * rank)
         with dist._coalescing_manager(group, torch.device("cpu"), async_ops=True) as block:
             dist.isend(noise(300_000, seed=rank), (rank - 1) % 3, group)
@@ -138,7 +166,7 @@ def the_work_of_a_coalescing_block_waits_for_its_messages(rank, pair):
 
 @check
 def tags_and_any_source(rank, pair):
-    for group in both_routes():
+    for group in every_route():
         for count in (0, 3, 1_000_000):
             if rank > 0:
                 sent = {tag: noise(count, seed=tag + rank) for tag in (10, 20)}
@@ -174,7 +202,7 @@ def unexpected_messages_stay_with_their_sender(rank, pair):
 
 @check
 def polling_and_progress_without_waiting(rank, pair):
-    for group in both_routes():
+    for group in every_route():
         poll(rank, group)
 
 
@@ -220,7 +248,7 @@ def only_waits_time_out_and_a_receive_that_is_given_up_takes_nothing(rank, pair)
 
 @check
 def batches_within_and_across_hosts(rank, pair):
-    for group in both_routes():
+    for group in every_route():
         received = [torch.zeros(1_000_000) for _ in range(3)]
         sent = noise(1_000_000, seed=rank)
         sends = [dist.P2POp(dist.isend, sent, peer, group) for peer in range(3)]
@@ -286,7 +314,7 @@ def the_rest_of_the_interface(rank, pair):
     world.get_group_store().set(f"key {rank}", "value")
     with pytest.raises(NotImplementedError, match="merge_remote_group"):
         world.merge_remote_group(dist.HashStore(), 3)
-    half = LOCAL["all"].split_group([2, 0], group_name="half")
+    half = GROUPS["local"].split_group([2, 0], group_name="half")
     if rank == 1:
         assert half is None
         return
@@ -304,7 +332,7 @@ def splitting_by_torch_distributed(rank, pair):
     if "backend" not in inspect.signature(dist.split_group).parameters:
         return  # Older versions split only groups that have a GPU.
     for backend in (None, "transduct", "cpu:transduct"):
-        part = dist.split_group(LOCAL["all"], [[0, 2], [1]], TIMEOUT, backend=backend)
+        part = dist.split_group(GROUPS["local"], [[0, 2], [1]], TIMEOUT, backend=backend)
         dist.all_reduce(total := torch.tensor(rank + 1), group=part)
         assert total == (2 if rank == 1 else 4) and part.name() == "transduct"
         if rank != 1:
@@ -365,8 +393,10 @@ def pipeline(rank, pair):
 def main(rank, store):
     os.environ["TRANSDUCT_HOST_ID"] = str(rank // 2)
     dist.init_process_group("transduct", f"file://{store}", TIMEOUT, 3, rank)
+    with mock.patch.dict(os.environ, {"UCX_NET_DEVICES": "none"} if rank == 2 else {}):
+        GROUPS["without UCX"] = dist.new_group(timeout=TIMEOUT)
     os.environ["TRANSDUCT_HOST_ID"] = "shared"
-    pair, LOCAL["all"] = dist.new_group([0, 1], TIMEOUT), dist.new_group(timeout=TIMEOUT)
+    pair, GROUPS["local"] = dist.new_group([0, 1], TIMEOUT), dist.new_group(timeout=TIMEOUT)
     for name, function in CHECKS.items():
         function(rank, pair)
         dist.barrier()

@@ -1,7 +1,7 @@
 """Seeded random operations on the torch.distributed backend, with every result checked.
 
     python tests/python/torch/soak.py --operations 200000
-    python tests/python/torch/soak.py --kills 100
+    python tests/python/torch/soak.py --kills 100 --hosts 2
 
 All ranks draw the same operations. They are forked, so the parent must not have computed anything.
 """
@@ -27,8 +27,11 @@ TIMEOUT = timedelta(seconds=200)  # A hang becomes an error.
 
 
 class Rank:
+    hosts = 1
+
     def __init__(self, rank, size, seed, store):
         torch.set_num_threads(1)
+        os.environ["TRANSDUCT_HOST_ID"] = str(rank % self.hosts)
         dist.init_process_group("transduct", f"file://{store}", TIMEOUT, size, rank)
         self.rank, self.size, self.seed = rank, size, seed
         subsets = sorted({(0, size - 1), tuple(range(size))[-3:]})
@@ -199,7 +202,9 @@ def main():
     parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--within", type=float, default=1, help="seconds until a survivor's error")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--hosts", type=int, default=1, help="how many hosts the ranks claim")
     options = parser.parse_args()
+    Rank.hosts = options.hosts
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     for size in (2, 3, 4) if options.operations else ():
         steps = -(-options.operations // 3)

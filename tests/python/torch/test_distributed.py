@@ -39,9 +39,11 @@ def test_a_rank_that_leaves_is_named_and_all_exit_cleanly(ranks):
     assert [status for status, _ in ranks] == [0, 0, 0], ranks
 
 
-def test_a_short_soak_and_ranks_that_are_killed_in_it():
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_short_soak_and_ranks_that_are_killed_in_it(hosts):
     soak = [sys.executable, Path(__file__).with_name("soak.py"), "--operations=1500", "--kills=4"]
     soak.append("--within=30")  # Far below the timeout, and safe on a busy machine.
+    soak.append(f"--hosts={hosts}")
     run = subprocess.run(soak, capture_output=True, text=True, timeout=300, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count("gave the right results") == 3 and "survivors got" in run.stdout
