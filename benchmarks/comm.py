@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -156,8 +157,8 @@ def on_own_host(rank: int, barrier: Any) -> None:
             "`Communicator`": (comm.send, comm.recv),
             "Our backend": through("transduct"),
         }
-        os.environ.update(UCX_NET_DEVICES="none", UCX_LOG_LEVEL="fatal")
-        contenders["Our backend without UCX"] = through("transduct")
+        with mock.patch.dict(os.environ, UCX_NET_DEVICES="none"):
+            contenders["Our backend without UCX"] = through("transduct")
         ping_pong("Between hosts", rank, contenders)
     dist.destroy_process_group()
     if rank == 0:

@@ -43,8 +43,8 @@ void protect_after_giving_up(std::size_t bytes, bool by_abort) {
     stream.record().synchronize();
     EXPECT_TRUE(fails_saying({by_abort ? "aborted" : "timed out"}, [&] { comm.check(); }));
     mprotect(data, bytes, PROT_NONE);
-    kill(peer, SIGCONT);
     job.advance_stage();
+    kill(peer, SIGCONT);
     job.await_stage(2);
     comm.abort();
   });
