@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from runner import ROOT, Page, milliseconds, number, run
+from runner import Page, built, milliseconds, number, run
 from targets import Figure
 
 import transduct
@@ -21,11 +21,7 @@ LIVE_BLOCKS = (100, 1_000, 10_000, 100_000)
 
 def output_of(program: str, *arguments: str) -> str:
     """Build one of the C++ programs, and run it."""
-    call = partial(subprocess.run, cwd=ROOT, check=True)
-    call(["cmake", "--preset", "release", "-DTRANSDUCT_BENCHMARKS=ON", "--log-level=WARNING"])
-    call(["cmake", "--build", "--preset", "release", "--target", program])
-    path = ROOT / "build/release/benchmarks" / program
-    return call([path, *arguments], stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output([built(program), *arguments], text=True)
 
 
 def speed(page: Page) -> Iterator[Figure]:

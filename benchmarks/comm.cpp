@@ -156,7 +156,7 @@ void wait_a_second(const Communicator& comm) {
   }
   const double before = cpu_seconds();
   const double waited = seconds_of([&] { comm.recv(&byte, 1, DType::uint8, 1); });
-  std::printf("A wait of one second takes %.1f %% of a core.\n",
+  std::printf("note A wait of one second takes %.1f %% of a core.\n",
               100 * (cpu_seconds() - before) / waited);
 }
 
@@ -169,7 +169,8 @@ int main(int argc, char** argv) try {
   if (is_pair) take_core(comm.rank());
   for (int i = 1; i < argc; ++i) (is_pair ? ping_pong : all_pairs)(comm, std::stoul(argv[i]));
   if (is_pair) {
-    if (comm.rank() == 0) std::printf("A rank maps %zu KiB for its one peer.\n", staging_kib());
+    if (comm.rank() == 0)
+      std::printf("note A rank maps %zu KiB for its one peer.\n", staging_kib());
     wait_a_second(comm);
   }
   MPI_Finalize();

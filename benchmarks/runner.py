@@ -9,10 +9,12 @@ import importlib.metadata
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -45,6 +47,14 @@ def megabytes(result: Result) -> str:
 
 def error(value: float | None) -> str:
     return "" if value is None else f"{value:.1e}".replace("e-0", "e-")
+
+
+def built(program: str) -> Path:
+    """Build one of the benchmarks' C++ programs, and return its path."""
+    call = partial(subprocess.run, cwd=ROOT, check=True)
+    call(["cmake", "--preset", "release", "-DTRANSDUCT_BENCHMARKS=ON", "--log-level=WARNING"])
+    call(["cmake", "--build", "--preset", "release", "--target", program])
+    return ROOT / "build/release/benchmarks" / program
 
 
 def by_torch_operators(contender: Contender) -> Contender:
