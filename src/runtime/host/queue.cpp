@@ -1,6 +1,8 @@
 // Host streams: an in-order queue on a worker thread.
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <limits>
 #include <system_error>
 #include <thread>
 
@@ -45,6 +47,8 @@ class WorkList final : public Timeline {
       work = nullptr;  // Its captures may own this stream, so they die outside the lock.
       held.lock();
       finish(finished() + 1);
+      if (finished() < earliest_awaited_) continue;
+      earliest_awaited_ = none_awaited;
       work_finished_.notify_all();
     }
   }
@@ -55,7 +59,11 @@ class WorkList final : public Timeline {
     if (served == this) {
       fail(ErrorCode::runtime, "synchronize: queued work can't wait for its own stream");
     }
-    const auto is_finished = [&] { return finished() >= position; };
+    const auto is_finished = [&] {
+      if (finished() >= position) return true;
+      earliest_awaited_ = std::min(earliest_awaited_, position);
+      return false;
+    };
     while (!work_finished_.wait_for(held, os::longest_sleep, is_finished)) {
       held.unlock();
       os::check_interruption();
@@ -93,6 +101,10 @@ class WorkList final : public Timeline {
   std::condition_variable work_finished_;
   std::deque<std::function<void()>> pending_;
   bool ending_ = false;
+  // The worker wakes the waiting threads only at this position, and not after each piece of work.
+  // Those that wait for a later position then set it again.
+  static constexpr std::uint64_t none_awaited = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t earliest_awaited_ = none_awaited;
 };
 
 class HostMarker final : public Marker {
