@@ -89,7 +89,7 @@ def on_own_host(rank: int, sizes: Sequence[int], barrier: Any) -> None:
     dist.init_process_group("gloo", f"tcp://{ADDRESSES[0]}:29500", rank=rank, world_size=2)
     with transduct.Communicator(rank, 2, f"tcp://{ADDRESSES[0]}:29501", 60, token="test") as comm:
         contenders = [through("gloo"), (comm.send, comm.recv), through("transduct")]
-        with mock.patch.dict(os.environ, UCX_NET_DEVICES="none"):
+        with mock.patch.dict(os.environ, UCX_TLS="tcp"):  # The backend then uses Gloo.
             contenders.append(through("transduct"))
         ping_pong(rank, sizes, contenders)
     dist.destroy_process_group()

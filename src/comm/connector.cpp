@@ -2,6 +2,8 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
+
 namespace transduct::detail::comm {
 namespace {
 
@@ -19,6 +21,17 @@ Handshake handshake_in(const Frame& frame, FrameKind kind, const Roster& roster)
     fail(ErrorCode::runtime, "a handshake is corrupt, or belongs to another job");
   }
   return handshake;
+}
+
+/// Throws unless both ranks give UCX the same sizes. UCX aborts a process that gets a segment which
+/// is longer than it expects.
+void check_segment_sizes(const Handshake& ours, const Frame& frame) {
+  Handshake theirs;
+  frame.starts_with(theirs);
+  if (std::ranges::equal(ours.segment_sizes, theirs.segment_sizes)) return;
+  fail(ErrorCode::runtime, "UCX's segment sizes are '", printable(ours.segment_sizes), "' on rank ",
+       ours.from_rank, " but '", printable(theirs.segment_sizes), "' on rank ", theirs.from_rank,
+       ": give all ranks the same UCX_NET_DEVICES, UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE");
 }
 
 Address address_of(int peer, const Roster& roster) {
@@ -186,6 +199,7 @@ Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket)
   if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
   if (!proxy_) proxy_ = NetworkProxy::start(Address::of(socket));
   ours.proxy = proxy_.get();
+  ours.proxy->segment_sizes().copy(ours.handshake.segment_sizes, sizeof Handshake::segment_sizes);
   ours.segment = Segment::for_network();
   return ours;
 }
@@ -197,6 +211,7 @@ std::unique_ptr<Channel> Connector::complete(int peer, const PendingChannel& pen
     fail(ErrorCode::runtime, "the handshake of rank ", peer, " is incomplete");
   }
   if (pending.proxy != nullptr) {
+    check_segment_sizes(pending.handshake, theirs);
     TransferQueue::Ends through_proxy = ends(peer, pending.proxy->doorbell());
     through_proxy.proxy = pending.proxy;
     return std::make_unique<Channel>(through_proxy, pending.segment, std::move(socket));
@@ -239,7 +254,7 @@ void Connector::serve() {
     const auto open = channels();
     watched.clear();
     for (const auto& channel : open) {
-      const bool present = channel->health.departure() == CloseReason::none;
+      const bool present = channel->health.heard() == CloseReason::none;
       watched.push_back({present ? channel->health.socket().get() : -1, POLLIN, 0});
     }
     watched.push_back({wakeup_.descriptor(), POLLIN, 0});

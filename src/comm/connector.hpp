@@ -18,6 +18,7 @@ struct Handshake {
   std::uint64_t to_id = 0;
   std::uint64_t key = 0;
   std::int64_t from_rank = 0;
+  char segment_sizes[32] = {};  ///< Between hosts, the text of `NetworkProxy::segment_sizes`.
 };
 
 /// The error for a peer at whose address nobody listens.

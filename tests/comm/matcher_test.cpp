@@ -21,6 +21,28 @@ int move_now(comm::Matcher& matcher, bool sending, Bytes& data, int peer, int ta
   return transfer->sender;
 }
 
+/// Rank 1 tells rank 0 its process's number, and waits for `stage`.
+void offer_to_be_stopped(comm::Matcher& matcher, const Job& job, int stage) {
+  const pid_t own = getpid();
+  Bytes pid(sizeof own);
+  std::memcpy(pid.data(), &own, sizeof own);
+  move_now(matcher, true, pid, 0);
+  job.advance_stage();
+  job.await_stage(stage);
+}
+
+/// Rank 0 stops the process of rank 1, and returns its number.
+pid_t stop_peer(comm::Matcher& matcher, const Job& job) {
+  pid_t peer = 0;
+  Bytes pid(sizeof peer);
+  move_now(matcher, false, pid, 1);
+  std::memcpy(&peer, pid.data(), sizeof peer);
+  job.await_stage(1);
+  kill(peer, SIGSTOP);
+  std::this_thread::sleep_for(100ms);
+  return peer;
+}
+
 class Matching : public OnEveryTransport {};
 
 }  // namespace
@@ -31,17 +53,51 @@ INSTANTIATE_TEST_SUITE_P(, Matching,
                                                : std::vector{Transport::host}),
                          OnEveryTransport::name);
 
-TEST_P(Matching, AMessageOutlivesItsSenderAndASendItsReceiver) {
+TEST_P(Matching, AMessageOutlivesItsSender) {
   for (const std::size_t bytes : {0UL, 8UL, 300'000UL, 5'000'000UL}) {
     const Job job(2, GetParam());
     const auto body = [&](int rank) {
       const auto matcher = comm::Matcher::create(job.meet(rank));
       Bytes data = rank == 0 ? noise(bytes) : Bytes(bytes);
       move_now(*matcher, rank == 0, data, 1 - rank);
-      if (data == noise(bytes) && !testing::Test::HasFailure()) raise(SIGKILL);
+      if (rank == 0) raise(SIGKILL);
+      EXPECT_TRUE(data == noise(bytes));
     };
-    job.fork_each(2, body, 0b11);
+    job.fork_each(2, body, 1U << 0);
   }
+}
+
+TEST_P(Matching, AShortSendThatNobodyAwaitsSurvivesClosing) {
+  for (int round = 0; round < 10; ++round) {
+    const Job job(2, GetParam());
+    job.fork_each(2, [&](int rank) {
+      const auto matcher = comm::Matcher::create(job.meet(rank));
+      Bytes data = rank == 0 ? noise(4000) : Bytes(4000);
+      if (rank == 0) {
+        start(*matcher, true, data, 1, 0);
+        matcher->shut(comm::CloseReason::closed);
+        return job.advance_stage();
+      }
+      job.await_stage(1);
+      move_now(*matcher, false, data, 0);
+      EXPECT_TRUE(data == noise(4000));
+    });
+  }
+}
+
+TEST(Matcher, ASendBetweenHostsFailsIfItsPeerDiesBeforeItArrives) {
+  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
+  const Job job(2, Transport::ucx);
+  const auto body = [&](int rank) {
+    const auto matcher = comm::Matcher::create(job.meet(rank));
+    Bytes data(8);
+    if (rank == 1) return offer_to_be_stopped(*matcher, job, 2);
+    const pid_t peer = stop_peer(*matcher, job);
+    const auto send = start(*matcher, true, data, 1, 0);
+    kill(peer, SIGKILL);
+    EXPECT_TRUE(fails_saying({"rank 1 has died"}, [&] { matcher->wait(*send, 60s); }));
+  };
+  job.fork_each(2, body, 1U << 1);
 }
 
 TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
@@ -50,14 +106,9 @@ TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
   job.fork_each(2, [&](int rank) {
     setenv("UCX_TCP_SNDBUF", "64K", 1);  // The socket to a stopped peer is soon full.
     const auto matcher = comm::Matcher::create(job.meet(rank));
-    Bytes pid(sizeof(pid_t));
     std::vector<Bytes> messages(3, Bytes(comm::eager_limit, 1));
     if (rank == 1) {
-      const pid_t own = getpid();
-      std::memcpy(pid.data(), &own, sizeof own);
-      move_now(*matcher, true, pid, 0);
-      job.advance_stage();
-      job.await_stage(2);
+      offer_to_be_stopped(*matcher, job, 2);
       std::this_thread::sleep_for(100ms);  // What was sent arrives, whole or in part.
       for (Bytes& message : messages) {
         const auto receive = start(*matcher, false, message, 0, 0);
@@ -66,12 +117,7 @@ TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
       }
       return job.advance_stage();
     }
-    move_now(*matcher, false, pid, 1);
-    pid_t peer = 0;
-    std::memcpy(&peer, pid.data(), sizeof peer);
-    job.await_stage(1);
-    kill(peer, SIGSTOP);
-    std::this_thread::sleep_for(50ms);
+    const pid_t peer = stop_peer(*matcher, job);
     std::shared_ptr<comm::Transfer> send;
     for (Bytes& message : messages) send = start(*matcher, true, message, 1, 0);
     EXPECT_FALSE(matcher->wait(*send, 50ms));

@@ -62,7 +62,7 @@ class Channel {
           std::unique_ptr<SharedMemory> peer_doorbell = nullptr)
       : ends(ends),
         segment(std::move(memory)),
-        health(ends.peer, std::move(socket), ends.own_doorbell),
+        health(ends.peer, std::move(socket), ends.own_doorbell, ends.proxy != nullptr),
         outgoing(true, segment.ring(ends.rank, ends.peer), ends, health, direct_if_used()),
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health, nullptr),
         peer_doorbell_(std::move(peer_doorbell)) {}

@@ -12,7 +12,8 @@ class Proxy {
  public:
   /// Sends and receives whatever is ready, unless another thread is doing so, and returns whether
   /// anything moved. The proxy's thread pauses for as long as these calls keep coming.
-  /// Unless `flush_acks`, the ack of a chunk that has arrived may be held back for a millisecond.
+  /// With `flush_acks` it waits for that other thread, and acknowledges every chunk that has
+  /// arrived. Otherwise an ack may be held back for a millisecond.
   virtual bool progress(bool flush_acks) = 0;
   /// Makes the proxy's thread take over at once. A caller of `progress` calls this before it
   /// sleeps.

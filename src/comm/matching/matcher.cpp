@@ -74,15 +74,16 @@ bool Matcher::reaches_other_host(Seconds limit) {
   const auto probe =
       std::make_shared<Transfer>(Message{.sending = true, .peer = peer, .layout = {}});
   try {
-    const Channel& channel = connector_.open(peer, Deadline(limit));
+    const Deadline deadline(limit);
+    connector_.open(peer, deadline);
     {
       const auto held = lock();
       adopt_channels();
       by_peer_[peer]->ping(probe);
       advance_with_proxy();
     }
-    // A send also succeeds if its peer turns out to be unreachable.
-    return wait(*probe, limit) && channel.delivered > 0;
+    progress_.take_over_until(doorbell_bit(), [&] { return probe->done || deadline.passed(); });
+    return probe->done && !probe->failure;
   } catch (const Error&) {
     return false;
   }
@@ -149,6 +150,12 @@ void Matcher::shut(CloseReason why) {
     constexpr Seconds longest_wait(1);
     const os::InterruptionScope uninterrupted(nullptr);
     connector_.open_local_channels(longest_wait);
+    // A short send that nobody has awaited is delivered, as it is on one host.
+    const Deadline deadline(longest_wait);
+    progress_.take_over_until(doorbell_bit(), [&] {
+      const auto held = lock();
+      return std::ranges::none_of(links_, &PeerLink::awaits_ack) || deadline.passed();
+    });
   }
   connector_.shut(ended_, reason_for_shutting(ended_));
   progress_.stop();

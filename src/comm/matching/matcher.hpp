@@ -33,7 +33,7 @@ class Matcher {
   void withdraw(Transfer& transfer, CloseReason why, const std::string& reason);
 
   /// Returns whether a packet reaches the next rank on another host within `limit`. That rank need
-  /// not be in a call. If it does not, the matcher should not be used.
+  /// not be in a call. After a result of false, the matcher should not be used.
   bool reaches_other_host(Seconds limit);
 
   /// Says how ranks have left: all those of this host, and any others that have a channel.

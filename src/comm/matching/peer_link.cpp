@@ -325,9 +325,11 @@ void PeerLink::move_chunk(DataQueue& accepted, std::byte* payload, std::uint32_t
 void PeerLink::end(const std::string& reason) {
   ending_ = reason;
   if (direct_ != nullptr) direct_->stage_unread();  // The users get their arrays back.
-  // A peer may leave as soon as it has a message, and that news may overtake its ack. So a send
-  // that is in the ring succeeds if the peer has left, as it does on one host.
-  const std::string problem = channel_.health.is_broken() ? reason : "";
+  // A peer may close as soon as it has a message, and that news may overtake its ack. So a send
+  // that is in the ring succeeds if the peer has closed, as it does on one host.
+  const Health& health = channel_.health;
+  const bool has_closed = !health.is_broken() && health.departure() == CloseReason::closed;
+  const std::string problem = has_closed ? "" : reason;
   for (const auto& sent : std::exchange(unacknowledged_, {})) finish(*sent.send, problem);
   for (const Outgoing& outgoing : std::exchange(unwritten_, {})) {
     if (outgoing.send) finish(*outgoing.send, reason);

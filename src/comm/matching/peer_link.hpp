@@ -43,6 +43,8 @@ class PeerLink {
   /// Whether the peer has gone without closing.
   bool has_lost_peer() const;
 
+  /// Whether a send is in the ring, and waits for its ack.
+  bool awaits_ack() const { return !unacknowledged_.empty(); }
   /// Whether a message has arrived whole since the last call. Its sender may be waiting for an ack.
   bool take_arrival() { return std::exchange(has_arrival_, false); }
 

@@ -37,6 +37,7 @@ inline constexpr ElementType elements[] = {
     {"float8_e5m2", 1, 12},
     {"float8_e5m2fnuz", 1, 13},
     {"float8_e8m0fnu", 1, 14},
+    {"float8_e5m3fnu", 1, 3},  // DLPack has no code for it, and 3 means opaque.
     {"float4_e2m1fn_x2", 1, 17},
     {"complex32", 4, 5},
 };

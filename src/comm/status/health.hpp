@@ -31,10 +31,16 @@ enum class CloseReason : std::uint8_t {
 ///
 /// The channel's socket stays open only so that each side learns of the other's end. A socket that
 /// closes without a CloseReason means that the peer has died.
+///
+/// Between hosts the data travels on another connection, and the ends of the two may be seen in
+/// either order. There the proxy decides when the peer has departed: see `note_disconnection`.
 class Health {
  public:
-  Health(int peer, Descriptor socket, Doorbell own_doorbell)
-      : peer_(peer), socket_(std::move(socket)), own_doorbell_(own_doorbell) {}
+  Health(int peer, Descriptor socket, Doorbell own_doorbell, bool has_proxy)
+      : has_proxy_(has_proxy),
+        peer_(peer),
+        socket_(std::move(socket)),
+        own_doorbell_(own_doorbell) {}
 
   const Descriptor& socket() const { return socket_; }
 
@@ -56,19 +62,23 @@ class Health {
   /// Returns why the peer has left, or `none` while it is there.
   CloseReason departure() const { return departure_.load(); }
 
-  /// Notes the peer's departure, if the socket shows one. This does not block.
+  /// Returns what the socket has said of the peer's end so far.
+  CloseReason heard() const { return heard_.load(); }
+
+  /// Notes the peer's end, if the socket shows one. This does not block.
   void read_close_reason() {
     const std::lock_guard held(hearing_);
+    if (heard() != CloseReason::none) return;
     CloseReason why = CloseReason::none;
     if (recv(socket_.get(), &why, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN) return;
-    note_departure(why == CloseReason::none ? CloseReason::died : why);
+    heard_ = why == CloseReason::none ? CloseReason::died : why;
+    // What a peer sent just before it died may still be on its way to the proxy.
+    if (!has_proxy_ || heard() != CloseReason::died) note_departure(heard());
   }
 
-  /// The proxy calls this when the connection that carries the data has ended. A peer that left in
-  /// order has sent its reason first, which may still lie in the socket.
+  /// The proxy calls this when no more data will come from the peer.
   void note_disconnection() {
-    read_close_reason();
-    note_departure(CloseReason::unreachable);
+    note_departure(heard() != CloseReason::none ? heard() : CloseReason::unreachable);
   }
 
   std::string describe_departure() const {
@@ -104,11 +114,13 @@ class Health {
                        doorbell_bits::of_queue(peer_, false));
   }
 
+  bool has_proxy_;
   int peer_;
   Descriptor socket_;
   Doorbell own_doorbell_;
   std::atomic<bool> broken_{false};
   std::atomic<CloseReason> departure_{CloseReason::none};
+  std::atomic<CloseReason> heard_{CloseReason::none};
   std::once_flag breaking_;
   std::mutex hearing_;  // This is held from reading the peer's reason until that reason is noted.
   std::string reason_;

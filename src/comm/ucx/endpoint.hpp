@@ -32,7 +32,10 @@ class Endpoint {
   /// Sends and collects whatever is ready, and returns whether anything moved. Unless `flush_acks`,
   /// an ack is held back until it frees several slots.
   bool advance(bool flush_acks) {
-    if (failed_) return false;
+    if (failed_) {
+      report_departure();
+      return false;
+    }
     try {
       if (handle_ == nullptr) connect();
       const std::uint64_t before = moves_;
@@ -40,6 +43,7 @@ class Endpoint {
       send_slots();
       take_slots();
       send_ack(flush_acks);
+      report_departure();
       return moves_ != before;
     } catch (const Error& error) {
       failed_ = true;
@@ -102,8 +106,7 @@ class Endpoint {
     handle_ = made;
   }
 
-  /// `take_slots` tells the queues of the disconnection later, once it has published all the chunks
-  /// that did arrive.
+  /// `report_departure` tells the queues later, when all the chunks that did arrive are published.
   void note_disconnection() { disconnected_ = true; }
 
   /// Starts a send. Returns its request, or null if the send has ended already.
@@ -178,9 +181,19 @@ class Endpoint {
       incoming_.publish();
       channel_.ends.own_doorbell.ring(channel_.incoming.doorbell_bit());
     }
-    if (disconnected_ && channel_.health.departure() == CloseReason::none) {
-      channel_.health.note_disconnection();
-    }
+  }
+
+  /// Tells the queues that the peer has left, once both its connections have ended: the socket says
+  /// why, and UCX has delivered all that it will. If only one ends, the other gets a moment.
+  void report_departure() {
+    Health& health = channel_.health;
+    if (health.departure() != CloseReason::none) return;
+    if (disconnected_) health.read_close_reason();
+    const bool has_heard = health.heard() != CloseReason::none;
+    if (!disconnected_ && !has_heard) return;
+    // A lost packet of the socket takes TCP longer to send again than UCX takes to drain its own.
+    if (!other_end_) other_end_.emplace(has_heard ? Seconds(0.2) : Seconds(2));
+    if ((disconnected_ && has_heard) || other_end_->passed()) health.note_disconnection();
   }
 
   void send_ack(bool flush_acks) {
@@ -221,6 +234,7 @@ class Endpoint {
   ucp_ep_h handle_ = nullptr;
   bool disconnected_ = false;
   bool failed_ = false;
+  std::optional<Deadline> other_end_;  // This runs from the end of one of the two connections.
   std::uint64_t moves_ = 0;
 
   Ring outgoing_;

@@ -53,6 +53,7 @@ class Ucx {
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find(#name))
   // NOLINTEND(bugprone-macro-parentheses)
   TRANSDUCT_UCX(ucs_status_string);
+  TRANSDUCT_UCX(ucp_get_version);
   TRANSDUCT_UCX(ucp_config_read);
   TRANSDUCT_UCX(ucp_config_modify);
   TRANSDUCT_UCX(ucp_config_release);

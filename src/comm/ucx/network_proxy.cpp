@@ -5,8 +5,8 @@
 #include <list>
 #include <thread>
 
-#include "comm/rendezvous/rendezvous.hpp"
 #include "comm/system/os.hpp"
+#include "comm/ucx/config.hpp"
 #include "comm/ucx/endpoint.hpp"
 
 namespace transduct::detail::comm {
@@ -28,8 +28,8 @@ struct DirectType {
 /// One UCX worker, an Endpoint for each channel to another host, and the thread that advances them.
 class UcxProxy final : public NetworkProxy {
  public:
-  explicit UcxProxy(const Address& local) {
-    make_context(local);
+  explicit UcxProxy(const Address& local) : config_(local) {
+    make_context();
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -49,6 +49,7 @@ class UcxProxy final : public NetworkProxy {
   ~UcxProxy() override { UcxProxy::stop(); }
 
   const std::string& address() const override { return address_; }
+  const std::string& segment_sizes() const override { return config_.segment_sizes(); }
   Doorbell doorbell() override { return Doorbell(&doorbell_words_, &wakeup_); }
 
   void attach_endpoint(Channel& channel, Route route) override {
@@ -59,7 +60,8 @@ class UcxProxy final : public NetworkProxy {
 
   bool progress(bool flush_acks) override {
     if (!caller_progressed_.load(std::memory_order_relaxed)) caller_progressed_ = true;
-    const std::unique_lock held(worker_mutex_, std::try_to_lock);
+    std::unique_lock held(worker_mutex_, std::try_to_lock);
+    if (!held && flush_acks) held.lock();
     return held && !stopping_ && advance(flush_acks);
   }
 
@@ -68,7 +70,7 @@ class UcxProxy final : public NetworkProxy {
   }
 
   // RDMA reads staged chunks without a copy, which it can't do for a generic datatype.
-  bool sends_directly() const override { return uses_tcp_; }
+  bool sends_directly() const override { return config_.uses_tcp(); }
 
   void stop() override {
     if (!thread_.joinable()) return;
@@ -80,46 +82,15 @@ class UcxProxy final : public NetworkProxy {
   }
 
  private:
-  void make_context(const Address& local) {
-    ucp_config_t* config = nullptr;
-    ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
-    const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config,
-                                                                       ucx_.ucp_config_release);
-    const auto set_default = [&](const std::string& name, const std::string& value) {
-      if (!variable(("UCX_" + name).c_str()).empty()) return;
-      ucx_.check(ucx_.ucp_config_modify(config, name.c_str(), value.c_str()), "ucp_config_modify");
-    };
-    const std::string devices = variable("UCX_NET_DEVICES");
-    if (devices.empty() && variable("UCX_TLS").empty()) enlarge_segments(config);
-    // An RDMA device is named with its port, as in "mlx5_0:1". Any other device means TCP.
-    uses_tcp_ = devices != "all" && devices.find(':') == std::string::npos;
-    if (uses_tcp_) {
-      // Every slot has its receive posted already, so UCX need not ask the receiver first.
-      set_default("RNDV_THRESH", "inf");
-      // UCX must copy each chunk to its own buffer. If a connection is reset in the middle of a
-      // zero-copy send, UCX 1.13 completes that send twice, and aborts the process.
-      set_default("ZCOPY_THRESH", "inf");
-    }
-    // Left to itself, UCX listens on every interface and makes shared segments of its own.
-    set_default("NET_DEVICES", local.interface());
-    set_default("TLS", "^sm");
+  void make_context() {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
     ucp_context_h context = nullptr;
-    ucx_.check(ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context),
-               "ucp_init");
+    ucx_.check(
+        ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config_.get(), &context),
+        "ucp_init");
     context_.reset(context);
-  }
-
-  /// Lets a chunk travel in one piece. By default UCX cuts it into segments of 8 KiB.
-  void enlarge_segments(ucp_config_t* config) const {
-    // The two sizes depend on each other, so a user who sets one gets neither of ours.
-    if (!variable("UCX_TCP_TX_SEG_SIZE").empty() || !variable("UCX_TCP_RX_SEG_SIZE").empty())
-      return;
-    // An older UCX refuses a transport's settings here, and works without them.
-    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"})
-      ucx_.ucp_config_modify(config, name, "1M");
   }
 
   /// The caller holds `worker_mutex_`.
@@ -197,7 +168,7 @@ class UcxProxy final : public NetworkProxy {
 
   const Ucx& ucx_ = Ucx::get();
   const DirectType direct_type_;
-  bool uses_tcp_ = false;
+  const UcxConfig config_;
   std::mutex worker_mutex_;  // Guards the worker and `endpoints_`.
   std::mutex mutex_;
   std::list<Endpoint> new_endpoints_;  // `mutex_` guards this list.

@@ -29,6 +29,8 @@ class NetworkProxy : public Proxy {
   virtual ~NetworkProxy() = default;
   /// Returns the UCX address by which peers reach this proxy.
   virtual const std::string& address() const = 0;
+  /// Describes the sizes of UCX's TCP segments. Two proxies can talk only if theirs are the same.
+  virtual const std::string& segment_sizes() const = 0;
   /// Returns the doorbell that wakes the proxy's thread. Queues ring it in place of the peer's.
   virtual Doorbell doorbell() = 0;
   /// Serves `channel` until `stop`.

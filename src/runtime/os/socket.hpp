@@ -30,7 +30,7 @@ struct Address {
   /// Of a TCP address: the IP address in numbers, and the port.
   std::string host() const;
   int port() const;
-  /// The name of the network interface that has this IP address.
+  /// The name of the network interface that has this IP address, which must be this machine's.
   std::string interface() const;
   /// Whether this machine has that IP address.
   bool is_ours() const;

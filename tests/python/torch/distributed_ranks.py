@@ -1,7 +1,7 @@
 """One rank of test_distributed.py. In the default group, rank 2 claims a host of its own.
 
-So it does in `GROUPS["without UCX"]`, where its UCX has no device. In `pair`, which has ranks 0 and
-1, and in `GROUPS["local"]`, which has all three, the ranks share a host.
+So it does in `GROUPS["without UCX"]`, where it has settings of its own for UCX. In `pair`, which
+has ranks 0 and 1, and in `GROUPS["local"]`, which has all three, the ranks share a host.
 """
 
 import copy
@@ -22,6 +22,7 @@ import torch.distributed as dist
 
 import nccl_stand_ins
 import transduct.torch  # noqa: F401
+from transduct.torch._distributed import matchers
 from transduct.torch._distributed.gloo_work import GlooWork
 
 CHECKS = {function.__name__: function for function in nccl_stand_ins.CHECKS}
@@ -51,6 +52,18 @@ def messages_between_hosts_take_ucx_if_every_rank_has_it(rank, pair):
         dist.send(torch.ones(1), (rank - 1) % 3, group)
         assert work.wait()
         assert isinstance(work, GlooWork) == through_gloo
+
+
+@check
+def a_group_whose_ranks_do_not_reach_one_another_by_ucx_uses_gloo(rank, pair):
+    with (
+        mock.patch.dict(os.environ, TRANSDUCT_HOST_ID=str(rank)),
+        mock.patch.object(matchers, "_name_for_gloo", lambda: "" if rank == 2 else "127.0.0.1"),
+    ):
+        group = dist.new_group(timeout=TIMEOUT)
+    work = dist.isend(torch.tensor(rank), (rank + 1) % 3, group)
+    assert dist.recv(received := torch.tensor(-1), group=group) == received == (rank - 1) % 3
+    assert isinstance(work, GlooWork) and work.wait()
 
 
 @check
@@ -393,7 +406,7 @@ def pipeline(rank, pair):
 def main(rank, store):
     os.environ["TRANSDUCT_HOST_ID"] = str(rank // 2)
     dist.init_process_group("transduct", f"file://{store}", TIMEOUT, 3, rank)
-    with mock.patch.dict(os.environ, {"UCX_NET_DEVICES": "none"} if rank == 2 else {}):
+    with mock.patch.dict(os.environ, {"UCX_NET_DEVICES": "lo"} if rank == 2 else {}):
         GROUPS["without UCX"] = dist.new_group(timeout=TIMEOUT)
     os.environ["TRANSDUCT_HOST_ID"] = "shared"
     pair, GROUPS["local"] = dist.new_group([0, 1], TIMEOUT), dist.new_group(timeout=TIMEOUT)

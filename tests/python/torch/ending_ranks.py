@@ -17,6 +17,7 @@ import transduct.torch  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
 POOLS = []
+THROUGH_GLOO = {"UCX_TLS": "tcp"}  # The backend does not use a UCX that has been configured.
 
 
 def threads_outlive_the_main_thread(rank, done):
@@ -55,8 +56,8 @@ def a_return_does_not(rank, done):
 
 
 def a_polled_receive_between_hosts_is_left_pending(rank, done):
-    for devices in ("lo", "none"):  # Without a device for UCX, messages go through Gloo.
-        os.environ.update(TRANSDUCT_HOST_ID=str(rank), UCX_NET_DEVICES=devices)
+    for settings in ({}, THROUGH_GLOO):
+        os.environ.update(settings, TRANSDUCT_HOST_ID=str(rank))
         group = dist.new_group()
         assert not dist.irecv(torch.zeros(1), (rank + 1) % 3, group).is_completed()
     done.set()
@@ -97,8 +98,8 @@ def a_destroyed_group_holds_no_more_than_one_of_gloo(rank, done):
 
     waiting_room, kept = dist.new_group(backend="gloo"), []
     of_gloo = left_by("gloo", dist.destroy_process_group)
-    for host, devices in (("shared", "lo"), (str(rank), "lo"), (str(rank), "none")):
-        os.environ.update(TRANSDUCT_HOST_ID=host, UCX_NET_DEVICES=devices)
+    for host, settings in (("shared", {}), (str(rank), {}), (str(rank), THROUGH_GLOO)):
+        os.environ.update(settings, TRANSDUCT_HOST_ID=host)
         for end in (dist.destroy_process_group, lambda group: group.abort()):
             left = left_by("transduct", end)
             assert all(x <= y for x, y in zip(left, of_gloo, strict=True)), (host, left, of_gloo)

@@ -11,6 +11,11 @@ from transduct.torch._distributed.inner_backends import Membership
 
 _SECONDS_TO_REACH = 5.0
 _TOKEN_BYTES = 16
+# Sites set these variables for MPI. They could put our messages on a transport that is not tested,
+# or give two ranks settings that do not agree.
+_UCX_SETTINGS = ("UCX_NET_DEVICES", "UCX_TLS", "UCX_TCP_", "UCX_RNDV_THRESH", "UCX_ZCOPY_THRESH")
+# This has the names at which a group has failed to use UCX, so that later groups do not wait again.
+_unreachable: set[str] = set()
 
 
 def make_matcher(
@@ -26,13 +31,19 @@ def make_matcher(
     local = meet()
     if not local.other_hosts():
         return local, True
-    token = all_gather(secrets.token_hex(_TOKEN_BYTES).encode())[0].decode()
-    networked = meet(own_name=_name_for_gloo(), token=token)
+    name = _name_for_gloo()
+    may_try = name not in _unreachable and not any(x.startswith(_UCX_SETTINGS) for x in os.environ)
+    tokens = all_gather(secrets.token_hex(_TOKEN_BYTES).encode() if may_try else b"")
+    if not all(tokens):
+        return local, False
+    networked = meet(own_name=name, token=tokens[0].decode())
     # The limit leaves the other ranks time to hear the answer before their own timeout.
     has_reached = networked.reaches_other_host(min(_SECONDS_TO_REACH, timeout / 4))
     if all(all_gather(b"reached" if has_reached else b"")):
         local.abort()
         return networked, True
+    if not has_reached:
+        _unreachable.add(name)
     networked.abort()
     return local, False
 

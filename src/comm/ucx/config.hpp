@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/rendezvous/rendezvous.hpp"
+#include "comm/ucx/library.hpp"
+
+namespace transduct::detail::comm {
+
+/// UCX's settings: the user's variables, and our defaults for those that are not set.
+class UcxConfig {
+ public:
+  /// By default, UCX uses TCP on the network interface that has the address `local`.
+  explicit UcxConfig(const Address& local) {
+    ucp_config_t* config = nullptr;
+    ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+    config_.reset(config);
+    // Left to itself, UCX listens on every interface and makes shared segments of its own.
+    set_default("NET_DEVICES", local.interface());
+    set_default("TLS", "^sm");
+    if (uses_tcp_) set_defaults_for_tcp();
+  }
+
+  const ucp_config_t* get() const { return config_.get(); }
+  bool uses_tcp() const { return uses_tcp_; }
+  /// The sizes of the segments that UCX sends and receives. An empty size is UCX's own default.
+  const std::string& segment_sizes() const { return segment_sizes_; }
+
+ private:
+  static std::string user_setting(const std::string& name) {
+    return variable(("UCX_" + name).c_str());
+  }
+
+  static bool names_only_tcp(const std::string& devices) {
+    // An RDMA device is named with its port, as in "mlx5_0:1". Any other device means TCP.
+    return devices != "all" && devices.find(':') == std::string::npos;
+  }
+
+  void set_defaults_for_tcp() {
+    // Every slot has its receive posted already, so UCX need not ask the receiver first.
+    set_default("RNDV_THRESH", "inf");
+    // UCX must copy each chunk to its own buffer. If a connection is reset in the middle of a
+    // zero-copy send, UCX 1.13 completes that send twice, and aborts the process.
+    set_default("ZCOPY_THRESH", "inf");
+    // Keepalive would end a connection after an outage of 20 s, whatever the user's timeout.
+    set_default("KEEPALIVE_INTERVAL", "inf");
+    set_default("TCP_KEEPIDLE", "inf");
+    // A blocking connect would hold the proxy for minutes, if the peer's address drops packets.
+    set_default("TCP_CONN_NB", "y");
+    // A chunk travels in one piece, where UCX would cut it into segments of 8 KiB. The two sizes
+    // depend on each other, so a user who sets one gets neither of ours.
+    if (segment_sizes_ == "," && set_default("TCP_TX_SEG_SIZE", "1M")) {
+      set_default("TCP_RX_SEG_SIZE", "1M");
+      segment_sizes_ = "1M,1M";
+    }
+  }
+
+  /// Sets the option of the variable UCX_`name`, and returns whether that was done. UCX before 1.12
+  /// refuses a transport's options here, and works without them.
+  bool set_default(std::string name, const std::string& value) {
+    if (!user_setting(name).empty()) return false;
+    // Before version 1.17, UCX knows a transport's option only without the transport's name.
+    constexpr unsigned first_with_prefixes = 17;
+    constexpr std::string_view prefix = "TCP_";
+    unsigned major = 0, minor = 0, release = 0;
+    ucx_.ucp_get_version(&major, &minor, &release);
+    if (major == 1 && minor < first_with_prefixes && name.starts_with(prefix)) {
+      name.erase(0, prefix.size());
+    }
+    return ucx_.ucp_config_modify(config_.get(), name.c_str(), value.c_str()) == UCS_OK;
+  }
+
+  const Ucx& ucx_ = Ucx::get();
+  std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config_{nullptr, ucx_.ucp_config_release};
+  const bool uses_tcp_ = names_only_tcp(user_setting("NET_DEVICES"));
+  std::string segment_sizes_ =
+      user_setting("TCP_TX_SEG_SIZE") + ',' + user_setting("TCP_RX_SEG_SIZE");
+};
+
+}  // namespace transduct::detail::comm

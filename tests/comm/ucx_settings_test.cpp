@@ -1,0 +1,41 @@
+// The settings that we give UCX.
+#include "job.hpp"
+
+namespace {
+
+class UcxSettings : public testing::Test {
+  void SetUp() override {
+    if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
+  }
+};
+
+}  // namespace
+
+TEST_F(UcxSettings, RanksWithOtherSegmentSizesAreRefused) {
+  const Job job(2, Transport::ucx);
+  job.fork_each(2, [&](int rank) {
+    if (rank == 1) setenv("UCX_TCP_TX_SEG_SIZE", "5001", 1);
+    const Communicator comm = job.join(rank);
+    EXPECT_TRUE(fails_saying({"segment sizes", "5001"}, [&] { send_int(comm, 1, 1 - rank); }));
+    job.advance_stage();
+    job.await_stage(2);
+  });
+}
+
+TEST_F(UcxSettings, NoSocketHasKeepaliveWhichAnOutageWouldTrip) {
+  const Job job(2, Transport::ucx);
+  job.run([&](const Communicator& comm) {
+    send_int(comm, 1, 1 - comm.rank());
+    recv_int(comm, 1 - comm.rank());
+    int sockets = 0;
+    for (int descriptor = 3; descriptor < 256; ++descriptor) {
+      int keepalive = 0;
+      socklen_t length = sizeof keepalive;
+      if (getsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &keepalive, &length) == 0) ++sockets;
+      EXPECT_EQ(keepalive, 0) << descriptor;
+    }
+    EXPECT_GE(sockets, 4);
+    job.advance_stage();
+    job.await_stage(2);
+  });
+}
