@@ -1,10 +1,8 @@
-"""Reading audio: containers, damage, joined files, stretches, levels and samples in memory."""
+"""Reading audio: containers, joined files, stretches, levels and samples in memory."""
 
-import functools
 import io
 import os
 import pickle
-import re
 import socket
 import struct
 import tracemalloc
@@ -16,170 +14,18 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from scipy.signal import correlate
 
 from audio_files import ENCODINGS, write_media
+from known_sound import ID3V1, ID3V2, NAMES, RATE, SECONDS, content_of, near, place_of, sound, write
 from transduct.speech._audio import open_recording, read_samples
-
-RATE, SECONDS = 16000, 6
-# These have no field for the encoder's delay, which is at most this long.
-UNTRIMMED, DELAY = ("a.mp2", "a.aac", "a.ac3", "a.ts", "a.mpg", "a.avi", "a.flv", "bare.mp3"), 0.03
-FROM_SOUNDFILE = ("a.ogg", "variable.mp3", "a.rf64", "a.nist")
-OPTIONS = {
-    "bare.mp3": {"write_xing": "0"},
-    "live.webm": {"live": "1"},
-    "a.webm": {"cluster_time_limit": "500"},
-    "a.mkv": {"cluster_time_limit": "500"},
-    **{name: {"movflags": "faststart"} for name in ("a.m4a", "alac.m4a", "a.mp4", "a.mov")},
-}
-NAMES = [*ENCODINGS, *FROM_SOUNDFILE, "bare.mp3", "live.webm"]
-# Overwritten samples are samples like any other.
-UNCHECKED = ("a.wav", "adpcm.wav", "a.w64", "a.aiff", "a.au", "a.caf", "a.mov", "a.rf64", "a.nist")
-
-
-@functools.cache
-def sound(rate=RATE, seconds=SECONDS):
-    """Tones whose sum never repeats, so that each moment can be found again."""
-    times = np.arange(round(rate * seconds)) / rate
-    hertz = np.random.default_rng(0).uniform(200, 3000, 24)
-    return sum(0.02 * np.sin(2 * np.pi * x * times + x) for x in hertz)
-
-
-def write(path, seconds=SECONDS):
-    if path.name in FROM_SOUNDFILE:
-        soundfile.write(path, sound(22050, seconds), 22050)
-    else:
-        codec, rate = ENCODINGS.get(path.name) or ENCODINGS[f"a{path.suffix}"]
-        write_media(path, codec, rate, sound(rate, seconds), options=OPTIONS.get(path.name))
-    return path
-
-
-@pytest.fixture(scope="module")
-def contents(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("audio")
-    return {name: write(folder / name).read_bytes() for name in NAMES}
-
-
-@pytest.fixture
-def read(tmp_path, capfd):
-    def run(name, content):
-        (tmp_path / name).write_bytes(content)
-        recording = open_recording(tmp_path / name)
-        samples = np.concatenate([*recording.blocks(RATE)])
-        assert len(samples) == round(recording.duration * RATE)
-        assert capfd.readouterr() == ("", "")
-        return samples, recording.damage
-
-    return run
-
-
-def place_of(second, samples):
-    """Where in `samples` the quarter of a second lies that begins at `second` of the sound."""
-    wanted = sound()[round(second * RATE) :][: RATE // 4]
-    scores = correlate(samples, wanted, "valid") / (wanted @ wanted)
-    assert scores.max() > 0.7
-    return scores.argmax() / RATE
-
-
-def near(second, name):
-    return pytest.approx(second, abs=DELAY if name in UNTRIMMED else 0.002)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_healthy_file_is_whole_and_on_time(read, contents, name):
-    samples, damage = read(name, contents[name])
+def test_a_healthy_file_is_whole_and_on_time(read, name):
+    samples, damage = read(name, content_of(name))
     assert damage == ()
     assert (place_of(0.5, samples), place_of(5.7, samples)) == (near(0.5, name), near(5.7, name))
     assert len(samples) / RATE == pytest.approx(SECONDS, abs=0.13)
-
-
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("share", [0.73, 0.93])
-def test_a_file_that_is_cut_short(read, contents, name, share):
-    samples, damage = read(name, contents[name][: round(share * len(contents[name])) | 1])
-    assert place_of(0.5, samples) == near(0.5, name)
-    [message] = damage
-    assert "cut short" in message
-    assert float(re.search(r"[\d.]+", message)[0]) == pytest.approx(len(samples) / RATE, abs=0.01)
-
-
-@pytest.mark.parametrize("name", [x for x in NAMES if x not in (*UNCHECKED, "a.wv")])
-@pytest.mark.parametrize("filler", [bytes, np.random.default_rng(0).bytes], ids=["zeros", "noise"])
-def test_a_hole_keeps_the_times_after_it(read, contents, name, filler):
-    whole = contents[name]
-    first, size = len(whole) * 2 // 5, len(whole) // 10
-    samples, damage = read(name, whole[:first] + filler(size) + whole[first + size :])
-    # Bare AAC has no timestamps and no count, so the hole's length is estimated from its bytes.
-    later = pytest.approx(5.6, abs=SECONDS / 20) if name == "a.aac" else near(5.6, name)
-    assert (place_of(0.5, samples), place_of(5.6, samples)) == (near(0.5, name), later)
-    assert damage
-    assert all("is damaged and can't be read" in message for message in damage)
-
-
-@pytest.mark.parametrize("name", ["a.mp3", "variable.mp3", "a.flac", "a.ogg", "a.opus", "a.webm"])
-def test_bytes_that_were_lost_in_the_middle(read, contents, name):
-    whole = contents[name]
-    samples, damage = read(name, whole[: len(whole) * 2 // 5] + whole[len(whole) // 2 :])
-    assert (place_of(5.6, samples), len(damage)) == (near(5.6, name), 1)
-
-
-def test_lost_bytes_are_reported_even_if_what_follows_them_parses(read, contents):
-    whole = contents["a.webm"]
-    clusters = [found.start() for found in re.finditer(b"\x1f\x43\xb6\x75", whole)]
-    samples, [message] = read("a.webm", whole[: clusters[4]] + whole[clusters[6] :])
-    assert place_of(5.6, samples) == near(5.6, "a.webm") and "is damaged" in message
-
-
-@pytest.mark.parametrize("size", [0, 1000, 0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF, 2 * 6 * RATE + 44])
-def test_a_wav_file_whose_header_has_the_wrong_size(read, contents, size):
-    whole = bytearray(contents["a.wav"])
-    struct.pack_into("<I", whole, 4, min(size + 36, 0xFFFFFFFF))
-    struct.pack_into("<I", whole, whole.index(b"data") + 4, size)
-    samples, damage = read("a.wav", whole)
-    assert damage == ()
-    np.testing.assert_allclose(samples, sound(), atol=1e-4)
-
-
-def test_mp3_files_that_begin_oddly(read, contents):
-    whole = contents["variable.mp3"]
-    with_no_count = whole[whole.index(whole[:2], 100) :]
-    for content in (bytes(500) + whole, with_no_count, with_no_count[1001:]):
-        samples, damage = read("a.mp3", content)
-        assert damage == ()
-        assert len(samples) / RATE - place_of(5, samples) == pytest.approx(1, abs=0.06)
-    samples, damage = read("a.mp3", whole[:400] + bytes(4000) + whole[4400:])
-    assert (place_of(5, samples), len(damage)) == (pytest.approx(5, abs=0.03), 1)
-
-
-@pytest.mark.parametrize("count", [0, 1000])
-def test_a_flac_file_whose_header_has_the_wrong_length(read, contents, count):
-    whole = bytearray(contents["a.flac"])
-    struct.pack_into(">I", whole, 22, count)
-    samples, damage = read("a.flac", whole)
-    assert (len(samples), damage) == (SECONDS * RATE, ())
-    assert "cut short" in read("a.flac", whole[:-9999])[1][0]
-
-
-PICTURE = np.random.default_rng(0).bytes(2**14)
-ID3V1, ID3V2 = b"TAG" + b"caf\xe9".ljust(125, b"\0"), b"ID3\3\0\0\0\1\0\0" + PICTURE
-APE = b"APETAGEX" + struct.pack("<4I8x", 2000, len(PICTURE) + 32, 1, 0xA0000000)
-
-
-@pytest.mark.parametrize(
-    ("name", "tag"),
-    [
-        *((name, ID3V1) for name in ("a.mp3", "bare.mp3", "a.aac", "a.flac", "a.ogg", "a.wav")),
-        *((name, ID3V2) for name in ("a.mp3", "bare.mp3", "a.aac", "a.wav")),
-        *((name, APE + PICTURE + APE + ID3V1) for name in ("a.mp3", "bare.mp3", "a.wv")),
-        *((name, bytes(3000)) for name in ("a.mp3", "bare.mp3", "a.flac", "a.opus", "a.m4a")),
-        ("a.wav", b"LIST" + struct.pack("<I", len(PICTURE)) + PICTURE),
-    ],
-    ids=lambda x: x if isinstance(x, str) else repr(x[:4]),
-)
-def test_a_tag_at_the_end_is_neither_audio_nor_damage(read, contents, name, tag):
-    samples, damage = read(name, contents[name] + tag)
-    assert damage == ()
-    assert len(samples) == pytest.approx(len(read(name, contents[name])[0]), abs=0.03 * RATE)
 
 
 @pytest.mark.parametrize(
@@ -191,8 +37,8 @@ def test_a_tag_at_the_end_is_neither_audio_nor_damage(read, contents, name, tag)
     ],
     ids=lambda x: x if isinstance(x, str) else len(x),
 )
-def test_joined_files(read, contents, first, between, second):
-    samples, damage = read(first, contents[first] + between + contents[second])
+def test_joined_files(read, first, between, second):
+    samples, damage = read(first, content_of(first) + between + content_of(second))
     assert damage == ()
     halves = np.split(samples, [SECONDS * RATE])
     assert [place_of(5.7, half) for half in halves] == 2 * [near(5.7, first)]
@@ -211,9 +57,9 @@ def test_short_joined_files_that_differ_in_rate_and_channels(tmp_path, read, suf
     assert [place_of(0.5, samples[x * RATE :][:RATE]) for x in range(4)] == 4 * [on_time]
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.webm", "a.ts"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.webm", "a.ts", "a.asf"])
 def test_audio_that_starts_after_the_video_and_pauses(tmp_path, name):
-    codec, rate = ENCODINGS[name]
+    codec, rate = ENCODINGS.get(name, ("aac", 48000))
     early, late = np.split(sound(rate), [1024 * 120])
     pieces = [(1, early), (3 + len(early) / rate, late)]
     write_media(tmp_path / name, codec, rate, pieces, video_seconds=12)
@@ -255,9 +101,9 @@ REFERENCES = {
 
 
 @pytest.mark.parametrize("kind", REFERENCES)
-def test_a_files_content_opens_nothing_else(tmp_path, monkeypatch, contents, kind):
+def test_a_files_content_opens_nothing_else(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    Path("other.aac").write_bytes(contents["a.aac"])
+    Path("other.aac").write_bytes(content_of("a.aac"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/other.aac"
@@ -273,9 +119,9 @@ def test_a_files_content_opens_nothing_else(tmp_path, monkeypatch, contents, kin
             listener.accept()
 
 
-def test_a_name_that_looks_like_a_protocol_is_a_file(tmp_path, monkeypatch, contents):
+def test_a_name_that_looks_like_a_protocol_is_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("concat:a%d.wav").write_bytes(contents["a.wav"])
+    Path("concat:a%d.wav").write_bytes(content_of("a.wav"))
     assert open_recording("concat:a%d.wav").length == SECONDS * RATE
 
 
@@ -320,16 +166,9 @@ def test_a_stretch_is_found_by_seeking_and_is_exact(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg"])
-def test_a_stretch_of_joined_files(tmp_path, contents, name):
-    (tmp_path / name).write_bytes(5 * contents[name])
+def test_a_stretch_of_joined_files(tmp_path, name):
+    (tmp_path / name).write_bytes(5 * content_of(name))
     assert place_of(2, read_samples(tmp_path / name, RATE, 25, 2)) == near(1, name)
-
-
-def test_only_a_stretch_with_damage_in_it_is_refused(tmp_path, contents):
-    (tmp_path / "a.flac").write_bytes(contents["a.flac"][: len(contents["a.flac"]) // 2])
-    assert len(read_samples(tmp_path / "a.flac", RATE, 1, 1)) == RATE
-    with pytest.raises(ValueError, match=r"a\.flac: it is cut short"):
-        read_samples(tmp_path / "a.flac", RATE, 1, 4)
 
 
 @pytest.mark.parametrize("own_rate", [8000, 11025, 44100, 96000])
@@ -350,17 +189,6 @@ def test_outliers_change_neither_the_level_nor_the_phase(tmp_path, scale, count)
     samples, clean = (read_samples(tmp_path / name, RATE) for name in ("a.wav", "clean.wav"))
     assert np.abs(samples).max() == pytest.approx(np.abs(clean).max(), rel=1e-3)
     np.testing.assert_allclose(np.abs(samples[2000:]), np.abs(clean[2000:]), rtol=1e-3)
-
-
-def test_random_bytes_among_floats_cost_only_their_own_place(tmp_path, read):
-    floats = sound().astype(np.float32)
-    floats[RATE : 2 * RATE] = np.frombuffer(np.random.default_rng(0).bytes(4 * RATE), np.float32)
-    soundfile.write(tmp_path / "a.wav", floats, RATE, "FLOAT")
-    samples, [message] = read("a.wav", (tmp_path / "a.wav").read_bytes())
-    assert "NaN or infinite, at 1.0" in message
-    gain = samples[-1] / floats[-1]
-    assert gain > 0.1
-    np.testing.assert_allclose(samples[2 * RATE :], gain * floats[2 * RATE :], atol=1e-6)
 
 
 @pytest.mark.parametrize("count", [3, 8, 24])

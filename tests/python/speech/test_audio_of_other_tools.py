@@ -65,11 +65,11 @@ def test_mp4_in_fragments_that_is_cut_short(tmp_path, box):
     assert "cut short" in message
 
 
-@pytest.mark.parametrize("kind", ["wav", "au", "caf", "flac", "matroska"])
+@pytest.mark.parametrize("kind", ["wav", "au", "caf", "flac", "matroska", "asf", "avi"])
 def test_what_ffmpeg_writes_to_a_pipe(tmp_path, kind):
     content = io.BytesIO()
     with av.open(SimpleNamespace(write=content.write), "w", kind) as file:
-        codec = {"wav": "pcm_s16le", "flac": "flac"}.get(kind, "pcm_s16be")
+        codec = {"au": "pcm_s16be", "flac": "flac"}.get(kind, "pcm_s16le")
         stream = file.add_stream(codec, RATE, layout="mono")
         frame = av.AudioFrame.from_ndarray(TONES[None], "dbl", "mono")
         frame.sample_rate, frame.pts = RATE, 0

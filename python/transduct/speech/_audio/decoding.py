@@ -11,11 +11,12 @@ import av
 import numpy as np
 
 from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
+from transduct.speech._audio.counted_part import MOST_FRAME_BYTES, CountedPart, has_bare_frames
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
-from transduct.speech._audio.part import Part
+from transduct.speech._audio.part import RAW_OPTIONS, Part
 from transduct.speech._audio.pieces import MOST_RATE, PIECE_VALUES, Piece, as_floats
-from transduct.speech._audio.raw_part import RAW_FORMATS, RAW_OPTIONS, RawPart, find_join
+from transduct.speech._audio.raw_part import RAW_FORMATS, RawPart, find_join
 from transduct.speech._audio.timed_part import TimedPart
 
 _MOST_SILENCE_SECONDS = 24 * 3600  # In all the gaps of a file's timestamps.
@@ -35,11 +36,12 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
         return 0
     with open_container(path, 0, framing.options) as container:
         stream, name = choose_stream(path, container), format_of(container)
-        if name in _INDEXED_FORMATS:
+        is_bare = name in RAW_FORMATS or has_bare_frames(container, stream)
+        if name in _INDEXED_FORMATS and not is_bare:
             return math.inf
         if name in ("ac3", "eac3"):  # Their timestamps are sums of rounded lengths, and drift.
             return 0
-        latest, packed = -math.inf, 0
+        latest, packed, sync = -math.inf, 0, b""
         try:
             for packet in container.demux(stream):
                 if packet.dts is None:
@@ -47,8 +49,10 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                 if packet.dts < latest:
                     return 0
                 latest, packed = packet.dts, max(packed, packet.pos or 0) + packet.size
-                content = bytes(packet) if name in RAW_FORMATS else b"\xff"
-                if find_join(content) is not None or content[0] not in b"\xff\x0b":
+                content = bytes(packet) if is_bare else b""
+                sync = sync or content[:1]  # Every good frame begins with the same byte.
+                is_frame = content.startswith(sync) and len(content) <= MOST_FRAME_BYTES
+                if not is_frame or find_join(content) is not None:
                     return float(latest * stream.time_base) - 1
         except (*READ_ERRORS, IndexError):  # The latter means that a track began midway.
             return 0
@@ -96,8 +100,8 @@ class Decoding:
     def _open_part(self, start: int, seconds: float, seek_to: float | None) -> Iterator[Part]:
         path = self._path
         with contextlib.ExitStack() as stack:
-            options = inspect_framing(path, start).options
-            container = stack.enter_context(open_container(path, start, options))
+            framing = inspect_framing(path, start)
+            container = stack.enter_context(open_container(path, start, framing.options))
             name = format_of(container)
             if name in _INDEXED_FORMATS and (seek_to or 0) * av.time_base > (
                 container.duration or 0
@@ -107,6 +111,10 @@ class Decoding:
                 if name in RAW_OPTIONS:
                     container = stack.enter_context(open_container(path, start, RAW_OPTIONS[name]))
                 part: Part = RawPart(path, start, container, seconds, self.damage)
+            elif seek_to is None and (
+                framing.lacks_index or has_bare_frames(container, choose_stream(path, container))
+            ):
+                part = CountedPart(path, start, container, seconds, self.damage)
             else:
                 part = TimedPart(path, start, container, seconds, self.damage, seek_to)
             tracks = list(container.streams.audio)

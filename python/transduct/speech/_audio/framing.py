@@ -28,6 +28,9 @@ _BOX = struct.Struct(">I4sQ")
 _PROGRAM_PACK = b"\0\0\1\xba"
 _PROGRAM_PACKET = re.compile(rb"\x00\x00\x01[\xbb-\xff](..)", re.S)
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
+_AVI_CHUNK = re.compile(rb"\d\d(?:wb|db|dc)|idx1")
+# The sizes or the flag that an AIFF, CAF or ASF file has if it was written to a pipe.
+_PIPED = re.compile(rb"FORM\x7f\0|caff.*data\xff{8}|0&\xb2u.*\xa1\xdc\xab\x8c.{84}[\x01\x03]", re.S)
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,33 @@ class Framing:
 
     is_cut: bool | None = None  # None if the framing does not tell.
     present_share: float | None = None  # Of the audio, in a part that is cut.
-    holes: tuple[int, ...] = ()  # Where each run of unreadable bytes begins.
+    holes: dict[int, int] = field(default_factory=dict)  # Unreadable runs: position to length.
     next_part: int | None = None
     options: dict[str, str] = field(default_factory=dict)  # Those that FFmpeg needs to read it all.
     is_reversed: bool = False  # Whether samples have the other byte or bit order than FFmpeg takes.
+    states_length: bool = False  # Whether a WAV or AVI file is whole, and its header counts frames.
+    lacks_index: bool = False  # Whether it is an AVI file whose frames FFmpeg must count.
+
+
+def _search(file: BinaryIO, pattern: re.Pattern[bytes], position: int, size: int) -> int:
+    """Where a pattern of four bytes next occurs from `position` on, or else `size`."""
+    for first in range(position, size, _SEARCH_BYTES):
+        file.seek(first)
+        if found := pattern.search(file.read(_SEARCH_BYTES + 3)):
+            return first + found.start()
+    return size
 
 
 def _wave(file: BinaryIO, start: int, size: int) -> Framing:
     head = file.read(36)
     order = ">" if head.startswith(b"RIFX") else "<"
     file.seek(start + 12)
+    has_count = False
     while len(header := file.read(8)) == 8:
         name, length = struct.unpack(f"{order}4sI", header)
         if name == b"data":
             break
+        has_count |= name == b"fact"
         file.seek(length + length % 2, os.SEEK_CUR)
     else:
         return Framing()
@@ -62,14 +78,48 @@ def _wave(file: BinaryIO, start: int, size: int) -> Framing:
         is_cut = struct.unpack_from(f"{order}I", head, 4)[0] + 8 != size - start
         return Framing(is_cut, present / length)
     if present <= length + _SLACK_BYTES:
-        return Framing(is_cut=False)
+        return Framing(is_cut=False, states_length=has_count and not is_open)
     # What follows the data is another chunk, or else audio that the header was not updated for.
     file.seek(length, os.SEEK_CUR)
     following = _CHUNK_OR_TAG.match(file.read(9))
     if following and following["chunk"]:
         fits = struct.unpack(f"{order}I", following["size"])[0] <= present - length
         following = following if fits and following["chunk"].strip() else None
-    return Framing(is_cut=False, options={} if following else {"ignore_length": "1"})
+    if following:
+        return Framing(is_cut=False, states_length=has_count)
+    return Framing(is_cut=False, options={"ignore_length": "1"})
+
+
+def _avi(file: BinaryIO, start: int, size: int) -> Framing:
+    """Steps into each list and over each chunk. A hole is where that leads to no chunk."""
+    stated = int.from_bytes(file.read(8)[4:], "little")
+    is_open = stated in _OPEN_SIZES[1]
+    is_cut = stated > size - start and not is_open
+    position, end, holes, has_index = start + 12, start + 8 + stated, dict[int, int](), False
+    has_first_frame = False  # FFmpeg needs that frame to make sense of the index.
+    while position + 12 <= size:
+        file.seek(position)
+        name, length, kind = struct.unpack("<4sI4s", file.read(12))
+        if position == end and kind != b"AVIX":  # A file above 1 GiB goes on in such lists.
+            break
+        if name in (b"RIFF", b"LIST"):
+            position, end = position + 12, position + 8 + length if name == b"RIFF" else end
+        elif name.replace(b" ", b"").isalnum() and (is_cut or position + length <= size):
+            has_first_frame = has_first_frame or bool(_AVI_CHUNK.match(name) and not holes)
+            has_index |= name in (b"idx1", b"indx") and not is_cut
+            position += 8 + length + length % 2
+            is_cut &= not (name == b"idx1" and holes)  # Then the bytes were lost in the middle.
+        else:
+            chunk = _search(file, _AVI_CHUNK, position + 1, size)
+            if chunk < size or not is_open:  # Otherwise it may be a tag.
+                holes[position - start] = chunk - position
+            is_cut |= chunk == size and bool(_AVI_CHUNK.match(name))
+            position = chunk
+    has_index &= has_first_frame
+    # With this flag FFmpeg follows the index, which keeps the times after a hole.
+    options = {"fflags": "+sortdts"} if holes and has_index else {}
+    found = Framing(is_cut, holes=holes, options=options)
+    return replace(found, states_length=not (is_cut or is_open), lacks_index=not has_index)
 
 
 def _has_checksum(page: bytes, checksum: int) -> bool:
@@ -80,7 +130,7 @@ def _has_checksum(page: bytes, checksum: int) -> bool:
 
 
 def _ogg(file: BinaryIO, start: int, size: int) -> Framing:
-    holes: list[int] = []
+    holes: dict[int, int] = {}
     numbers: dict[int, int] = {}  # Of each stream's next page.
     position, good_end, flags = start, start, _FIRST_PAGE
     while position < size:
@@ -91,19 +141,17 @@ def _ogg(file: BinaryIO, start: int, size: int) -> Framing:
             lengths = file.read(segments)
             page += lengths + file.read(sum(lengths))
         if magic != b"OggS" or not _has_checksum(page, checksum):
-            file.seek(position + 1)
-            found = file.read(_SEARCH_BYTES).find(b"OggS")
-            position += 1 + found if found >= 0 else _SEARCH_BYTES - 3
+            position = _search(file, re.compile(b"OggS"), position + 1, size)
             continue
         if own_flags & _FIRST_PAGE and not flags & _FIRST_PAGE:
             break
         if numbers.get(serial, number) != number:
-            holes.append(good_end - start)
+            holes[good_end - start] = position - good_end
         numbers[serial], flags = number + 1, own_flags
         position = good_end = position + len(page)
     # Some recorders never mark the last page, so only an unfinished page shows a cut.
     is_cut = not flags & _LAST_PAGE and good_end < min(position, size)
-    return Framing(is_cut, None, tuple(holes), position - start if position < size else None)
+    return Framing(is_cut, None, holes, position - start if position < size else None)
 
 
 def _matroska(file: BinaryIO, start: int, size: int) -> Framing:
@@ -155,6 +203,8 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
         if head[8:12] == b"WAVE":
             is_g721 = head[12:16] == b"fmt " and head[20:22] == _G721
             return replace(_wave(file, start, size), is_reversed=head[:4] == b"RIFX" or is_g721)
+        if head[8:12] == b"AVI ":
+            return _avi(file, start, size)
         if head[4:8] == b"ftyp":
             return _boxes(file, start, size)
         if head.startswith(b"OggS"):
@@ -163,14 +213,11 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
             return _matroska(file, start, size)
         file.seek(max(size - 8192, 0))
         tail = file.read()
-    if head[8:12] == b"AVI ":  # With this flag FFmpeg follows the index, which keeps the times.
-        is_cut = int.from_bytes(head[4:8], "little") not in _OPEN_SIZES[1]
-        is_cut &= int.from_bytes(head[4:8], "little") > size - start
-        return Framing(is_cut, options={"fflags": "+sortdts"})
     if head.startswith(_PROGRAM_PACK):
         return Framing(is_cut=_ends_inside_packet(tail) or None)
-    # These sizes mean that an AIFF or CAF file was written to a pipe.
-    if head.startswith(b"FORM\x7f\0") or (head[:4] == b"caff" and b"data" + 8 * b"\xff" in head):
+    if head.startswith(b"riff"):  # Wave64.
+        return Framing(size - start < int.from_bytes(head[16:24], "little") < 2**62 or None)
+    if _PIPED.match(head):
         return Framing(is_cut=False)
     for packet in _TRANSPORT_PACKET_BYTES:
         if 4 * b"G" in (head[: 4 * packet : packet], head[4 : 4 * packet : packet]):

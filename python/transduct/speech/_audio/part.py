@@ -8,7 +8,7 @@ from typing import Any
 import av
 import numpy as np
 
-from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of
+from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
 
@@ -18,6 +18,12 @@ _CODECS_WITH_CHECKSUMS = ("flac", "wavpack", "tta", "ac3", "eac3")
 # The decoder for the other order of bytes or bits. FFmpeg reads a RIFX file as if it were RIFF.
 _REVERSED = {f"pcm_{x}le": f"pcm_{x}be" for x in ("s16", "s24", "s32", "f32", "f64")}
 _REVERSED |= {"g726": "g726le"}
+RAW_OPTIONS = {
+    # FFmpeg's parser would give positions that leave out the bytes that were skipped.
+    "aac": {"fflags": "+noparse+nofillin"},
+    # If FFmpeg looked ahead into a joined file, it would give the first frame that file's rate.
+    "mp3": {"analyzeduration": "1"},
+}
 _AMR_PAUSE_BYTES, _AMR_FRAMES_PER_SECOND = 6, 50
 
 
@@ -48,9 +54,13 @@ class Part(abc.ABC):
         self.stream = choose_stream(path, container)
         self._path, self._start, self._container = path, start, container
         self._format = format_of(container)
+        self._framing = inspect_framing(path, start)
         self._first_second = seconds
         self._damage = damage
         self._failures = 0  # Since the last good frame.
+        self._good_bytes = self._lost_bytes = 0  # So far, in good frames and in holes.
+        self._estimated_bytes = 0  # The lost bytes that silence already stands in for.
+        self._byte_seconds: float | None = None  # How much audio one lost byte held.
 
     def frames(self) -> Iterator[tuple[float, Any]]:
         """Each decoded frame, with the seconds of silence that come before it."""
@@ -68,7 +78,7 @@ class Part(abc.ABC):
         own = self.stream.codec_context
         if own.name in _CODECS_WITH_CHECKSUMS:
             own.options = {"err_detect": "crccheck+explode"}
-        if own.name not in _REVERSED or not inspect_framing(self._path, self._start).is_reversed:
+        if own.name not in _REVERSED or not self._framing.is_reversed:
             return own
         other: Any = av.CodecContext.create(_REVERSED[own.name], "r")
         other.sample_rate, other.layout = own.sample_rate, own.layout
@@ -108,6 +118,31 @@ class Part(abc.ABC):
             except READ_ERRORS:
                 retries += 1
                 self._failures += retries == 1
+
+    def _estimate_hole(self, step: float) -> float:
+        """Notes the newly lost bytes as a hole, and gives its length in whole `step`s of seconds.
+
+        At the first hole, a second reader goes through the whole part to measure what a byte holds.
+        """
+        if self._byte_seconds is None:
+            options = RAW_OPTIONS.get(self._format, self._framing.options)
+            with open_container(self._path, self._start, options) as container:
+                whole = type(self)(self._path, self._start, container, 0, Damage())
+                whole._byte_seconds = 0
+                for _ in whole.frames():
+                    pass
+                self._byte_seconds = whole._seconds_per_lost_byte()
+        before, self._estimated_bytes = self._estimated_bytes, self._lost_bytes
+        if not self._byte_seconds:  # Every frame is there, and the bytes were only in the way.
+            return 0
+        steps = self._byte_seconds / step
+        gap = step * max(round(steps * self._lost_bytes) - round(steps * before), 1)
+        self._damage.hole(self.seconds, self.seconds + gap, is_estimate=True)
+        return gap
+
+    def _seconds_per_lost_byte(self) -> float:
+        """The good frames' mean, once the part has been read. A header's length may improve it."""
+        return self.seconds / self._good_bytes
 
     @abc.abstractmethod
     def _inspect(self, packet: Any) -> bool:

@@ -10,18 +10,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from transduct.speech._audio.container import open_container, read_bytes
+from transduct.speech._audio.container import read_bytes
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.part import Part
 
 # Each format, with the bytes of a frame's header that decide its size, if FFmpeg does not check it.
 RAW_FORMATS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4), "aac": None}
-RAW_OPTIONS = {
-    # FFmpeg's parser would give positions that leave out the bytes that were skipped.
-    "aac": {"fflags": "+noparse+nofillin"},
-    # If FFmpeg looked ahead into a joined file, it would give the first frame that file's rate.
-    "mp3": {"analyzeduration": "1"},
-}
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0](?P<size>[\0-\x7f]{4})"
 _ID3_TAG = re.compile(_ID3)
@@ -33,8 +27,10 @@ _COUNT_FRAME = re.compile(
 )
 _ENCODER_DELAYS = re.compile(rb"(?:LAME|Lavf|Lavc).{17}(...)", re.S)
 _END_TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN")
-_FRAME_BYTES = 2900  # More than any MP3 frame has.
+MP3_FRAME_BYTES = 2900  # More than any MP3 frame has.
 _LEAST_LOST_BYTES = 24  # The smallest frame.
+_FIRST_FRAMES_SECONDS = 0.2
+SEARCH_BYTES = 2**24  # The most that are read of what follows the audio.
 
 
 def find_join(content: bytes) -> int | None:
@@ -52,30 +48,27 @@ def after_tags(path: Path, position: int) -> int:
     return position
 
 
+def holds_audio(path: Path, first: int, stop: int, zeros_count: bool = False) -> bool:
+    """Whether these bytes at the end of a part are more than padding or a tag."""
+    rest = read_bytes(path, first, min(max(stop - first, 0), SEARCH_BYTES)).strip(b"\0")
+    is_tag = any(tag in rest[:_LEAST_LOST_BYTES] for tag in (b"ID3", *_END_TAGS))
+    return not is_tag and (zeros_count or len(rest) >= _LEAST_LOST_BYTES)
+
+
 class RawPart(Part):
-    """With `looks_ahead`, the first hole makes it count the frames in the rest of the part."""
+    """The end of this part is the start of the next file's tag or count of frames, if any."""
 
     def __init__(
-        self,
-        path: Path,
-        start: int,
-        container: Any,
-        seconds: float,
-        damage: Damage,
-        looks_ahead: bool = True,
+        self, path: Path, start: int, container: Any, seconds: float, damage: Damage
     ) -> None:
         super().__init__(path, start, container, seconds, damage)
         self._good_end = after_tags(path, start)  # The byte after the last good frame.
-        header = _COUNT_FRAME.search(read_bytes(path, self._good_end, _FRAME_BYTES))
+        header = _COUNT_FRAME.search(read_bytes(path, self._good_end, MP3_FRAME_BYTES))
         self._promised = int.from_bytes(header["count"], "big") if header else 0
         extension = header and _ENCODER_DELAYS.search(header.string, header.end())
         delays = int.from_bytes(extension[1], "big") if extension else 0
         self._added_samples = sum(divmod(delays, 2**12))  # Before the audio and after it.
-        self._looks_ahead = looks_ahead and self._promised > 0
-        self._scale = 1.0  # From a hole's estimated frames to its true ones.
-        self._good_frames = self._good_bytes = 0
-        self._lost_frames = 0.0
-        self._missing_frames = 0  # Before the next frame.
+        self._good_frames = 0
         self._frame_seconds = 0.0
         self._sizes: dict[bytes, int] = {}  # Of a whole frame, for each header.
         self._ends_inside_frame = False
@@ -98,7 +91,7 @@ class RawPart(Part):
             self._ends_inside_frame = packet.size < whole
         return True
 
-    def _lost_bytes(self, stop: int) -> int:
+    def _untagged_bytes(self, stop: int) -> int:
         """How many bytes, from the last good frame to `stop`, are not tags."""
         first = after_tags(self._path, self._good_end)
         is_tag = read_bytes(self._path, first, 16).startswith(_END_TAGS)
@@ -108,57 +101,41 @@ class RawPart(Part):
         """Packets are counted, since those that hold only the encoder's delay give no frame."""
         failures = self._failures
         frames = super()._decode(codec, packet)
-        if frames:  # The first frame may have been trimmed.
+        # The first frame may have been trimmed, and noise in a hole may decode at another rate.
+        if frames and self.seconds - self._first_second < _FIRST_FRAMES_SECONDS:
             samples = max(codec.frame_size, frames[0].samples)
             self._frame_seconds = max(self._frame_seconds, samples / frames[0].sample_rate)
         if packet is not None and self._failures == failures:
-            self._missing_frames += self._frames_before(packet)
+            position = self._start + packet.pos
+            lost = self._untagged_bytes(position) if position > self._good_end else 0
+            if not self._good_frames:  # The frame with the count, or part of a frame, comes first.
+                lost = lost if lost > MP3_FRAME_BYTES and self._promised else 0
+            self._lost_bytes += lost if lost >= _LEAST_LOST_BYTES else 0
+            self._good_end = position + packet.size
+            self._good_frames += 1
+            self._good_bytes += packet.size
         return frames
 
     def _gap_before(self, frame: Any, packet: Any) -> float:
-        gap, self._missing_frames = self._missing_frames * self._frame_seconds, 0
-        if gap:
-            self._damage.hole(self.seconds, self.seconds + gap, is_estimate=True)
-        return gap
+        is_hole = self._lost_bytes > self._estimated_bytes
+        return self._estimate_hole(self._frame_seconds) if is_hole else 0
 
-    def _frames_before(self, packet: Any) -> int:
-        """How many frames are missing before a good packet."""
-        position = self._start + packet.pos
-        lost = self._lost_bytes(position) if position > self._good_end else 0
-        if not self._good_frames:  # Before it lies the frame with the count, or a part of a frame.
-            lost = lost if lost > _FRAME_BYTES and self._promised else 0
-        self._good_end = position + packet.size
-        self._good_frames += 1
-        self._good_bytes += packet.size
-        if lost < _LEAST_LOST_BYTES:
-            return 0
-        if self._looks_ahead:
-            self._scale, self._looks_ahead = self._measure_scale(), False
-        estimate = lost * self._good_frames / self._good_bytes
-        before = round(self._scale * self._lost_frames)
-        self._lost_frames += estimate
-        # A scale of 0 means that every frame is there, and the bytes were only in the way.
-        return max(round(self._scale * self._lost_frames) - before, int(self._scale > 0))
-
-    def _measure_scale(self) -> float:
-        """The frames that the header misses in all, for each that the holes' bytes suggest."""
-        with open_container(self._path, self._start, RAW_OPTIONS["mp3"]) as container:
-            whole = RawPart(self._path, self._start, container, 0, Damage(), looks_ahead=False)
-            for _ in whole.frames():
-                pass
-        missing = self._promised - whole._good_frames
-        is_explained = missing >= 0 and not whole._ends_inside_frame
-        return missing / whole._lost_frames if is_explained else 1.0
+    def _seconds_per_lost_byte(self) -> float:
+        missing = self._promised - self._good_frames
+        if missing < 0 or self._ends_inside_frame:
+            return super()._seconds_per_lost_byte()
+        return missing * self._frame_seconds / self._lost_bytes
 
     def _check_end(self) -> None:
         if not self._good_frames and self.next_part is not None and self._promised:
             return  # Padding came before the frame with the count, where the next part begins.
         size = self._path.stat().st_size
-        missing = self._promised - self._good_frames - self._scale * self._lost_frames
+        in_holes = (self._byte_seconds or 0) * self._lost_bytes / (self._frame_seconds or 1)
+        missing = self._promised - self._good_frames - in_holes
         if missing > 1.5:  # Some encoders count their own empty frame.
             self._damage.cut(self.seconds, self.seconds + missing * self._frame_seconds)
         elif not self._promised or missing < -1.5:
-            lost = self._lost_bytes(size) if self.next_part is None else 0
+            lost = self._untagged_bytes(size) if self.next_part is None else 0
             is_padding = not read_bytes(self._path, self._good_end, min(lost, 4096)).strip(b"\0")
             if self._ends_inside_frame or not is_padding:
                 self._damage.cut(self.seconds, None)

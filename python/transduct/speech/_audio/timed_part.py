@@ -13,8 +13,8 @@ import av
 
 from transduct.speech._audio.container import read_bytes
 from transduct.speech._audio.damage import Damage
-from transduct.speech._audio.framing import inspect_framing
 from transduct.speech._audio.part import Part
+from transduct.speech._audio.raw_part import SEARCH_BYTES, holds_audio
 
 _JITTER_SECONDS = 0.05  # Timestamps may be off by this much where nothing is missing.
 _ROUNDING_SECONDS = 0.0015  # Matroska and FLV round them to milliseconds.
@@ -22,17 +22,20 @@ _ROUNDING_SECONDS = 0.0015  # Matroska and FLV round them to milliseconds.
 _RESTART_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 3 * 3600
 # The most bytes that lie between two packets of a healthy file, where there is such a limit.
-_OVERHEAD_BYTES = {"flac": -1, "avi": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
+_OVERHEAD_BYTES = {"flac": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
+# In these formats, skipped bytes also show damage if they could hold half of a long gap.
+_PADDED_FORMATS = ("asf", "mpeg", "mpegts", "nut", "rm", "wtv")
+_LONG_GAP_SECONDS, _RECENT_SECONDS = 0.5, 2
 # The formats whose headers state a length, of the track or of the longest track, and how closely.
 _TRACK_PRECISION = dict.fromkeys(("flac", "aiff", "au", "wv", "nistsphere", "ape", "tta"), 0.01)
 _TRACK_PRECISION |= {"mov": 0.1, "avi": 0.2}
 _FILE_PRECISION = {"matroska": 0.15, "flv": 0.3, "asf": 0.5}
+_OTHER_PRECISION = 3  # Of the length that FFmpeg reads or estimates for any other format.
 # FFmpeg stops at the end of a file in these formats. A file that was appended to it is found by
 # these bytes of its header, which both files share.
 _SIGNATURES = {"mov": slice(4, 12), "w64": slice(0, 16), "voc": slice(0, 16), "flv": slice(0, 9)}
 _SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16)) | {"wv": slice(0, 4)}
 _CORRUPT_REACH = 32  # FFmpeg marks only the first of the packets that it cuts from a damaged block.
-_SEARCH_BYTES = 2**24
 _PREROLL_SECONDS = 2  # A decoder has its full state this long after a seek.
 _VORBIS_STEP = 64  # Vorbis frames differ in length, but are multiples of this many samples.
 
@@ -50,8 +53,8 @@ class TimedPart(Part):
         seek_to: float | None = None,
     ) -> None:
         super().__init__(path, start, container, seconds, damage)
-        self._framing = inspect_framing(path, start)
         self._holes = sorted(self._framing.holes, reverse=True)  # Those that are still to come.
+        self._last_hole = range(0)  # The bytes of the latest one.
         self._seek_to = seek_to
         # Between a seek and the next frame, this is the time at which an earlier frame ended.
         self._grid_origin: float | None = None
@@ -62,7 +65,8 @@ class TimedPart(Part):
         self._packets = 0
         self._corrupt_until = 0  # The packets up to this number may be from a damaged block.
         self._has_hole = False
-        self._longest_pause = (0.0, 0.0)  # The length and the start of a gap that seemed healthy.
+        # The length and the start of gaps that seemed healthy.
+        self._longest_pause = self._last_pause = (0.0, 0.0)
         self._page_after_hole: int | None = None
         self._held: list[Any] = []  # The frames of that page.
 
@@ -70,16 +74,18 @@ class TimedPart(Part):
         position = packet.pos
         if position is not None:
             if position >= (self._framing.next_part or math.inf):
-                self._end_part()
+                self.next_part = self._find_next_part()
                 return False
             while self._holes and self._holes[-1] <= position:
-                self._holes.pop()
-                self._failures += 1
-                self._page_after_hole = position
+                first = self._holes.pop()
+                self._last_hole = range(first, first + self._framing.holes[first])
+                self._lost_bytes += len(self._last_hole)
+                if self._format == "ogg":
+                    self._failures, self._page_after_hole = self._failures + 1, position
             if self._read_to:
                 self._skipped = max(self._skipped, position - self._read_to)
         self._read_to = max(self._read_to, position or 0) + packet.size
-        if packet.pts is not None and self._format in _FILE_PRECISION:
+        if packet.pts is not None and self._format not in _TRACK_PRECISION:
             base = packet.time_base
             end = (packet.pts + (packet.duration or 0)) * base.numerator / base.denominator
             self._reached = max(self._reached, end)
@@ -88,6 +94,9 @@ class TimedPart(Part):
         self._packets += 1
         if self._seek_to is not None and self._shift is not None:
             self._seek(self._seek_to - _PREROLL_SECONDS - self._shift)
+            return False
+        if (position or 0) in self._last_hole:  # An index led there.
+            self._failures += 1
             return False
         if packet.is_corrupt:
             self._corrupt_until = self._packets + _CORRUPT_REACH
@@ -117,7 +126,7 @@ class TimedPart(Part):
 
     def _origin(self, first_time: float) -> float:
         """The timestamp of the part's start."""
-        if self._format == "flac" or (self._format == "ogg" and self._failures):
+        if self._format == "flac" or self._lost_bytes or (self._format == "ogg" and self._failures):
             return 0 if first_time < (self._promised_end() or _LONGEST_GAP_SECONDS) else first_time
         tracks = [*self._container.streams.video, *self._container.streams.audio]
         starts = [
@@ -143,17 +152,28 @@ class TimedPart(Part):
         gap = float(time + self._shift - self.seconds)
         if not -_RESTART_SECONDS < gap < _LONGEST_GAP_SECONDS:
             self._shift, gap = self._shift - gap, 0
-        has_skipped = skipped > _OVERHEAD_BYTES.get(self._format, math.inf)
         is_exact = is_first or self._failures or self._format == "flac"
         gap = gap if gap > (_ROUNDING_SECONDS if is_exact else _JITTER_SECONDS) else 0
         # A capture of a broadcast may well begin in the middle of a frame.
         has_failed = self._failures and (not is_first or gap > 2 * _JITTER_SECONDS)
-        if has_failed or (gap and (has_skipped or self._packets < self._corrupt_until)):
-            self._damage.hole(self.seconds, self.seconds + gap)
-            self._has_hole = True
-        else:
-            self._longest_pause = max(self._longest_pause, (gap, self.seconds))
+        is_lost = skipped > _OVERHEAD_BYTES.get(self._format, math.inf)
+        is_lost |= self._packets < self._corrupt_until
+        if has_failed or (gap and (is_lost or (self._format == "avi" and self._lost_bytes))):
+            self._note_hole(gap, self.seconds)
+        elif gap:
+            self._last_pause = gap, self.seconds
+            self._longest_pause = max(self._longest_pause, self._last_pause)
+        length, start = self._last_pause
+        # ASF gives the first packets after a hole its position, so the bytes are missed only later.
+        is_suspect = length > _LONG_GAP_SECONDS and self.seconds - start - length < _RECENT_SECONDS
+        could_hold = skipped * (self.seconds - self._first_second) > length * self._read_to / 2
+        if is_suspect and could_hold and self._format in _PADDED_FORMATS:
+            self._note_hole(length, start)
         return gap
+
+    def _note_hole(self, length: float, start: float) -> None:
+        self._damage.hole(start, start + length)
+        self._has_hole, self._last_pause = True, (0.0, 0.0)
 
     def _on_grid(self, seconds: float, origin: float, frame: Any) -> float:
         """Undoes a timestamp's rounding, given that frames follow one another from `origin`."""
@@ -170,9 +190,12 @@ class TimedPart(Part):
         is_miscounted = self._format == "aiff" and (
             self._framing.is_cut is False or not stream.codec_context.name.startswith("pcm")
         )
+        is_miscounted |= self._format == "avi" and stream.frames == 2**30  # Written to a pipe.
         if self._format in _TRACK_PRECISION and stream.duration and not is_miscounted:
             start = 0 if self._format == "flac" else stream.start_time or 0
             return float((start + stream.duration) * stream.time_base)
+        if self._format == "asf" and stream.duration:  # FFmpeg adds a late start to the file's.
+            return float(stream.duration * stream.time_base)
         if self._format in _FILE_PRECISION and self._container.duration:
             return float(self._container.duration / av.time_base)
         return None
@@ -182,14 +205,23 @@ class TimedPart(Part):
         if self._format in _TRACK_PRECISION:
             has_every_packet = 0 < self.stream.frames <= self._packets and not self._failures
             return promised - reached > _TRACK_PRECISION[self._format] and not has_every_packet
-        # The header gives the longest track's length. If the file's framing is whole, that length
-        # is believed only if the unread bytes could hold at least half of what seems missing.
-        missing = promised - self._reached
         if self._failures or self._framing.is_cut is False:
-            unread = self._path.stat().st_size - self._start - self._read_to
-            is_there = unread * self._reached > missing * self._read_to / 2
-            return bool(self._failures) or (is_there and missing > _FILE_PRECISION[self._format])
-        return missing > _FILE_PRECISION[self._format]
+            return bool(self._failures) or self._has_unread_audio()
+        return promised - self._reached > _FILE_PRECISION[self._format]
+
+    def _has_unread_audio(self) -> bool:
+        """Whether FFmpeg stopped before the end of the audio, as some readers do at a hole.
+
+        The bytes that are left may be an index. So the header's length must show that something
+        is missing too, and they must be enough for half of that. VOC has no index and no length.
+        """
+        first = self._start + self._read_to
+        unread = (self._find_next_part() or self._path.stat().st_size) - first
+        seconds = unread * self._reached / max(self._read_to, 1)
+        if self._format == "voc":
+            return seconds > _JITTER_SECONDS and holds_audio(self._path, first, first + unread)
+        missing = float(self._container.duration or 0) / av.time_base - self._reached
+        return _FILE_PRECISION.get(self._format, _OTHER_PRECISION) < missing < 2 * seconds
 
     def _check_end(self) -> None:
         framing, promised = self._framing, self._promised_end()
@@ -206,8 +238,11 @@ class TimedPart(Part):
             is_cut = self._is_short(promised, self.seconds - shift)
         elif framing.is_cut is None:
             is_cut = bool(self._failures) or self._packets < self._corrupt_until
+            is_cut = is_cut or self._has_unread_audio()
         else:  # One failure is a last block that is not full, or the start of the next part.
             is_cut = framing.is_cut or bool(self._holes) or self._failures > 1
+            if framing.holes and promised is not None:  # An AVI file's index may be damaged too.
+                is_cut = is_cut or self._is_short(promised, self.seconds - shift)
         if is_cut:
             end = None if promised is None or is_fragmented else promised + shift
             if framing.present_share:
@@ -218,17 +253,17 @@ class TimedPart(Part):
         elif framing.is_cut and self._longest_pause[0] and not self._has_hole:
             # The file lacks bytes, yet its audio reaches the end. So they were lost in the middle,
             # and what followed them happened to parse.
-            length, start = self._longest_pause
-            self._damage.hole(start, start + length)
+            self._note_hole(*self._longest_pause)
         if not is_cut or framing.next_part is not None:
-            self._end_part()
+            self.next_part = self._find_next_part()
 
-    def _end_part(self) -> None:
+    def _find_next_part(self) -> int | None:
         if self._framing.next_part is not None:
-            self.next_part = self._start + self._framing.next_part
-        elif self._format in _SIGNATURES and self._read_to:
-            place, tail = _SIGNATURES[self._format], self._start + self._read_to
-            unread = min(self._path.stat().st_size - tail, _SEARCH_BYTES)
-            signature = read_bytes(self._path, self._start, place.stop)[place]
-            found = read_bytes(self._path, tail, max(unread, 0)).find(signature)
-            self.next_part = tail + found - place.start if found >= place.start else None
+            return self._start + self._framing.next_part
+        if self._format not in _SIGNATURES or not self._read_to:
+            return None
+        place, tail = _SIGNATURES[self._format], self._start + self._read_to
+        unread = min(self._path.stat().st_size - tail, SEARCH_BYTES)
+        signature = read_bytes(self._path, self._start, place.stop)[place]
+        found = read_bytes(self._path, tail, max(unread, 0)).find(signature)
+        return tail + found - place.start if found >= place.start else None

@@ -1,0 +1,76 @@
+"""Reads a file for which FFmpeg makes up the timestamps, by counting the frames that it finds.
+
+Those timestamps are too early after a hole, so the hole's length is estimated from its bytes. This
+concerns AVI without an index, MP3 and the like inside WAV, and bare streams such as DTS.
+"""
+
+from typing import Any
+
+from transduct.speech._audio.container import format_of
+from transduct.speech._audio.raw_part import MP3_FRAME_BYTES, after_tags, holds_audio
+from transduct.speech._audio.timed_part import TimedPart
+
+MOST_FRAME_BYTES = 2**15  # A longer packet is a frame that FFmpeg has joined to unreadable bytes.
+_LAST_FRAMES_SECONDS = 0.15  # So little may be left undecoded at the end of a whole file.
+_UNTIMED_FORMATS = ("wav", "w64", "dts", "loas", "mlp", "truehd")
+_SEARCHED_CODECS = ("mp2", "mp3", "ac3", "eac3", "dts", "aac_latm", "mlp", "truehd")
+
+
+def has_bare_frames(container: Any, stream: Any) -> bool:
+    """Whether the frames follow one another with nothing between, and FFmpeg searches for each."""
+    codec = stream.codec_context.codec.canonical_name
+    return format_of(container) in _UNTIMED_FORMATS and codec in _SEARCHED_CODECS
+
+
+class CountedPart(TimedPart):
+    """The framing shows an AVI file's holes. Elsewhere they lie between two good frames."""
+
+    _good_end = _decoded_end = 0  # The bytes after the last good frame, and the last that decoded.
+    _sizes: frozenset[int] = frozenset()  # The first few different sizes of good frames.
+
+    def _decode(self, codec: Any, packet: Any) -> list[Any]:
+        """Noise may decode too, so a frame is good only if it follows another that decoded."""
+        if packet is None or self._format == "avi":
+            return super()._decode(codec, packet)
+        position = self._start + packet.pos
+        self._good_end = self._good_end or after_tags(self._path, position)
+        is_frame = packet.size <= MOST_FRAME_BYTES and any(bytes(packet)[:4])
+        if not (frames := super()._decode(codec, packet) if is_frame else []):
+            return []
+        follows, self._decoded_end = position == self._decoded_end, position + packet.size
+        if self._sizes and not follows:
+            return []
+        lost, self._good_end = position - self._good_end, self._decoded_end
+        self._lost_bytes += lost if lost > (0 if self._sizes else MP3_FRAME_BYTES) else 0
+        self._good_bytes += packet.size
+        self._sizes |= {packet.size} if len(self._sizes) < 4 else set()
+        return frames
+
+    def _gap_before(self, frame: Any, packet: Any) -> float:
+        if self._lost_bytes == self._estimated_bytes:
+            return super()._gap_before(frame, packet)
+        gap = self._estimate_hole(1 / frame.sample_rate)
+        self._shift = self.seconds + gap - (frame.time or 0)
+        return gap
+
+    def _check_end(self) -> None:
+        first, stop = self._good_end, self._start + self._read_to
+        seconds = (stop - first) * (self.seconds - self._first_second) / max(self._read_to, 1)
+        is_long = bool(self._sizes) and seconds > _LAST_FRAMES_SECONDS
+        # FFmpeg may have joined the last frame to the tag or the padding that follows it.
+        firsts = first, first + max(self._sizes, default=0)
+        zeros_count = self._framing.states_length
+        if is_long and all(holds_audio(self._path, x, stop, zeros_count) for x in firsts):
+            self._damage.cut(self.seconds, None)
+        else:
+            self._shift = self._first_second  # The header's length includes the holes.
+            super()._check_end()
+
+    def _seconds_per_lost_byte(self) -> float:
+        stream = self.stream
+        missing = float((stream.frames or stream.duration or 0) * stream.time_base) - self.seconds
+        # At a constant bit rate, the bytes give the length more exactly than the header does.
+        if self._framing.states_length and missing >= 0 and not 0 < len(self._sizes) < 4:
+            return missing / self._lost_bytes
+        self._good_bytes = self._good_bytes or max(self._read_to - self._lost_bytes, 1)  # For AVI.
+        return super()._seconds_per_lost_byte()

@@ -1,0 +1,256 @@
+"""Files that are cut short or have holes, and whole files that could be taken for damaged."""
+
+import re
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+
+from audio_files import write_media
+from known_sound import (
+    ID3V1,
+    ID3V2,
+    NAMES,
+    PICTURE,
+    RATE,
+    SECONDS,
+    content_of,
+    near,
+    place_of,
+    sound,
+)
+from transduct.speech._audio import read_samples
+
+# Overwritten samples are samples like any other.
+UNCHECKED = ("a.wav", "adpcm.wav", "a.w64", "a.aiff", "a.au", "a.caf", "a.mov", "a.rf64", "a.nist")
+
+
+def with_hole(whole, filler=bytes, share=0.4):
+    """A tenth of the bytes is overwritten, from that share of the file on."""
+    first, size = int(len(whole) * share), len(whole) // 10
+    return whole[:first] + filler(size) + whole[first + size :]
+
+
+def noise(size):
+    return np.random.default_rng(0).bytes(size)
+
+
+def write_without_timestamps(path, codec, rate=48000, seconds=SECONDS, states_length=True):
+    """An AVI file gets video too, and loses its index."""
+    is_avi = path.suffix == ".avi"
+    write_media(path, codec, rate, sound(rate, seconds), video_seconds=is_avi * seconds)
+    content = bytearray(path.read_bytes())
+    if is_avi:
+        del content[content.rindex(b"idx1") :]
+        struct.pack_into("<I", content, 4, len(content) - 8 if states_length else 0xFFFFFFFF)
+    return bytes(content)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("share", [0.73, 0.93])
+def test_a_file_that_is_cut_short(read, name, share):
+    samples, damage = read(name, content_of(name)[: round(share * len(content_of(name))) | 1])
+    assert place_of(0.5, samples) == near(0.5, name)
+    [message] = damage
+    assert "cut short" in message
+    assert float(re.search(r"[\d.]+", message)[0]) == pytest.approx(len(samples) / RATE, abs=0.01)
+
+
+@pytest.mark.parametrize("name", [x for x in NAMES if x not in (*UNCHECKED, "a.wv")])
+@pytest.mark.parametrize("filler", [bytes, noise])
+def test_a_hole_keeps_the_times_after_it(read, name, filler):
+    samples, damage = read(name, with_hole(content_of(name), filler))
+    # Bare AAC has no timestamps and no count, so the hole's length is estimated from its bytes.
+    later = pytest.approx(5.6, abs=SECONDS / 20) if name == "a.aac" else near(5.6, name)
+    assert (place_of(0.5, samples), place_of(5.6, samples)) == (near(0.5, name), later)
+    assert damage
+    assert all("is damaged and can't be read" in message for message in damage)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [
+        *(("a.wav", "libmp3lame", rate) for rate in (8000, 44100)),
+        *(("a.wav", codec, 48000) for codec in ("mp2", "ac3")),
+        ("a.w64", "libmp3lame", 48000),
+        ("a.loas", "aac", 48000),
+        *(("a.avi", codec, 48000) for codec in ("libmp3lame", "ac3", "aac", "pcm_s16le")),
+    ],
+)
+@pytest.mark.parametrize("filler", [bytes, noise])
+def test_a_hole_where_no_timestamps_are_stored(tmp_path, read, name, codec, rate, filler):
+    whole = write_without_timestamps(tmp_path / name, codec, rate)
+    healthy, damage = read(name, whole)
+    assert damage == ()
+    samples, damage = read(name, with_hole(whole, filler))
+    error = SECONDS / 20 if name == "a.loas" else 0.005  # Its rate varies, and it has no count.
+    for second in (0.5, 5.72):
+        assert place_of(second, samples) == pytest.approx(place_of(second, healthy), abs=error)
+    start, end = map(float, re.findall(r"\d+\.\d+", damage[-1]))
+    assert end - start > 0.4 and damage[-1].endswith("are estimates")
+    assert np.abs(samples[round((end - 0.3) * RATE) : round((end - 0.02) * RATE)]).max() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.avi"])
+@pytest.mark.parametrize("filler", [bytes, noise])
+def test_a_hole_at_the_end_where_no_timestamps_are_stored(tmp_path, read, name, filler):
+    whole = write_without_timestamps(tmp_path / name, "libmp3lame")
+    assert read(name, whole + ID3V2)[1] == ()
+    samples, damage = read(name, with_hole(whole, filler, share=0.9)[: len(whole)])
+    assert "is missing" in damage[-1] and len(samples) < 5.6 * RATE
+
+
+def test_an_avi_file_whose_index_is_of_no_use(tmp_path, read):
+    write_media(tmp_path / "a.avi", "mp2", 48000, sound(48000), video_seconds=SECONDS)
+    whole = (tmp_path / "a.avi").read_bytes()
+    on_time = pytest.approx(place_of(5.6, read("a.avi", whole)[0]), abs=0.005)
+    first, middle = whole.index(b"movi") + 4, len(whole) // 2
+    for content, holes in [
+        (whole[:first] + bytes(30000) + whole[first + 30000 :], 1),
+        (whole[:middle] + whole[middle + 30001 :], 1),
+        (whole[:-999] + noise(999), 0),
+    ]:
+        samples, damage = read("a.avi", content)
+        assert (place_of(5.6, samples), len(damage)) == (on_time, holes)
+
+
+@pytest.mark.parametrize("name", ["a.w64", "a.avi"])
+def test_a_cut_that_only_the_framing_shows(tmp_path, read, name):
+    whole = write_without_timestamps(tmp_path / name, "libmp3lame", states_length=False)
+    [message] = read(name, whole[: len(whole) // 2 + 50])[1]
+    assert "cut short or damaged: whatever followed" in message
+
+
+@pytest.mark.parametrize("states_length", [True, False])
+def test_two_holes_in_an_avi_file_without_an_index(tmp_path, read, states_length):
+    whole = write_without_timestamps(tmp_path / "a.avi", "mp2", states_length=states_length)
+    healthy, damage = read("a.avi", whole)
+    assert damage == ()
+    samples, damage = read("a.avi", with_hole(with_hole(whole, share=0.3), noise, share=0.7))
+    for second in (3, 5.6):
+        assert place_of(second, samples) == pytest.approx(place_of(second, healthy), abs=0.06)
+    assert len(damage) == 2
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.avi"])
+def test_a_stretch_after_a_hole_is_not_found_by_counting_frames(tmp_path, read, name):
+    whole = write_without_timestamps(tmp_path / name, "mp2", seconds=30)
+    samples, _ = read(name, with_hole(whole))
+    stretch = read_samples(tmp_path / name, RATE, 25, 1)
+    np.testing.assert_allclose(stretch[200:-200], samples[25 * RATE :][200 : RATE - 200], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.asf", "libmp3lame"), ("a.nut", "mp2"), ("a.avi", "pcm_s16le")]
+)
+def test_a_hole_that_no_decoder_fails_on(tmp_path, read, name, codec):
+    write_media(tmp_path / name, codec, 48000, sound(48000, 12))
+    whole = (tmp_path / name).read_bytes()
+    healthy, damage = read(name, whole)
+    assert damage == ()
+    samples, [message] = read(name, with_hole(whole))
+    assert "is damaged" in message and len(samples) == pytest.approx(len(healthy), abs=RATE / 100)
+
+
+@pytest.mark.parametrize("filler", [bytes, noise])
+@pytest.mark.parametrize("after", [b"", b"joined"])
+def test_a_hole_at_which_ffmpeg_stops_reading(tmp_path, read, filler, after):
+    write_media(tmp_path / "a.voc", "pcm_s16le", RATE, sound())
+    whole = (tmp_path / "a.voc").read_bytes()
+    for ending in (b"", bytes(9000), ID3V1, ID3V2, whole):
+        assert read("a.voc", whole + ending)[1] == ()
+    samples, [message] = read("a.voc", with_hole(whole, filler) + (after and whole))
+    assert place_of(0.5, samples) == 0.5
+    assert message.endswith(f"whatever followed {len(samples) / RATE:.2f} s is missing")
+
+
+def test_noise_that_decodes_at_another_rate_does_not_lengthen_its_hole(read):
+    whole = content_of("a.mp2")
+    size = whole.index(whole[:3], 100)
+    slower = b"\xff\xf5\x18\xc0".ljust(72, b"\0")  # A frame of 72 ms, at 16 kHz.
+    hole = slower + noise(20 * size - len(slower))
+    samples, damage = read("a.mp2", whole[: 60 * size] + hole + whole[80 * size :])
+    assert damage and place_of(5.6, samples) == pytest.approx(5.6, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "variable.mp3", "a.flac", "a.ogg", "a.opus", "a.webm"])
+def test_bytes_that_were_lost_in_the_middle(read, name):
+    whole = content_of(name)
+    samples, damage = read(name, whole[: len(whole) * 2 // 5] + whole[len(whole) // 2 :])
+    assert (place_of(5.6, samples), len(damage)) == (near(5.6, name), 1)
+
+
+def test_lost_bytes_are_reported_even_if_what_follows_them_parses(read):
+    whole = content_of("a.webm")
+    clusters = [found.start() for found in re.finditer(b"\x1f\x43\xb6\x75", whole)]
+    samples, [message] = read("a.webm", whole[: clusters[4]] + whole[clusters[6] :])
+    assert place_of(5.6, samples) == near(5.6, "a.webm") and "is damaged" in message
+
+
+@pytest.mark.parametrize("size", [0, 1000, 0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF, 2 * 6 * RATE + 44])
+def test_a_wav_file_whose_header_has_the_wrong_size(read, size):
+    whole = bytearray(content_of("a.wav"))
+    struct.pack_into("<I", whole, 4, min(size + 36, 0xFFFFFFFF))
+    struct.pack_into("<I", whole, whole.index(b"data") + 4, size)
+    samples, damage = read("a.wav", whole)
+    assert damage == ()
+    np.testing.assert_allclose(samples, sound(), atol=1e-4)
+
+
+def test_mp3_files_that_begin_oddly(read):
+    whole = content_of("variable.mp3")
+    with_no_count = whole[whole.index(whole[:2], 100) :]
+    for content in (bytes(500) + whole, with_no_count, with_no_count[1001:]):
+        samples, damage = read("a.mp3", content)
+        assert damage == ()
+        assert len(samples) / RATE - place_of(5, samples) == pytest.approx(1, abs=0.06)
+    samples, damage = read("a.mp3", whole[:400] + bytes(4000) + whole[4400:])
+    assert (place_of(5, samples), len(damage)) == (pytest.approx(5, abs=0.03), 1)
+
+
+@pytest.mark.parametrize("count", [0, 1000])
+def test_a_flac_file_whose_header_has_the_wrong_length(read, count):
+    whole = bytearray(content_of("a.flac"))
+    struct.pack_into(">I", whole, 22, count)
+    samples, damage = read("a.flac", whole)
+    assert (len(samples), damage) == (SECONDS * RATE, ())
+    assert "cut short" in read("a.flac", whole[:-9999])[1][0]
+
+
+APE = b"APETAGEX" + struct.pack("<4I8x", 2000, len(PICTURE) + 32, 1, 0xA0000000)
+
+
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [
+        *((name, ID3V1) for name in ("a.mp3", "bare.mp3", "a.aac", "a.flac", "a.ogg", "a.wav")),
+        *((name, ID3V2) for name in ("a.mp3", "bare.mp3", "a.aac", "a.wav")),
+        *((name, APE + PICTURE + APE + ID3V1) for name in ("a.mp3", "bare.mp3", "a.wv")),
+        *((name, bytes(3000)) for name in ("a.mp3", "bare.mp3", "a.flac", "a.opus", "a.m4a")),
+        ("a.wav", b"LIST" + struct.pack("<I", len(PICTURE)) + PICTURE),
+    ],
+    ids=lambda x: x if isinstance(x, str) else repr(x[:4]),
+)
+def test_a_tag_at_the_end_is_neither_audio_nor_damage(read, name, tag):
+    samples, damage = read(name, content_of(name) + tag)
+    assert damage == ()
+    assert len(samples) == pytest.approx(len(read(name, content_of(name))[0]), abs=0.03 * RATE)
+
+
+def test_only_a_stretch_with_damage_in_it_is_refused(tmp_path):
+    (tmp_path / "a.flac").write_bytes(content_of("a.flac")[: len(content_of("a.flac")) // 2])
+    assert len(read_samples(tmp_path / "a.flac", RATE, 1, 1)) == RATE
+    with pytest.raises(ValueError, match=r"a\.flac: it is cut short"):
+        read_samples(tmp_path / "a.flac", RATE, 1, 4)
+
+
+def test_random_bytes_among_floats_cost_only_their_own_place(tmp_path, read):
+    floats = sound().astype(np.float32)
+    floats[RATE : 2 * RATE] = np.frombuffer(np.random.default_rng(0).bytes(4 * RATE), np.float32)
+    soundfile.write(tmp_path / "a.wav", floats, RATE, "FLOAT")
+    samples, [message] = read("a.wav", (tmp_path / "a.wav").read_bytes())
+    assert "NaN or infinite, at 1.0" in message
+    gain = samples[-1] / floats[-1]
+    assert gain > 0.1
+    np.testing.assert_allclose(samples[2 * RATE :], gain * floats[2 * RATE :], atol=1e-6)
