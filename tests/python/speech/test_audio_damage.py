@@ -115,6 +115,16 @@ def test_an_avi_file_whose_index_is_of_no_use(tmp_path, read):
         assert (place_of(5.6, samples), len(damage)) == (on_time, holes)
 
 
+@pytest.mark.parametrize("padding", [0, 3])
+def test_an_avi_chunk_with_the_wrong_padding_is_no_hole(tmp_path, read, padding):
+    whole = write_without_timestamps(tmp_path / "a.avi", "aac", states_length=False)
+    chunks = re.finditer(rb"\d\dwb(....)", whole[len(whole) // 2 :], re.S)
+    odd = next(x for x in chunks if x[1][0] % 2)
+    end = len(whole) // 2 + odd.end() + int.from_bytes(odd[1], "little")
+    samples, damage = read("a.avi", whole[:end] + bytes(padding) + whole[end + 1 :])
+    assert (len(samples), damage) == (len(read("a.avi", whole)[0]), ())
+
+
 @pytest.mark.parametrize("name", ["a.w64", "a.avi"])
 def test_a_cut_that_only_the_framing_shows(tmp_path, read, name):
     whole = write_without_timestamps(tmp_path / name, "libmp3lame", states_length=False)

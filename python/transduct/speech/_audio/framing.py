@@ -110,10 +110,11 @@ def _avi(file: BinaryIO, start: int, size: int) -> Framing:
             position += 8 + length + length % 2
             is_cut &= not (name == b"idx1" and holes)  # Then the bytes were lost in the middle.
         else:
-            chunk = _search(file, _AVI_CHUNK, position + 1, size)
-            if chunk < size or not is_open:  # Otherwise it may be a tag.
+            is_frame = bool(_AVI_CHUNK.match(name))  # Some writers pad too little or too much.
+            chunk = _search(file, _AVI_CHUNK, position + (1 if is_frame else -1), size)
+            if chunk - position >= 8 and (chunk < size or not is_open):  # Else it may be a tag.
                 holes[position - start] = chunk - position
-            is_cut |= chunk == size and bool(_AVI_CHUNK.match(name))
+            is_cut |= chunk == size and is_frame
             position = chunk
     has_index &= has_first_frame
     # With this flag FFmpeg follows the index, which keeps the times after a hole.
