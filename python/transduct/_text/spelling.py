@@ -14,8 +14,8 @@ from transduct._text.tokenizers import adapt
 _MOST_SHOWN = 10  # Of the characters that an error lists.
 
 
-def letters(text: str) -> str:
-    """`text` without the differences that tokenizers are free to make."""
+def folded(text: str) -> str:
+    """`text` without what a tokenizer may change: letter case, composition and white space."""
     return "".join(unicodedata.normalize("NFD", text.casefold()).split())
 
 
@@ -43,7 +43,7 @@ class Spelling:
         decode = self._tokenizer.decode
         if not self.controls.isdisjoint(tokens):
             return None
-        return tokens if decode is None or letters(decode(tokens)) == letters(text) else None
+        return tokens if decode is None or folded(decode(tokens)) == folded(text) else None
 
     def _first_spelt(self, choices: Iterable[str]) -> str | None:
         return next((x for x in choices if not x or self._exact_tokens(x)), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from transduct import _core
 from transduct._decode.hotwords import hotword_tokens, list_hotwords
-from transduct._text.spelling import Spelling, letters
+from transduct._text.spelling import Spelling, folded
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?"
 # Other tools write "Digium :3.0", "Digium|3" or a column of numbers. "John 3:16" has no weight.
@@ -57,7 +57,7 @@ def _nearest(phrase: str, spelling: Spelling) -> str:
 
 def _gist(phrase: str) -> str:
     """What is left without the differences that deserve no warning."""
-    return letters(phrase).replace("'", "")
+    return folded(phrase).replace("'", "")
 
 
 def _warn_of_changes(changed: dict[str, str]) -> None:

@@ -2,8 +2,9 @@
 
 import functools
 import re
-import unicodedata
 from typing import Any
+
+from transduct.speech._letters import letters
 
 # The languages of Parakeet v3, and the others of the multilingual Nemotron.
 _LANGUAGES = (
@@ -15,11 +16,6 @@ _GROUP_DIGITS = 3
 # "One hundred" may be "hundred" or "a hundred". The rules give only the long form of these.
 _LEADING_ONE = re.compile(r"^(?:one |одн\w+ (?=тис|тыс)|ein ?(?=[ht])|e(?:tt?|n) ?(?=hun|tus))")
 _OTHER_NAMES = {0: {"oh", "o", "nought", "нуль"}}
-
-
-def letters_of(text: str) -> str:
-    """Its letters and digits, in lower case and without accents."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 
 @functools.cache
@@ -38,7 +34,7 @@ def _rule_sets() -> list[tuple[Any, str]]:
 
 @functools.lru_cache(maxsize=2048)
 def spellings(number: int) -> dict[str, str]:
-    """Each way to say it, under its `letters_of`."""
+    """Each way to say it, under its `letters`."""
     from unicode_rbnf.engine import RbnfError
 
     found = set(_OTHER_NAMES.get(number, ()))
@@ -50,11 +46,11 @@ def spellings(number: int) -> dict[str, str]:
         found.add(spelt)
         if number >= 100 and (rest := _LEADING_ONE.sub("", spelt)) != spelt:
             found |= {rest, f"a {rest}"}
-    return {letters_of(x): x for x in sorted(found) if letters_of(x).isalpha()}
+    return {letters(x): x for x in sorted(found) if letters(x).isalpha()}
 
 
 def readings(written: str) -> dict[str, str]:
-    """From the `letters_of` of what may be said for a number, or a part of it, to those digits.
+    """From the `letters` of what may be said for a number, or a part of it, to those digits.
 
     "1905" may be said whole, or in groups such as "nineteen", "oh" and "five".
     """

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from transduct.speech._timed import Word, milliseconds
+from transduct.speech._words import MILLISECONDS
 
-MILLISECONDS = 1000  # In a second.
 _ROW_SECONDS = 10
 _MOST_ROWS = 60  # A longer recording gets longer rows.
 _WIDTH_INCHES = 14

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenizers.decoders import DecodeStream
 
-from transduct._text.spelling import Spelling, letters
+from transduct._text.spelling import Spelling, folded
 from transduct.speech._hotwords import spell_hotwords
 from transduct.speech._notices import warn
 from transduct.speech._scripts import tokens_outside
@@ -28,7 +28,7 @@ def _is_spoken(text: str) -> bool:
 
 
 def _length(text: str) -> int:
-    return len(letters(text))
+    return len(folded(text))
 
 
 def _word(text: str, spoken: list[int], pieces: Sequence[str]) -> WordTokens:

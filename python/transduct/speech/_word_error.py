@@ -10,7 +10,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from transduct.speech._numbers import letters_of, readings
+from transduct.speech._letters import letters
+from transduct.speech._numbers import readings
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In Japanese and Chinese, each character is a word.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"
@@ -92,12 +93,12 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
 
 def _in_digits(terms: Sequence[Term], digits_of: dict[str, str]) -> list[Term]:
     """The longest runs of words that say one of these numbers become its digits."""
-    letters = [letters_of(term.key) for term in terms]
+    spelt = [letters(term.key) for term in terms]
     found, start = [], 0
     while start < len(terms):
         ends = range(min(start + _MOST_NUMBER_WORDS, len(terms)), start, -1)
-        end = next((x for x in ends if "".join(letters[start:x]) in digits_of), start + 1)
-        key = digits_of.get("".join(letters[start:end]), terms[start].key)
+        end = next((x for x in ends if "".join(spelt[start:x]) in digits_of), start + 1)
+        key = digits_of.get("".join(spelt[start:end]), terms[start].key)
         found.append(terms[start]._replace(key=key, end=terms[end - 1].end))
         start = end
     return found
@@ -143,7 +144,7 @@ def _trimmed(
 ) -> tuple[slice, slice]:
     """A stretch without the words at its ends that differ only in accents and spaces."""
     sides = [
-        [letters_of(x.key) + "." * x.has_tenths for x in terms]
+        [letters(x.key) + "." * x.has_tenths for x in terms]
         for terms in (written[left], heard[right])
     ]
     heads = _same_letters(*sides)

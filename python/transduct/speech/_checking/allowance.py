@@ -5,11 +5,11 @@ seldom invents a word, or passes over one. The constants are nats, set on Parake
 telephone prompts in four languages, clean and in noise.
 """
 
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transduct.speech._numbers import letters_of, spellings
+from transduct.speech._letters import letters, scripts_of
+from transduct.speech._numbers import spellings
 from transduct.speech._word_error import Difference, Term
 
 _WORDS_ON_ONE_SIDE = 4.5  # The text lacks words that were heard, or has words where none was.
@@ -46,11 +46,6 @@ class Spelt(NamedTuple):
     in_words: str  # The written side, with its number spelt out if the model spelt it out.
 
 
-def scripts_of(text: str) -> frozenset[str]:
-    """Unicode's name of a letter begins with that of its script, for all alphabets."""
-    return frozenset(unicodedata.name(x, "?").split()[0] for x in set(text) if x.isalpha())
-
-
 def _edits(first: str, second: str) -> int:
     import jiwer
 
@@ -72,9 +67,9 @@ def _nearest_spelling(terms: Sequence[Term], other: str) -> str:
 
 
 def spell_out(difference: Difference) -> Spelt:
-    written, heard = (letters_of("".join(term.key for term in x)) for x in difference[:2])
+    written, heard = (letters("".join(term.key for term in x)) for x in difference[:2])
     in_words = _nearest_spelling(difference.written, heard)
-    written, heard = letters_of(in_words), letters_of(_nearest_spelling(difference.heard, written))
+    written, heard = letters(in_words), letters(_nearest_spelling(difference.heard, written))
     if written == heard and written.isdecimal():  # Only a decimal point tells the two apart.
         return Spelt(written, heard, 1, in_words)
     return Spelt(written, heard, _edits(written, heard), in_words)

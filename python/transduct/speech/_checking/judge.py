@@ -11,13 +11,12 @@ from transduct.speech._checking.allowance import (
     Spelt,
     allowance,
     could_be_said,
-    scripts_of,
     spell_out,
 )
 from transduct.speech._checking.evidence import Evidence
 from transduct.speech._checking.local_loss import LocalLoss
+from transduct.speech._letters import letters, scripts_of
 from transduct.speech._model import SpeechModel
-from transduct.speech._numbers import letters_of
 from transduct.speech._recognition.tokens import TokenReader
 from transduct.speech._word_error import Difference, Term, differences, terms_of
 from transduct.speech._words import locate
@@ -138,7 +137,7 @@ class Judge:
         position = evidence.words[inside.start - 1].end if inside.start > 0 else evidence.start
         seconds = evidence.seconds(heard[0].start if heard else position)
         message = _told(text, loss.hypothesis, difference, seconds)
-        known = letters_of(self._model.speller.nearest(spelt.in_words))
+        known = letters(self._model.speller.nearest(spelt.in_words))
         if 2 * len(known) < len(spelt.written):  # Words that the model can't write have no loss.
             return Finding(
                 0 if could_be_said(spelt, place) else _SURE_WEIGHT, message, len(written)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transduct.speech._numbers import letters_of, spellings
+from transduct.speech._letters import letters
+from transduct.speech._numbers import spellings
 from transduct.speech._recognition.survey import Survey
-from transduct.speech._recognition.tokens import letters
 from transduct.speech._runs import Mask, runs
 from transduct.speech._words import HeardWord
 
@@ -42,7 +42,7 @@ class Differences(NamedTuple):
 
 def is_alike(written: str, heard: str) -> bool:
     """Whether two words are the same number, or differ in only a few of their letters."""
-    one, other = sorted((letters_of(written), letters_of(heard)))  # Digits sort first.
+    one, other = sorted((letters(written), letters(heard)))  # Digits sort first.
     if one == other:
         return True
     if one.isdecimal():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transduct.speech._letters import letters
 from transduct.speech._recognition.pieces import Piece, cut_in_pause
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import (
@@ -17,7 +18,6 @@ from transduct.speech._recognition.tokens import (
     covered,
     group_times,
     group_words,
-    letters,
     mean_confidence,
 )
 from transduct.speech._runs import runs

@@ -6,7 +6,8 @@ The two may put one token on different sides of the seam, so time alone can't de
 import itertools
 from collections.abc import Sequence
 
-from transduct.speech._recognition.tokens import group_times, group_words, letters
+from transduct.speech._letters import letters
+from transduct.speech._recognition.tokens import group_times, group_words
 from transduct.speech._words import Token
 
 _SAME_TOKEN_FRAMES = 4  # The most by which two pieces differ on a token's frame.

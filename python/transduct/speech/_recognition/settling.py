@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from transduct.speech._numbers import letters_of
+from transduct.speech._letters import letters
 from transduct.speech._recognition.comparison import find_anchors, is_alike
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord
@@ -120,9 +120,7 @@ def _moved(
 ) -> list[Written]:
     """A word that has no partner, and no longer lies between its neighbours, loses its times."""
     found = list(written)
-    same = {
-        i for i, j in pairs.items() if letters_of(_text(written[i])) == letters_of(heard[j].text)
-    }
+    same = {i for i, j in pairs.items() if letters(_text(written[i])) == letters(heard[j].text)}
     for i in same:
         if not _is_near(written[i], heard[pairs[i]], _NEAR_FRAMES):
             found[i] = heard[pairs[i]]._replace(text=_text(written[i]))
@@ -179,11 +177,11 @@ def settle(
     for rows, columns in _stretches(anchors, len(written), len(heard)):
         if not 0 < len(rows) * len(columns) <= _MOST_PAIRS:
             continue
-        keys = [(j, letters_of(heard[j].text)) for j in columns]
+        keys = [(j, letters(heard[j].text)) for j in columns]
         other = {j: _OTHER_WORD - _MISHEARD * (1 - heard[j].confidence) for j in columns}
         costs = [
             [_MOVED * ((i, j) not in anchored) + other[j] * (key != own) for j, key in keys]
-            for i, own in ((i, letters_of(_text(written[i]))) for i in rows)
+            for i, own in ((i, letters(_text(written[i]))) for i in rows)
         ]
         for (row, i), (column, j) in itertools.product(enumerate(rows), enumerate(columns)):
             is_stray = i not in anchored_rows and j not in anchored_columns

@@ -62,11 +62,6 @@ def group_times(group: Sequence[Token]) -> tuple[float, float]:
     return timed[0].frame, timed[-1].end
 
 
-def letters(text: str) -> str:
-    """What is left of a text when letter case and punctuation do not count."""
-    return "".join(filter(str.isalnum, text.casefold()))
-
-
 def mean_confidence(tokens: Sequence[Token]) -> float:
     """Of the spoken tokens, or 0 if there are none."""
     confidences = [token.confidence for token in tokens if token.is_spoken]

@@ -4,7 +4,7 @@ import bisect
 import re
 from dataclasses import dataclass
 
-from transduct.speech._numbers import letters_of
+from transduct.speech._letters import letters
 from transduct.speech._recognition.settling import ends_sentence
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._segmenting.pauses import Cut, Pauses
@@ -90,7 +90,7 @@ def lay_out(transcript: Transcript, line_starts: list[int], survey: Survey) -> L
         """Alignment takes what is said for a sign such as # to be unwritten."""
         item = items[max(bisect.bisect(starts, (stretch.start + stretch.end) / 2) - 1, 0)]
         is_short = stretch.end - stretch.start <= _LONGEST_SIGN_SECONDS
-        return is_short and not letters_of(item.text)
+        return is_short and not letters(item.text)
 
     unwritten = [x for x in transcript.unwritten if not is_a_signs(x)]
     pauses = Pauses(survey, transcript.duration, unwritten)

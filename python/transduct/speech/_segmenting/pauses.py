@@ -4,11 +4,10 @@ import bisect
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from transduct.speech._recognition.survey import Survey
-from transduct.speech._runs import runs, widened
+from transduct.speech._runs import around, runs, widened
 from transduct.speech._timed import Span
 
 _BLOCK_HOPS, _NEAR_BLOCKS = 50, 3  # A hop is compared with the sound of so many blocks each side.
@@ -47,8 +46,7 @@ def _middle(span: Span) -> float:
 
 def _nearby(powers: NDArray[np.float32], extreme: np.ufunc) -> NDArray[np.float32]:
     blocks = extreme.reduceat(powers, np.arange(0, len(powers), _BLOCK_HOPS))
-    around = sliding_window_view(np.pad(blocks, _NEAR_BLOCKS, "edge"), 2 * _NEAR_BLOCKS + 1)
-    return np.repeat(extreme.reduce(around, 1), _BLOCK_HOPS)[: len(powers)]
+    return np.repeat(extreme.reduce(around(blocks, _NEAR_BLOCKS), 1), _BLOCK_HOPS)[: len(powers)]
 
 
 def _best(pauses: list[Span]) -> Span | None:
@@ -62,8 +60,7 @@ class Pauses:
     def __init__(self, survey: Survey, duration: float, unwritten: list[Span]) -> None:
         self._survey, self._duration, self._unwritten = survey, duration, unwritten
         self._hop = survey.loudness.hop_ms / 1000
-        padded = np.pad(survey.loudness.powers, 1, "edge")
-        self._powers = powers = sliding_window_view(padded, 3).mean(1)
+        self._powers = powers = around(survey.loudness.powers, 1).mean(1)
         frames = (np.arange(len(powers)) * self._hop / survey.frame_seconds).astype(int)
         voice, near_voice = (
             widened(survey.voice, margin).take(frames, mode="clip")

@@ -6,13 +6,13 @@ That accounts for their absence, and the weights need not (logit adjustment; Men
 """
 
 import collections
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import transformers
 
+from transduct.speech._letters import script_of, scripts_of
 from transduct.speech._processor import Processor
 
 _LOWERED_NATS = 3.0  # More would keep the model from learning to leave those scripts.
@@ -21,25 +21,19 @@ _RARE_SCRIPT = 0.05  # As a share of the text's letters.
 _NEW_ROW_SPEED = 10  # A new token starts far below the old ones that it must displace.
 
 
-def _script_of(letter: str) -> str:
-    return unicodedata.name(letter, "").partition(" ")[0]
-
-
 def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
     """The tokens that no text has, and whose letters are all of scripts that are rare in them."""
     characters = collections.Counter(x for text in texts for x in text)
     letters: collections.Counter[str] = collections.Counter()
     for character, count in characters.items():
-        letters[_script_of(character)] += count * character.isalpha()
+        letters[script_of(character)] += count * character.isalpha()
     common = {x for x, count in letters.items() if count > _RARE_SCRIPT * letters.total()}
-    rare = {x for x in characters if x.isalpha() and _script_of(x) not in common}
+    rare = {x for x in characters if x.isalpha() and script_of(x) not in common}
     used = {token for x in texts if not rare.isdisjoint(x) for token in processor.tokens(x)}
     return [
         token
         for token, piece in processor.speller.vocabulary().items()
-        if (scripts := {_script_of(x) for x in piece if x.isalpha()})
-        and scripts.isdisjoint(common)
-        and token not in used
+        if (scripts := scripts_of(piece)) and scripts.isdisjoint(common) and token not in used
     ]
 
 
