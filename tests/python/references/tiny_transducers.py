@@ -7,8 +7,7 @@ import torch
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from tiny_parakeet import MELS
-
+MELS = 16
 KINDS = ["ParakeetTDT", "ParakeetRNNT", "NemotronAsrStreaming", "Nemotron3_5Asr"]
 RUSSIAN = "".join(map(chr, range(0x410, 0x450)))  # Without the two dotted letters.
 MERGES = [
@@ -45,7 +44,8 @@ def model_class(kind):
     return getattr(transformers, name)
 
 
-def random_transducer(kind, vocabulary, blank, pad, **encoder_settings):
+def build_transducer(kind, vocabulary, blank, pad, encoder_settings, **settings):
+    """With transformers' own initial weights, from a fixed seed."""
     torch.manual_seed(0)
     encoder = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     encoder |= {"num_attention_heads": 2, "num_mel_bins": MELS, "subsampling_conv_channels": 4}
@@ -55,26 +55,35 @@ def random_transducer(kind, vocabulary, blank, pad, **encoder_settings):
         blank_token_id=blank,
         pad_token_id=pad,
         decoder_hidden_size=12,
-        max_symbols_per_step=3,
         **({"prompt_intermediate_size": 8} if kind == "Nemotron3_5Asr" else {}),
+        **settings,
     )
     model = model_class(kind)(config)
-    for name, parameter in model.named_parameters():
-        if not name.startswith("encoder."):
-            torch.nn.init.normal_(parameter, std=0.5)
     model.generation_config.decoder_start_token_id = blank
+    durations = range(vocabulary, model.joint.head.out_features)
+    model.generation_config.suppress_tokens = list(durations) or None
     return model
 
 
-def save_transducer(folder, kind):
-    model = random_transducer(kind, len(PIECES), BLANK, PAD)
-    durations = range(len(PIECES), model.joint.head.out_features)
-    model.generation_config.suppress_tokens = list(durations) or None
-    model.save_pretrained(folder)
+def random_transducer(kind, vocabulary, blank, pad, **encoder_settings):
+    """Its head has large weights, so that it emits tokens."""
+    model = build_transducer(kind, vocabulary, blank, pad, encoder_settings, max_symbols_per_step=3)
+    for name, parameter in model.named_parameters():
+        if not name.startswith("encoder."):
+            torch.nn.init.normal_(parameter, std=0.5)
+    return model
+
+
+def save_processor(folder, kind, tokenizer, **settings):
     prefix = "Parakeet" if "Parakeet" in kind else "NemotronAsrStreaming"
     extractor = getattr(transformers, f"{prefix}FeatureExtractor")(feature_size=MELS)
     processor = getattr(transformers, f"{'Parakeet' if 'Parakeet' in kind else kind}Processor")
-    processor(extractor, tokenizer()).save_pretrained(folder)
+    processor(extractor, tokenizer, **settings).save_pretrained(folder)
+
+
+def save_transducer(folder, kind):
+    random_transducer(kind, len(PIECES), BLANK, PAD).save_pretrained(folder)
+    save_processor(folder, kind, tokenizer())
 
 
 def noises(*seconds):

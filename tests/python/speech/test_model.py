@@ -13,17 +13,14 @@ import pytest
 import torch
 import transformers
 
-from tiny_parakeet import BLANK, MELS, PAD, SYMBOLS, save_tiny_model
+from tiny_parakeet import BLANK, PAD, SYMBOLS, letter_tokenizer
+from tiny_transducers import build_transducer, model_class, save_processor
 from transduct.speech import Processor, Recognizer, add_tokens
 from transduct.speech._model import SpeechModel, load_network
 from transduct.speech._model.precision import choose_precision, has_onednn_kernels
 
 RATE, CPU = 16000, torch.device("cpu")
-KINDS = {
-    "ParakeetTDT": ("ParakeetForTDT", "Parakeet"),
-    "NemotronAsrStreaming": ("NemotronAsrStreamingForRNNT", "NemotronAsrStreaming"),
-    "Nemotron3_5Asr": ("Nemotron3_5AsrForRNNT", "NemotronAsrStreaming"),
-}
+KINDS = ["ParakeetTDT", "NemotronAsrStreaming", "Nemotron3_5Asr"]
 needs_x86 = pytest.mark.skipif(not has_onednn_kernels(CPU), reason="int8 needs an x86 CPU")
 
 
@@ -34,30 +31,16 @@ def noise(*lengths):
 
 def save_model(folder, kind):
     """Two blocks, with biases and statistics that are not the neutral ones."""
-    save_tiny_model(folder)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    torch.manual_seed(0)
     encoder = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
-    encoder |= {"num_attention_heads": 2, "num_mel_bins": MELS, "subsampling_conv_channels": 4}
     encoder |= {"initializer_range": 0.1, "scale_input": False}
     if kind != "ParakeetTDT":
         encoder["sliding_window"] = 3  # Some rows of padding then attend to nothing.
-    config = getattr(transformers, f"{kind}Config")(
-        encoder_config=encoder,
-        vocab_size=len(SYMBOLS),
-        blank_token_id=BLANK,
-        pad_token_id=PAD,
-        decoder_hidden_size=12,
-    )
-    network = getattr(transformers, KINDS[kind][0])(config)
-    network.generation_config.decoder_start_token_id = BLANK
+    network = build_transducer(kind, len(SYMBOLS), BLANK, PAD, encoder)
     for name, tensor in network.state_dict().items():
         if name.endswith(("bias", "running_mean", "running_var")):
             tensor += 0.2 * torch.rand_like(tensor)
     network.save_pretrained(folder)
-    extractor = getattr(transformers, f"{KINDS[kind][1]}FeatureExtractor")(feature_size=MELS)
-    processor_class = getattr(transformers, f"{kind.removesuffix('TDT')}Processor")
-    processor_class(extractor, tokenizer).save_pretrained(folder)
+    save_processor(folder, kind, letter_tokenizer())
     return folder
 
 
@@ -94,7 +77,7 @@ def error(found, wanted):
     ],
 )
 def test_frames_are_those_of_transformers_whatever_the_neighbours(folders, kind, dtype, tolerance):
-    network = getattr(transformers, KINDS[kind][0]).from_pretrained(folders[kind])
+    network = model_class(kind).from_pretrained(folders[kind])
     model = SpeechModel(folders[kind], "cpu", dtype)
     utterances = noise(1280, 10240, 10400, 20000, 9000, 45000, 0, 1, 200)
     model.encode(noise(15000))  # The positions that this leaves must be cut, and extended.
