@@ -16,8 +16,8 @@ _PAUSE_MS = 600
 _COMMA_CHARACTERS = 20
 _GAP_MS_PER_CHARACTER = 20
 
-_CLOSERS = "[ \"'\u2019\u201d\u00bb)\\]]*"
-_SENTENCE_END = re.compile(f"[.?!\u2026\u3002]{_CLOSERS}$")
+_CLOSERS = "[ \"'\u2019\u201d\u00bb\u300d\u300f\uff09)\\]]*"
+_SENTENCE_END = re.compile(f"[.?!\u2026\u3002\uff1f\uff01]{_CLOSERS}$")
 _CLAUSE_END = re.compile(f"[,;:\u2013\u2014]{_CLOSERS}$")
 _TITLE_OR_INITIAL = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|[A-Z](\.[A-Z])*)\.")
 _OPENERS = "\u00bf\u00a1"  # Besides opening brackets and quotes.

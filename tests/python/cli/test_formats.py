@@ -117,6 +117,11 @@ def test_cues_break_at_pauses_and_sentences():
     ]
 
 
+@pytest.mark.parametrize("ending", ["\u3002", "\uff1f", "\uff01", "\u3002\u300d"])
+def test_a_japanese_sentence_ends_its_cue(ending):
+    assert cue_lines(f"はい{ending} いいえ") == [[f"はい{ending}"], ["いいえ"]]
+
+
 def test_lines_break_at_a_comma_near_the_middle():
     assert cue_lines("When the tone sounds, say your name and then hang up") == [
         ["When the tone sounds,", "say your name and then hang up"]
