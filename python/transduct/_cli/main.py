@@ -1,4 +1,4 @@
-"""The `transduct` command."""
+"""The entry point of the `transduct` command, which turns errors and signals into a status."""
 
 import os
 import signal
@@ -11,14 +11,20 @@ _SIGNALLED = 128  # A shell adds the number of the signal that ended a command t
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Ends the process at once during an import, where a library may swallow an exception."""
+    """Handles Ctrl-C.
+
+    During an import the process exits at once, since a library may swallow an exception there.
+    """
     if any("importlib._bootstrap" in x.f_code.co_filename for x, _ in traceback.walk_stack(frame)):
         os._exit(_SIGNALLED + number)
     raise KeyboardInterrupt
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand and return the exit status. Without `argv`, it is the whole process."""
+    """Runs a subcommand and returns the exit status.
+
+    Without `argv`, it reads the process's arguments and installs its own handler of Ctrl-C.
+    """
     if argv is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     # These take a while to import, so they come after the handler of Ctrl-C.

@@ -19,7 +19,7 @@ __all__ = [
     "without_progress_bars",
 ]
 
-FAILURE = 2  # The exit status, as argparse has it.
+FAILURE = 2  # The exit status for any error. argparse uses the same one.
 
 
 def without_progress_bars() -> contextlib.AbstractContextManager[None]:
@@ -29,15 +29,15 @@ def without_progress_bars() -> contextlib.AbstractContextManager[None]:
 
 
 def say(message: str) -> None:
-    """Print a message that is not a result."""
-    if sys.stderr is not None:  # If it is closed, print would take standard output.
+    """Prints a message that is not a result, on standard error."""
+    if sys.stderr is not None:  # With stderr closed, print would write to standard output.
         with without_progress_bars():
             print("transduct:", *printable(message).splitlines(), file=sys.stderr)
 
 
 @contextlib.contextmanager
 def saying_warnings(subject: object = None) -> Iterator[None]:
-    """Says each warning once, as it comes. One that names no file is taken to be about `subject`.
+    """Prints each warning once, as it comes. One that names no file is about `subject`.
 
     The libraries' logs are hidden meanwhile, since they log at length what they then raise.
     """

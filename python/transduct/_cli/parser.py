@@ -20,7 +20,10 @@ def _info(arguments: argparse.Namespace) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The arguments that it parses have `run`, which takes them and returns the exit status."""
+    """The parser.
+
+    It sets `run` to a function that takes the arguments and returns the exit status.
+    """
     parser = argparse.ArgumentParser(prog="transduct", description="The transducer (RNN-T) loss.")
     commands = parser.add_subparsers(required=True, metavar="command")
     info = commands.add_parser(

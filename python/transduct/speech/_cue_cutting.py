@@ -12,7 +12,8 @@ from transduct.speech._timed import Cue, Word, milliseconds
 _LINE_CHARACTERS = 42
 CUE_MS = 7000
 _PAUSE_MS = 600
-# A cut inside a sentence is as near its middle as can be. A comma, or a gap, draws it that way.
+# A sentence is cut as near its middle as can be. A comma is worth this many characters of distance
+# from the middle, and a gap one character for every so many milliseconds.
 _COMMA_CHARACTERS = 20
 _GAP_MS_PER_CHARACTER = 20
 
@@ -20,7 +21,7 @@ _CLOSERS = "[ \"'\u2019\u201d\u00bb\u300d\u300f\uff09)\\]]*"
 _SENTENCE_END = re.compile(f"[.?!\u2026\u3002\uff1f\uff01]{_CLOSERS}$")
 _CLAUSE_END = re.compile(f"[,;:\u2013\u2014]{_CLOSERS}$")
 _TITLE_OR_INITIAL = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|[A-Z](\.[A-Z])*)\.")
-_OPENERS = "\u00bf\u00a1"  # Besides opening brackets and quotes.
+_OPENERS = "\u00bf\u00a1"  # These open a sentence, as opening brackets and quotes do.
 
 
 def _gap_ms(word: Word, following: Word) -> int:
@@ -94,6 +95,7 @@ def _lines(words: Sequence[Word]) -> list[str] | None:
 
 
 def _fit(phrase: Sequence[Word]) -> list[Cue]:
+    """The cues of a phrase, which is halved until each part fits on the screen and in `CUE_MS`."""
     start, end = phrase[0].start, phrase[-1].end
     lines = _lines(phrase)
     if lines is not None and (milliseconds(end - start) <= CUE_MS or len(phrase) == 1):
@@ -103,7 +105,7 @@ def _fit(phrase: Sequence[Word]) -> list[Cue]:
 
 
 def cut_into_cues(words: Sequence[Word], at_pauses: bool = True) -> list[Cue]:
-    """Cues end at pauses and sentences, and wherever else they must to stay readable."""
+    """Cuts wherever a cue would be too long and, with `at_pauses`, at pauses and sentence ends."""
     words = _with_punctuation_attached(words)
     breaks = [i for i in range(1, len(words)) if at_pauses and _must_break(words[i - 1], words[i])]
     bounds = [0, *breaks, len(words)] if words else []

@@ -20,7 +20,7 @@ _TIME_AND_ARROW = re.compile(r"(\d:\d[\d:.,]*) ?(-+ ?>)")
 
 
 class Content(NamedTuple):
-    """What a format may write of a Transcript, whose fields these are."""
+    """The fields of a `Transcript` that a format may write."""
 
     words: list[Word]
     duration: float
@@ -30,7 +30,8 @@ class Content(NamedTuple):
     unsaid: list[int]
     damage: list[str]
     written: WrittenText | None
-    is_named: bool  # Whether it shares its output with other recordings, and must say which it is.
+    # Whether the result must name its recording, since it shares an output with others.
+    is_named: bool
 
 
 def printable(name: str | os.PathLike[str]) -> str:
@@ -102,7 +103,7 @@ def _vtt(result: Content) -> Iterator[str]:
 
 
 def _intervals(result: Content) -> Iterator[tuple[float, float, str]]:
-    """The words and the gaps between them, since a tier of Praat has no holes."""
+    """The words and the gaps between them, since a tier of Praat must cover the whole recording."""
     reached = 0.0
     for word in result.words:
         if word.start > reached:

@@ -42,7 +42,7 @@ def _check_weights(phrases: list[str]) -> None:
 
 
 def _other_cases(phrase: str) -> list[str]:
-    """How the model may write a phrase. One in mixed case is taken to be as it is written."""
+    """The other letter cases in which the model may write a phrase. One in mixed case has none."""
     is_shouted = phrase.isupper() and sum(map(str.isalpha, phrase)) > _LONGEST_INITIALS
     if is_shouted or phrase.islower():
         return [string.capwords(phrase), phrase.capitalize(), phrase.lower()]
@@ -50,13 +50,13 @@ def _other_cases(phrase: str) -> list[str]:
 
 
 def _nearest(phrase: str, spelling: Spelling) -> str:
-    """Nothing, if only the punctuation of a phrase would be left."""
+    """The nearest spelling that the model has, or "" if only punctuation would be left."""
     near = spelling.nearest(phrase)
     return near if any(map(str.isalnum, near)) or near == spelling.written(phrase) else ""
 
 
 def _gist(phrase: str) -> str:
-    """What is left without the differences that deserve no warning."""
+    """The phrase without letter case, spaces and apostrophes, whose change deserves no warning."""
     return folded(phrase).replace("'", "")
 
 

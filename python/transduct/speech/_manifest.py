@@ -112,7 +112,7 @@ class Manifest(Sequence[Line]):
         return self._absolute.open("rb") if self._piped is None else io.BytesIO(self._piped)
 
     def _scan(self, is_checked: bool) -> Generator[tuple[int, Line], None, None]:
-        """Each line that is not empty, after the byte at which it starts."""
+        """Yields the byte at which each line starts, and the line. Empty lines are skipped."""
         start = 0
         with self._open() as file:
             file.seek(0)  # On some systems, every opening of /dev/stdin shares one position.

@@ -11,18 +11,18 @@ _decode_json = json.JSONDecoder().raw_decode
 
 
 class Line(NamedTuple):
-    """`fields` is the object as it stands in the file. The others are read from it."""
+    """A line of a manifest. `fields` is its JSON object, from which the rest is read."""
 
-    number: int  # In the file, from 1.
+    number: int  # The line's number in the file, from 1.
     audio: str  # An absolute path.
     text: str
     offset: float
-    duration: float | None  # None is to the end of the file.
+    duration: float | None  # None means up to the end of the file.
     problem: str | None
     fields: dict[str, Any]
 
     def fields_for(self, folder: str | None) -> dict[str, Any]:
-        """The fields, with a path that finds the audio from a manifest in `folder`, or anywhere."""
+        """The fields, with an audio path that is valid from `folder` (None: from anywhere)."""
         key = _key_of(self.fields, "audio_filepath", "audio_filename")
         return self.fields | {key: audio_name(self.fields[key], self.audio, folder)}
 
@@ -101,7 +101,7 @@ def _parse_object(line: str) -> dict[str, Any]:
 
 
 def _find_audio(name: str, folders: tuple[str, str]) -> str:
-    """NeMo looks beside the manifest, and then from the working directory."""
+    """Looks for the file beside the manifest, and then from the working directory, as NeMo does."""
     beside = name if name.startswith("/") else folders[0] + name
     if os.path.isfile(beside):
         return beside
@@ -116,9 +116,10 @@ def _find_audio(name: str, folders: tuple[str, str]) -> str:
 
 
 def parse_line(raw: bytes, number: int, folders: tuple[str, str], is_checked: bool) -> Line | None:
-    """None for an empty line. `folders` are the manifest's and the working one, ending in "/".
+    """Parses a line, or returns None if it is empty.
 
-    A line that `is_checked` was parsed before. If its audio has gone since, reading that fails.
+    `folders` are the manifest's folder and the working one, each ending in "/". A line that
+    `is_checked` was parsed before, so a missing audio file is left for its reader to report.
     """
     try:
         line = raw.decode().lstrip(_BYTE_ORDER_MARK).strip()

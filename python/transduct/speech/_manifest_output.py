@@ -40,7 +40,7 @@ class Report:
 
 class ManifestWriter(NamedTuple):
     write: Callable[[Mapping[str, Any]], object]
-    folder: str | None  # What relative paths would start from. A stream has none.
+    folder: str | None  # The folder from which relative paths start. A stream has none.
 
 
 def format_line(fields: Mapping[str, Any]) -> str:
@@ -69,7 +69,10 @@ def _check_replaceable(path: str, inputs: Iterable[str | os.PathLike[str]]) -> N
 def writing_manifest(
     output: Any, inputs: Iterable[str | os.PathLike[str]]
 ) -> Iterator[ManifestWriter]:
-    """`output` is None, an open file, or a path, whose file appears if the block ends well."""
+    """Yields a writer to `output`, which is None, an open file or a path.
+
+    A path's file appears only if the `with` block raises nothing. It may not be one of `inputs`.
+    """
     if output is None:
         yield ManifestWriter(lambda fields: None, None)
     elif isinstance(output, io.TextIOBase):

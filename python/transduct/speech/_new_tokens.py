@@ -14,9 +14,9 @@ from transduct.speech._processor import Processor
 if TYPE_CHECKING:
     from transduct.speech._spelling import Speller
 
-# A new token's logit starts this many nats below that of the token whose row it copies. So it is
-# never the likeliest before training, and takes few steps to become so.
-_HANDICAP = 3.0
+# A new token's logit starts this many nats below that of the token whose row it copies. So the new
+# token is never the likeliest before training, and takes few steps to become so.
+_NEW_LOGIT_MARGIN = 3.0
 
 
 def _requested(tokens: Iterable[str], processor: Processor) -> list[str]:
@@ -44,10 +44,10 @@ def _is_unicode(text: str) -> bool:
 
 
 def _extended(tokenizer: Any, pieces: list[str]) -> Any:
-    """A copy of transformers' tokenizer, whose next numbers are those of the pieces.
+    """A copy of transformers' tokenizer, in which the pieces get the next token numbers.
 
-    A character joins the vocabulary proper, where even transformers' own processor spells it
-    right. Longer pieces, and characters that the normaliser would change, are added tokens.
+    A single character joins the base vocabulary, where even transformers' own processor spells it
+    right. Longer pieces, and characters that the normaliser would change, become added tokens.
     """
     backend = tokenizer.backend_tokenizer
     layout = json.loads(backend.to_str())
@@ -71,7 +71,8 @@ def _check_spelling(speller: "Speller", pieces: list[str], first: int) -> None:
     for number, piece in enumerate(pieces, first):
         text = piece.removeprefix(WORD_START)
         is_spelt = not speller.missing([text]) and speller.written(text) == text
-        # At the start of a word, a piece gives way to its twin that includes the space.
+        # At the start of a word, the tokenizer prefers the same piece with a space, if that is new
+        # too.
         if not is_spelt or (number not in speller.tokens(text) and WORD_START + text not in pieces):
             raise ValueError(f"the model's tokenizer can't take the token {piece!r}")
 
@@ -93,7 +94,8 @@ def _nearest_tokens(piece: str, processor: Processor, vocabulary: dict[int, str]
     if not tokens:
         distances = {i: abs(ord(x[0]) - ord(text[0])) for i, x in vocabulary.items() if x}
         return [min(distances, key=lambda i: (len(vocabulary[i]), distances[i]))]
-    if piece == text:  # It has no space before it, but the first token of a word has.
+    # The piece has no space before it, so its first old token should have none either.
+    if piece == text:
         inside = tokenizer.backend_tokenizer.token_to_id(vocabulary[tokens[0]])
         tokens[0] = tokens[0] if inside is None else inside
     return tokens
@@ -134,7 +136,8 @@ def add_tokens(model: Any, processor: Processor, tokens: Iterable[str]) -> list[
     nearest = [_nearest_tokens(piece, processor, vocabulary) for piece in pieces]
     # A piece is emitted where its first old token would be, and leaves the state of its last.
     firsts, lasts = [x[0] for x in nearest], [x[-1] for x in nearest]
-    copies = collections.Counter(firsts)  # Together they must take little of a token's probability.
-    add_rows(model, lasts, firsts, [_HANDICAP + math.log(copies[x]) for x in firsts])
+    # The copies of one old token must together take little of its probability.
+    copies = collections.Counter(firsts)
+    add_rows(model, lasts, firsts, [_NEW_LOGIT_MARGIN + math.log(copies[x]) for x in firsts])
     processor.tokenizer._tokenizer = extended.backend_tokenizer
     return [piece.replace(WORD_START, " ") for piece in pieces]

@@ -9,7 +9,10 @@ EXPECTED_ERRORS = (ValueError, OSError, MemoryError, RuntimeError, ImportError)
 
 
 class SpeechWarning(UserWarning):
-    """A warning about one input. Its arguments are the input's name, or None, and the message."""
+    """A warning about one input.
+
+    Its two arguments are the input's name (or None) and the message.
+    """
 
     def __str__(self) -> str:
         return ": ".join(str(part) for part in self.args if part is not None)
@@ -26,7 +29,11 @@ def warn(subject: object, message: str, kind: type[SpeechWarning] = SpeechWarnin
 
 
 def describe(error: BaseException, *subjects: str | os.PathLike[str] | None) -> str:
-    """The error's cause without error numbers, after the first subject if it names none of them."""
+    """The error's cause in plain words.
+
+    `subjects` are the files that the error may be about. If the cause names none, the first is put
+    before it.
+    """
     if isinstance(error, OSError) and error.filename is not None:
         cause = f"{error.filename}: {error.strerror}"
     elif isinstance(error, MemoryError) and not str(error):
@@ -38,7 +45,10 @@ def describe(error: BaseException, *subjects: str | os.PathLike[str] | None) -> 
 
 
 def require(*modules: str) -> None:
-    """Raises an ImportError that names the extra, unless all are installed. It imports none."""
+    """Raises an ImportError that names the `speech` extra if a module is missing.
+
+    It imports none.
+    """
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     if missing:
         raise ImportError(f"this needs {', '.join(missing)}: pip install 'transduct[speech]'")

@@ -20,7 +20,7 @@ _OTHER_NAMES = {0: {"oh", "o", "nought", "нуль"}}
 
 @functools.cache
 def _rule_sets() -> list[tuple[Any, str]]:
-    """Cardinals, ordinals and years, in each gender and case."""
+    """The rules for cardinals, ordinals and years, in each language, gender and case."""
     from unicode_rbnf import RbnfEngine
 
     engines = map(RbnfEngine.for_language, _LANGUAGES.split())
@@ -34,7 +34,7 @@ def _rule_sets() -> list[tuple[Any, str]]:
 
 @functools.lru_cache(maxsize=2048)
 def spellings(number: int) -> dict[str, str]:
-    """Each way to say it, under its `letters`."""
+    """Each way to say the number, in every language, keyed by its `letters`."""
     from unicode_rbnf.engine import RbnfError
 
     found = set(_OTHER_NAMES.get(number, ()))
@@ -50,7 +50,7 @@ def spellings(number: int) -> dict[str, str]:
 
 
 def readings(written: str) -> dict[str, str]:
-    """From the `letters` of what may be said for a number, or a part of it, to those digits.
+    """Maps the `letters` of each way to say a number, or a group of its digits, to those digits.
 
     "1905" may be said whole, or in groups such as "nineteen", "oh" and "five".
     """

@@ -1,4 +1,4 @@
-"""Draws words and their confidence over the signal, in rows like the lines of a score."""
+"""Draws words and their confidence over the signal, in rows of ten seconds or more."""
 
 import io
 import math
@@ -22,7 +22,7 @@ _ROW_INCHES = 1.2
 _MARGIN_INCHES = 1.4  # For the title, the time axis and the colour bar.
 _FONT_POINTS = 9
 _ROW_CHARACTERS = 170  # About as many as fit across a row.
-_ROW_POINTS = 1400  # Of the signal's outline.
+_ROW_POINTS = 1400  # The most points in a row's outline of the signal.
 # Heights within a row, which runs from 0 down to 1.
 _LABEL_LINES = (0.3, 0.17)
 _SIGNAL_MIDDLE = 0.66
@@ -46,7 +46,7 @@ def _rows(total_ms: int) -> list[_Row]:
 
 
 def _draw_signal(axes: Any, row: _Row, all_powers: NDArray[np.float32], hop_ms: float) -> None:
-    """The greatest of `all_powers` is 1."""
+    """Draws one row of the signal. `all_powers` covers the whole recording, and peaks at 1."""
     first, stop = (math.ceil(ms / hop_ms) for ms in (row.start, row.start + row.length))
     powers = all_powers[first:stop]
     if len(powers) == 0:
@@ -65,7 +65,10 @@ def _box(word: Word, row: _Row) -> list[tuple[float, float]]:
 
 
 def _labels(words: list[Word], row: _Row) -> Iterator[tuple[float, float, str]]:
-    """Each word's place on the first line that has room. Where none has, it is left out."""
+    """Puts each word on the first line of text that has room.
+
+    A word that fits on none is left out.
+    """
     free_from = dict.fromkeys(_LABEL_LINES, row.start)
     for word in words:
         width = (len(word.text) + 1) * row.length // _ROW_CHARACTERS

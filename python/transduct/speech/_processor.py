@@ -36,7 +36,7 @@ def _padded_widths(lengths: list[int], options: dict[str, Any]) -> list[int]:
 
 
 def _blank_and_padding(name: Any, processor: Any, options: dict[str, Any]) -> tuple[int, int]:
-    """transformers' TDT loss takes `<pad>` for padding, and its RNN-T loss takes the blank."""
+    """The blank, and the labels' padding: `<pad>` for transformers' TDT loss, else the blank."""
     from transformers import PreTrainedConfig
 
     config = PreTrainedConfig.get_config_dict(name, **options)[0]  # Empty for a processor alone.
@@ -57,9 +57,9 @@ def _blank_and_padding(name: Any, processor: Any, options: dict[str, Any]) -> tu
 class Processor:
     """Makes a model's inputs from audio and text, in place of transformers' `AutoProcessor`.
 
-    That one spells "Room 101" as "Room101", and gives `<unk>` for a curly quote. Here the labels
-    are the tokens that the model itself would emit for the text. Attributes that are not listed
-    here, such as `tokenizer` and `feature_extractor`, are those of transformers' processor.
+    `AutoProcessor` spells "Room 101" as "Room101", and gives `<unk>` for a curly quote. This
+    class's labels are the tokens that the model itself would emit for the text. Attributes that are
+    not listed here, such as `tokenizer` and `feature_extractor`, are those of transformers' own.
 
     Args:
         name: A transducer of transformers: its name on the model hub, or a folder.

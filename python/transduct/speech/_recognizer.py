@@ -13,11 +13,11 @@ from transduct.speech._transcript import Transcript, failed_transcript
 from transduct.speech._written import WrittenText
 
 if TYPE_CHECKING:
-    from transduct.speech._recognition.hearing import Excerpt
-    from transduct.speech._recognition.passage import Passage
+    from transduct.speech._recognition.piece_decoder import PieceAudio
+    from transduct.speech._recognition.recording_state import RecordingState
 
 DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
-# Pieces go to the model once they last so long together, or come from so many recordings.
+# Pieces go to the model once they last this long together, or come from this many recordings.
 _CPU_BATCH_SECONDS, _ACCELERATOR_BATCH_SECONDS = 180, 960
 _MOST_WAITING_RECORDINGS = 64
 
@@ -54,12 +54,12 @@ class Recognizer:
             raise ValueError(f"beam is {beam}, but must be at least 1")
         require("torch", "transformers", "silero_vad", "tqdm")
         from transduct.speech._model import SpeechModel  # PyTorch takes seconds to import.
-        from transduct.speech._recognition.hearing import Listener
+        from transduct.speech._recognition.piece_decoder import PieceDecoder
 
         self._model = SpeechModel(model, device, dtype)
         speller = self._model.speller
         phrases = [] if hotwords is None else speller.hotwords(hotwords)
-        self._listener = Listener(self._model, beam, phrases, speller.outside(script))
+        self._piece_decoder = PieceDecoder(self._model, beam, phrases, speller.outside(script))
         is_cpu = self._model.device.type == "cpu"
         seconds = _CPU_BATCH_SECONDS if is_cpu else _ACCELERATOR_BATCH_SECONDS
         self._batch_samples = seconds * self._model.rate
@@ -73,7 +73,7 @@ class Recognizer:
             OSError: If the file can't be opened.
             ValueError: If it holds no audio that can be read.
         """
-        return self._hear(_open(audio, sampling_rate), keeps_frames=False).transcript()
+        return self._recognize(_open(audio, sampling_rate), keeps_frames=False).transcript()
 
     def transcribe_all(
         self, recordings: Iterable[Any] | os.PathLike[str], sampling_rate: int | None = None
@@ -88,7 +88,7 @@ class Recognizer:
             recordings = list_recordings(recordings)
         if isinstance(recordings, str | bytes | os.PathLike):
             raise TypeError("transcribe_all takes several recordings: for one, call transcribe")
-        outcomes = self._passages(iter(recordings), lambda x: _open(x, sampling_rate), False)
+        outcomes = self._recognize_all(iter(recordings), lambda x: _open(x, sampling_rate), False)
         return (
             failed_transcript(source, x) if isinstance(x, Exception) else x.transcript()
             for source, x in outcomes
@@ -117,7 +117,7 @@ class Recognizer:
         text: str | os.PathLike[str] | WrittenText,
         sampling_rate: int | None = None,
         cue_per_line: bool = False,
-    ) -> tuple[Transcript, "Passage"]:
+    ) -> tuple[Transcript, "RecordingState"]:
         require("unicode_rbnf")
         written = read_transcript(text, cue_per_line)
         recording = _open(audio, sampling_rate, len(written.words))
@@ -125,60 +125,68 @@ class Recognizer:
         if not tokens:
             name = f" {written.path}" if written.path else ""
             raise ValueError(f"the transcript{name} has no word that the model can spell")
-        passage = self._hear(recording, keeps_frames=True)
-        return passage.alignment(self._listener, written, tokens, words), passage
+        state = self._recognize(recording, keeps_frames=True)
+        return state.alignment(self._piece_decoder, written, tokens, words), state
 
-    def _hear(self, recording: Recording, keeps_frames: bool) -> "Passage":
-        [(_, outcome)] = self._passages(iter([recording]), open_recording, keeps_frames)
+    def _recognize(self, recording: Recording, keeps_frames: bool) -> "RecordingState":
+        [(_, outcome)] = self._recognize_all(iter([recording]), open_recording, keeps_frames)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    def _excerpts(
+    def _piece_audio(
         self, source: Any, opener: Callable[[Any], Recording], keeps_frames: bool
-    ) -> Iterator["tuple[Passage, Excerpt] | Passage | Exception"]:
-        """A recording's excerpts, and then the recording itself or what is wrong with it."""
-        from transduct.speech._recognition.passage import Passage
+    ) -> Iterator["tuple[RecordingState, PieceAudio] | RecordingState | Exception"]:
+        """Yields each piece of a recording with the recording's state.
+
+        The last item is the state alone, or the error that stopped the reading.
+        """
+        from transduct.speech._recognition.recording_state import RecordingState
 
         try:
-            passage = Passage(opener(source), self._model, keeps_frames)
-            for excerpt in passage.excerpts():
-                yield passage, excerpt
-                if passage.error is not None:
+            state = RecordingState(opener(source), self._model, keeps_frames)
+            for audio in state.piece_audio():
+                yield state, audio
+                if state.error is not None:
                     break
         except EXPECTED_ERRORS as error:
             yield error
         else:
-            yield passage
+            yield state
 
-    def _hear_batch(self, batch: list[tuple["Passage", "Excerpt"]]) -> None:
-        """Gives each recording its readings. One that the model fails on gets the error instead."""
-        batch = [(passage, excerpt) for passage, excerpt in batch if passage.error is None]
+    def _decode_batch(self, batch: list[tuple["RecordingState", "PieceAudio"]]) -> None:
+        """Decodes the pieces, and adds each reading to its recording's state.
+
+        If the model fails, each recording is tried alone, and the one that fails gets the error.
+        """
+        batch = [(state, audio) for state, audio in batch if state.error is None]
         try:
-            readings = self._listener.hear([excerpt for _, excerpt in batch])
+            readings = self._piece_decoder.decode([audio for _, audio in batch])
         except EXPECTED_ERRORS as error:
             groups = [list(group) for _, group in itertools.groupby(batch, lambda x: x[0])]
             if len(groups) == 1:
                 batch[0][0].error = error.with_traceback(None)
                 return
         else:
-            for (passage, excerpt), reading in zip(batch, readings, strict=True):
-                passage.take(excerpt.piece, reading)
+            for (state, audio), reading in zip(batch, readings, strict=True):
+                state.take(audio.piece, reading)
             return
         for group in groups:
-            self._hear_batch(group)
+            self._decode_batch(group)
 
-    def _passages(
+    def _recognize_all(
         self, sources: Iterator[Any], opener: Callable[[Any], Recording], keeps_frames: bool
-    ) -> Iterator[tuple[Any, "Passage | Exception"]]:
-        """Each source in order, once the model has heard it, or with what is wrong with it."""
-        batch: list[tuple[Passage, Excerpt]] = []
-        waiting: list[tuple[Any, Passage | Exception]] = []  # Read through, and not yet given.
+    ) -> Iterator[tuple[Any, "RecordingState | Exception"]]:
+        """Yields each source in order, with its finished state or its error."""
+        batch: list[tuple[RecordingState, PieceAudio]] = []
+        # The recordings that have been read to their ends, and wait for the batch to be decoded.
+        waiting: list[tuple[Any, RecordingState | Exception]] = []
 
-        def finish() -> Iterator[tuple[Any, "Passage | Exception"]]:
+        def finish() -> Iterator[tuple[Any, "RecordingState | Exception"]]:
             if batch:
-                self._listener.load()  # A model that can't be loaded is no fault of a recording.
-                self._hear_batch(batch)
+                # Loading comes first, so that its error is not blamed on a recording.
+                self._piece_decoder.load()
+                self._decode_batch(batch)
                 batch.clear()
             while waiting:
                 source, outcome = waiting.pop(0)
@@ -188,7 +196,7 @@ class Recognizer:
                 )
 
         for source in sources:
-            for item in self._excerpts(source, opener, keeps_frames):
+            for item in self._piece_audio(source, opener, keeps_frames):
                 if isinstance(item, tuple):
                     batch.append(item)
                 else:

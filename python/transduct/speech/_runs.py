@@ -1,4 +1,4 @@
-"""Stretches of a mask over time, and the neighbours of each of its places."""
+"""Runs and neighbourhoods in arrays over time."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,11 +14,11 @@ def runs(mask: Mask) -> list[tuple[int, int]]:
 
 
 def around(values: NDArray[np.float32], margin: int) -> NDArray[np.float32]:
-    """For each place, a row of the values within `margin` places of it."""
+    """For each position, a row of the values within `margin` positions of it."""
     return sliding_window_view(np.pad(values, margin, "edge"), 2 * margin + 1)
 
 
 def widened(mask: Mask, margin: int) -> Mask:
-    """True within `margin` places of a true place."""
+    """Whether each position is within `margin` positions of a true one."""
     counts = np.cumsum(np.pad(mask, (margin + 1, margin)))
     return counts[2 * margin + 1 :] > counts[: len(mask)]

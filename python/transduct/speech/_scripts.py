@@ -9,7 +9,7 @@ _TAG = re.compile(r"<.+>")  # A token such as <hash> is not a word of any script
 
 
 def _letters_of(script: str) -> str:
-    """A character class, which the library refuses unless Unicode has such a script."""
+    """The regex character class of a script. Raises ValueError if Unicode has no such script."""
     require("regex")
     import regex
 
@@ -26,7 +26,7 @@ def _letters_of(script: str) -> str:
 
 
 def script_names(scripts: str | Iterable[str] | None) -> list[str]:
-    """Takes a list of names, or names with commas between them. An unknown one is a ValueError."""
+    """The names in a list, or in a str with commas. Raises ValueError for an unknown script."""
     if scripts is None:
         return []
     given = [scripts] if isinstance(scripts, str) else list(scripts)

@@ -1,4 +1,4 @@
-"""Between words as people write them and a model's tokens."""
+"""Converts between words as people write them and a model's tokens."""
 
 import bisect
 import itertools
@@ -17,11 +17,11 @@ from transduct.speech._notices import warn
 from transduct.speech._scripts import tokens_outside
 from transduct.speech._words import WordTokens
 
-REPLACEMENT_MARK = "\ufffd"  # It stands for a character that the model heard but can't write.
+REPLACEMENT_MARK = "\ufffd"  # Stands for a character that the model heard but has no token for.
 
 
 def _is_spoken(text: str) -> bool:
-    """Whether it has more than punctuation and white space."""
+    """Whether the text has more than punctuation and white space."""
     return any(
         x.isalnum() or x in ("%", REPLACEMENT_MARK) or unicodedata.category(x) == "Sc" for x in text
     )
@@ -75,7 +75,8 @@ class Speller(Spelling):
         pieces = []
         for token in tokens:
             if self._is_unknown(token):
-                stream.step(self._backend, token)  # A space that follows it is not the first.
+                # The decoder drops a text's first space, so it must see this token.
+                stream.step(self._backend, token)
                 pieces.append(REPLACEMENT_MARK)
             else:
                 is_text = token not in self.controls
@@ -89,7 +90,8 @@ class Speller(Spelling):
         parts = [word if _is_spoken(word) else "" for word in nearest]
         tokens = self.tokens(" ".join(parts))
         pieces = self._pieces(tokens)
-        # The tokens read as the parts do, but for spaces, so a count of characters finds the word.
+        # The pieces spell the same characters as the parts, but for spaces, so counting characters
+        # finds each token's word.
         ends = list(itertools.accumulate(map(_length, parts)))
         spoken: list[list[int]] = [[] for _ in words]
         start = 0
@@ -118,11 +120,15 @@ class Speller(Spelling):
             )
 
     def read(self, tokens: Sequence[int], warns: bool = True) -> list[WordTokens]:
-        """The words that the tokens spell. Punctuation times a word that has nothing else."""
+        """The words that the tokens spell.
+
+        A word of punctuation alone is timed by that punctuation.
+        """
         pieces = self._pieces(tokens)
         if warns:
             self.warn_of_unknown("".join(pieces))
-        owners = [index for index, piece in enumerate(pieces) for _ in piece]  # Of each character.
+        # The position of each character's token.
+        owners = [index for index, piece in enumerate(pieces) for _ in piece]
         found = []
         for word in re.finditer(r"\S+", "".join(pieces)):
             own = list(dict.fromkeys(owners[word.start() : word.end()]))

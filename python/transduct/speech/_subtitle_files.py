@@ -17,9 +17,9 @@ _TIMING_LINE = re.compile(
     rf"^{_SPACE}{_NOT_PLAIN}{_TIME}{_SPACE}{_ARROW}{_SPACE}{_TIME}(.*)$", re.M
 )
 _ANY_TIMING = "00:00:00.000 --> 00:00:00.000"
-_MOST_TITLE_LINES = 8  # Before the first times of an SRT file.
-# pysubs2 takes any line with two times for a cue's start, and \N for a line break.
-# Meanwhile two surrogates, which no text has, stand in for the colon and the backslash.
+_MOST_TITLE_LINES = 8  # The most lines before the first times of an SRT file.
+# pysubs2 takes any line with two times for a cue's start, and \N for a line break. So while it
+# parses, two surrogates, which no text has, stand in for the colon and the backslash.
 _HIDDEN = str.maketrans(":\\", "\ud800\ud801")
 _SHOWN = str.maketrans("\ud800\ud801", ":\\")
 
@@ -32,7 +32,7 @@ _LINE_BREAK_TAG = re.compile(r"<br */?>", re.I)
 
 
 def _tidy(text: str) -> str:
-    """Without empty lines, which would end a cue."""
+    """The text without empty lines, which would end a cue."""
     return "\n".join(line.strip() for line in text.splitlines() if line.strip())
 
 
@@ -50,7 +50,10 @@ def _cue_texts(text: str, format_name: str) -> list[str]:
 
 
 def _with_shared_tags(texts: Iterable[str], tags: list[str]) -> str:
-    """Joins the texts by the tags between them, of which only those of both formats are kept."""
+    """Joins the texts with the tags between them.
+
+    Only tags that both SRT and WebVTT have are kept.
+    """
     shared = (_SHARED_TAG.fullmatch(tag) for tag in [*tags, ""])
     kept = (f"<{x[1]}{x[2].lower()}>" if x else "" for x in shared)
     return _tidy("".join(text + tag for text, tag in zip(texts, kept, strict=True)))
@@ -68,7 +71,10 @@ def has_cues(text: str) -> bool:
 
 
 def read_srt(text: str) -> list[WrittenCue]:
-    """SRT has no escapes, so only the tags that players know are markup."""
+    """The cues of an SRT file.
+
+    SRT has no escapes, so only the tags that players know are markup.
+    """
     cues = []
     for marked in _cue_texts(text, "srt"):
         parts = _SRT_TAG.split(marked)
@@ -78,7 +84,7 @@ def read_srt(text: str) -> list[WrittenCue]:
 
 
 def is_vtt(text: str) -> bool:
-    """Whether it has WebVTT's first line, perhaps below a title."""
+    """Whether the text has WebVTT's first line, perhaps below a title."""
     return re.search(r"^\s*WEBVTT\b", text[:1000], re.M | re.I) is not None and (
         text.lstrip().startswith("WEBVTT") or is_srt(text)
     )

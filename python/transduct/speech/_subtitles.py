@@ -10,7 +10,7 @@ from transduct.speech._timed import Cue, Word, milliseconds
 from transduct.speech._written import WrittenText
 
 _ANNOTATION = re.compile(r"(- ?)?(\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|<[^>]*>)\W*")
-_TURN = re.compile(r"[-\u2010-\u2015]|>>")  # It opens the line of another speaker.
+_TURN = re.compile(r"[-\u2010-\u2015]|>>")  # This mark opens the line of another speaker.
 
 
 def _has_letters(word: Word) -> bool:
@@ -18,7 +18,7 @@ def _has_letters(word: Word) -> bool:
 
 
 def _with_leading_words_moved(line: Sequence[Word], first_said: int) -> list[Word]:
-    """Unsaid words that open a line, such as a speaker's name, move up to its first said one."""
+    """Moves a line's opening unsaid words, such as a speaker's name, up to its first said one."""
     said = line[first_said]
     first = max(milliseconds(said.start) - first_said, 0)  # Each keeps a millisecond.
     moved = [
@@ -31,8 +31,11 @@ def _with_leading_words_moved(line: Sequence[Word], first_said: int) -> list[Wor
 def _timed_cues(
     words: Sequence[Word], written: WrittenText, unsaid: Collection[int]
 ) -> Iterator[Cue | str]:
-    """A cue that was not said is only its text, and gets its times later."""
-    running: list[Word] = []  # Of the lines that may share a cue.
+    """Yields the cues in order.
+
+    One that was not said is a str, which `make_cues` gives its times.
+    """
+    running: list[Word] = []  # The words of the lines that may share a cue.
     for cue, positions in zip(written.cues, written.word_ranges, strict=True):
         line = words[positions.start : positions.stop]
         spoken = [i for i, word in enumerate(line) if _has_letters(word)]
@@ -59,7 +62,10 @@ def make_cues(
     written: WrittenText | None = None,
     unsaid: Collection[int] = (),
 ) -> list[Cue]:
-    """There is one for each kept cue. Those that were not said share the pause they stand in."""
+    """The cues of the words. If `written` keeps its cues, there is one for each of those.
+
+    Cues that were not said share the pause in which they stand.
+    """
     if written is None:
         return cut_into_cues(words)
     cues: list[Cue] = []

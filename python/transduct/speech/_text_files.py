@@ -1,4 +1,4 @@
-"""Transcripts and lists of hotwords."""
+"""Reads transcripts and lists of hotwords."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The parts of a result. Their times are seconds, and always whole milliseconds."""
+"""The timed parts of a result. Times are in seconds, rounded to whole milliseconds."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

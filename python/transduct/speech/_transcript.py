@@ -17,7 +17,7 @@ from transduct.speech._subtitles import make_cues
 from transduct.speech._timed import Cue, Span, Word
 from transduct.speech._written import WrittenText
 
-_MOST_SPANS_NAMED = 10  # In the warnings about one recording.
+_MOST_SPANS_NAMED = 10  # The warnings about one recording name at most this many places.
 
 
 @dataclass
@@ -135,7 +135,7 @@ def make_transcript(
 
 
 def failed_transcript(source: object, error: BaseException) -> Transcript:
-    """Stands for a recording among several that gave `error`, and warns of it."""
+    """The result for a recording that raised `error` among several. It also warns of the error."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     cause = describe(error, path)
     warn(None, cause, FailureWarning)

@@ -21,14 +21,16 @@ STEP_SAMPLES = 512  # The detector gives one probability for each step.
 _CONTEXT_SAMPLES = 64  # A step also sees this much of the step before it.
 _SPECTRUM_HOP = 128
 _CONVOLUTION_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
-_MOST_STEPS = 512  # In one call of the network, which bounds its memory.
-# Silero's own thresholds: a stretch of voice reaches the first, and stays above the second.
+_MOST_STEPS = 512  # The most steps in one call of the network, which bounds its memory.
+# Silero's own thresholds: a stretch of voice reaches the first probability, and stays above the
+# second.
 _CERTAIN, _POSSIBLE = 0.5, 0.35
-_LEAST_STEPS = 7  # Anything shorter is a click or the onset of a tone.
-# The detector is deaf to faint speech, most of all after loud speech. So it also hears a copy in
-# which each step is raised toward a peak, by the loudest sample within some steps of it.
+_LEAST_STEPS = 7  # Voice of fewer steps is a click or the onset of a tone.
+# The detector misses faint speech, most of all after loud speech. So it also runs on a raised copy
+# of the recording, in which each step's gain brings the loudest sample near it toward a fixed peak.
 _RAISED_PEAK, _MOST_GAIN, _GAIN_REACH_STEPS = 0.3, 100, 6
-# That copy adds only what is some steps away from known voice, and has a high mean probability.
+# The raised copy adds only voice that is some steps away from known voice, and has a high mean
+# probability.
 _TAIL_STEPS, _RAISED_MEAN = 2, 0.72
 
 
@@ -59,7 +61,7 @@ def _is_voice(probabilities: NDArray[np.float32], least_mean: float = 0) -> Mask
 
 
 class VoiceDetector:
-    """Takes one recording's samples at `RATE`, a block at a time."""
+    """Finds the voice in one recording, whose samples come at `RATE`, a block at a time."""
 
     def __init__(self) -> None:
         self._held = np.zeros(_CONTEXT_SAMPLES, np.float32)
@@ -81,7 +83,10 @@ class VoiceDetector:
         return voice | _is_voice(raised * ~widened(voice, _TAIL_STEPS), _RAISED_MEAN)
 
     def possible(self) -> Mask:
-        """After `finish`: whether each step may have faint voice. A beep may pass for it."""
+        """After `finish`: whether the raised copy has voice in each step.
+
+        A beep may pass for voice.
+        """
         return _is_voice(np.concatenate(self._probabilities)[:, 1])
 
     def _take_steps(self, count: int) -> None:

@@ -50,7 +50,7 @@ class Difference(NamedTuple):
 
 
 def terms_of(text: str) -> list[Term]:
-    """Its words and numbers."""
+    """The text's words and numbers."""
     found = []
     for match in _TERM.finditer(text):
         if match["number"]:
@@ -64,7 +64,7 @@ def terms_of(text: str) -> list[Term]:
 
 
 def normalize(text: str) -> str:
-    """Its words in lower case, without punctuation, and with one space between them."""
+    """The text's words in lower case, without punctuation, and with one space between them."""
     return " ".join(term.key for term in terms_of(text))
 
 
@@ -92,7 +92,7 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
 
 
 def _in_digits(terms: Sequence[Term], digits_of: dict[str, str]) -> list[Term]:
-    """The longest runs of words that say one of these numbers become its digits."""
+    """Replaces each longest run of words that says a number in `digits_of` by its digits."""
     spelt = [letters(term.key) for term in terms]
     found, start = [], 0
     while start < len(terms):
@@ -120,7 +120,7 @@ def _digits_and_words(terms: Sequence[Term]) -> tuple[str, int]:
 
 
 def _is_tenfold(written: Sequence[Term], heard: Sequence[Term]) -> bool:
-    """For the same digits: whether each side is one number, and only one has a decimal point."""
+    """Whether two sides with the same digits are numbers such as 2.5 and 25."""
     return len(written) == len(heard) == 1 and written[0].has_tenths != heard[0].has_tenths
 
 
@@ -159,10 +159,11 @@ def _trimmed(
 def differences(
     text: str, hypothesis: str, spell_numbers: bool = True, trims: bool = False
 ) -> list[Difference]:
-    """In order. Without `spell_numbers`, "5" differs from "five".
+    """The stretches in which the two texts differ, in order.
 
-    With `trims`, a stretch neither begins nor ends with words that differ only in accents and
-    spaces. A word that is missing beside those is then a difference of its own.
+    Without `spell_numbers`, "5" differs from "five". With `trims`, a stretch neither begins nor
+    ends with words that differ only in accents and spaces. A word that is missing beside those is
+    then a difference of its own.
     """
     written, heard = terms_of(text), terms_of(hypothesis)
     stretches = _compare(written, heard)
@@ -187,7 +188,7 @@ def differences(
             continue
         written_digits, written_words = _digits_and_words(written[left])
         heard_digits, heard_words = _digits_and_words(heard[right])
-        # Words can stand only for a sign that their own side lacks.
+        # A side may have extra words only for a sign, such as %, that the other side has.
         surplus = _count_symbols(text, written, left) - _count_symbols(hypothesis, heard, right)
         is_same = (
             spell_numbers
@@ -204,7 +205,7 @@ def differences(
 
 
 def _count_words(terms: Sequence[Term]) -> int:
-    """Letters and digits that touch, as in "MP3", are one word."""
+    """The number of words. Letters and digits that touch, as in "MP3", are one word."""
     touching = (
         a.end == b.start and (a.key.isdecimal() or b.key.isdecimal())
         for a, b in itertools.pairwise(terms)
@@ -213,7 +214,7 @@ def _count_words(terms: Sequence[Term]) -> int:
 
 
 def count_errors(text: str, hypothesis: str, spell_numbers: bool = True) -> tuple[int, int]:
-    """The words that were replaced, left out or put in, and the words of the text."""
+    """How many words were replaced, left out or put in, and how many words the text has."""
     found = differences(text, hypothesis, spell_numbers)
     errors = sum(max(_count_words(x.written), _count_words(x.heard)) for x in found)
     return errors, _count_words(terms_of(text))

@@ -1,4 +1,4 @@
-"""Words with times, from tokens with frames."""
+"""Gives words their times, from the frames of their tokens."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 MILLISECONDS = 1000  # In a second.
-# A digit has a token of its own for the space before it. That is emitted as the number begins, and
-# the digit only once it has been heard. A space that comes any sooner than this is in a pause.
+# The space before a number is a token of its own. The model emits it as the number begins, and a
+# digit only once the digit has been said. A space that comes more frames than this before the digit
+# lies in a pause.
 _SPACE_LEAD_FRAMES = 10
 
 
 class Token(NamedTuple):
-    """Its times are frames of the recording, with a fraction if its piece began within one."""
+    """A token whose times are frames of the recording.
+
+    They have a fraction if the token's piece began within a frame.
+    """
 
     id: int
     frame: float
@@ -35,16 +39,16 @@ class WordTokens(NamedTuple):
 
     text: str
     spoken: list[int]
-    follows_space: bool = False  # Whether the token before them shows no character.
+    follows_space: bool = False  # Whether the token before the spoken ones is only a space.
 
 
 class HeardWord(NamedTuple):
-    """Its times are frames."""
+    """A word whose times are frames of the recording."""
 
     text: str
     start: float
     last: float  # The frame of its last token.
-    duration: int  # Of that token, and at least 1.
+    duration: int  # The duration of its last token, which is at least 1.
     confidence: float
 
     @property
@@ -54,7 +58,7 @@ class HeardWord(NamedTuple):
 
 @dataclass
 class PlacedWord:
-    """Its times are whole milliseconds, so that every format writes them exactly."""
+    """A word whose times are whole milliseconds, so that every format writes them exactly."""
 
     text: str
     start: int
@@ -63,7 +67,7 @@ class PlacedWord:
 
 
 def locate(word: WordTokens, tokens: Sequence[Token]) -> HeardWord:
-    """The word must have a spoken token."""
+    """The word with the times and the confidence of its tokens, of which one must be spoken."""
     first, last = word.spoken[0], tokens[word.spoken[-1]]
     if word.follows_space and tokens[first].frame - tokens[first - 1].frame <= _SPACE_LEAD_FRAMES:
         first -= 1
@@ -73,7 +77,11 @@ def locate(word: WordTokens, tokens: Sequence[Token]) -> HeardWord:
 
 
 def _place(words: Sequence[HeardWord | str], frame_ms: float) -> list[PlacedWord]:
-    """Bare text gets the frame after the word before it, or else the frame before the first."""
+    """Turns frames into milliseconds.
+
+    A plain str has no times. It gets the frame after the word before it, or else the frame before
+    the first timed word.
+    """
     first = next((word.start for word in words if isinstance(word, HeardWord)), 0)
     free = max(first - 1, 0)
     placed = []
@@ -107,7 +115,7 @@ def _separate(words: list[PlacedWord], frame_ms: float, length_ms: int) -> None:
 def time_words(
     words: Sequence[HeardWord | str], frame_ms: float, length_ms: int
 ) -> list[PlacedWord]:
-    """There must be no more words than the recording has milliseconds."""
+    """The words in order, with times that don't overlap. There may be no more than `length_ms`."""
     placed = _place(words, frame_ms)
     _separate(placed, frame_ms, length_ms)
     return placed

@@ -11,23 +11,23 @@ class WrittenCue(NamedTuple):
     text: str  # With no markup.
     srt: str | None = None  # With the markup that each format can hold, if it has any.
     vtt: str | None = None
-    identifier: str = ""  # WebVTT's, as are the settings that follow the times.
+    identifier: str = ""  # The identifier and the settings are WebVTT's.
     settings: str = ""
 
 
 @dataclass(frozen=True)
 class WrittenText:
-    """The words are those of the cues' plain texts, split at white space."""
+    """A transcript. `words` are the words of the cues' plain texts, split at white space."""
 
     words: list[str]
     cues: list[WrittenCue]
-    keeps_cues: bool  # Otherwise the cues are only lines, and subtitles are cut anew.
+    keeps_cues: bool  # If false, the cues are only lines of text, and subtitles are cut anew.
     vtt_header: list[str]  # WebVTT's blocks of styles and regions.
     path: Path | None = None
 
     @property
     def word_ranges(self) -> list[range]:
-        """The positions in `words` of each cue's."""
+        """For each cue, the positions of its words in `words`."""
         ranges, first = [], 0
         for cue in self.cues:
             ranges.append(range(first, first := first + len(cue.text.split())))

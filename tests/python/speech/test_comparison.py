@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from transduct.speech._recognition.comparison import compare
-from transduct.speech._recognition.settling import settle
+from transduct.speech._recognition.rematching import rematch
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord
 
@@ -26,8 +26,8 @@ def words_of(text):
 
 
 def aligned(written, heard):
-    settled = settle(SURVEY, words_of(written), words_of(heard), {0})
-    return settled, compare(SURVEY, settled, words_of(heard), [])
+    rematched = rematch(SURVEY, words_of(written), words_of(heard), {0})
+    return rematched, compare(SURVEY, rematched, words_of(heard), [])
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_a_word_after_an_unsaid_line_keeps_its_speech(word, heard):
 
 def test_words_that_the_path_put_in_a_pause_go_to_their_sound():
     written = "go@0-3 ?Call@8-10 ?forwarding@10-12 on@35-38"
-    settled, differences = aligned(written, "go@0-3 Call@18-22 forwarding.@22-30 on@35-38")
-    assert [(x.start, x.end) for x in settled[1:3]] == [(18, 22), (22, 30)]
+    rematched, differences = aligned(written, "go@0-3 Call@18-22 forwarding.@22-30 on@35-38")
+    assert [(x.start, x.end) for x in rematched[1:3]] == [(18, 22), (22, 30)]
     assert differences == ([], [])
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from transduct.speech._recognition.credibility import is_credible
+from transduct.speech._recognition.hallucinations import is_credible
 from transduct.speech._recognition.pieces import Piece
-from transduct.speech._recognition.repairs import gap_attempts, wordless
+from transduct.speech._recognition.retries import gap_attempts, wordless
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord, Token
 

@@ -1,4 +1,4 @@
-"""A workload's logits in either layout, and the fp64 answer to compare with."""
+"""A workload's logits in either layout, and the float64 answer to compare with."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def _to_numpy(array: Any) -> Any:
 
 
 class Answer:
-    """The fp64 loss and gradient of a workload's largest utterance."""
+    """The float64 loss and gradient of a workload's largest utterance."""
 
     def __init__(self, workload: Workload, logits: Any) -> None:
         self._workload = workload

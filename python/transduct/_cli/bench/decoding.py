@@ -43,8 +43,11 @@ def generate(model: Any, encoder_out: Tensor, lengths: Tensor) -> Emitted:
 
 
 def reading_the_weights(model: Any, passes: int) -> Contender:
-    """Sums as many floats as the weights that a step needs, which leaves out the first layer's
-    input weight, `passes` times."""
+    """The yardstick, which sums as many floats as a decoding step reads, `passes` times.
+
+    A step reads every weight of the predictor and the output layer but the first layer's input
+    weight.
+    """
     lstm = [weight for layer in model.decoder.lstm.all_weights for weight in layer[:2]]
     weights = [*lstm[1:], model.decoder.decoder_projector.weight, model.joint.head.weight]
     floats = torch.ones(sum(weight.numel() for weight in weights))
@@ -54,7 +57,10 @@ def reading_the_weights(model: Any, passes: int) -> Contender:
 def contenders(
     model: Any, encoder_out: Tensor, lengths: Tensor, weight_dtype: str, with_peers: bool
 ) -> list[Contender]:
-    """The lower bound reads the weights once for each token of the longest result."""
+    """The yardstick, our decoders and transformers'.
+
+    The yardstick reads the weights once for each token of the longest result.
+    """
     greedy, beam = (
         transduct.Decoder.from_model(model, width, weight_dtype=weight_dtype) for width in (1, BEAM)
     )

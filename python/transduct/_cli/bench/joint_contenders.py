@@ -25,13 +25,17 @@ from transduct.k2._precision import double
 
 PRUNED_RANGE = 5  # The label positions kept for each frame, as in icefall's recipes.
 _PATH_BOOST = 12  # Scales the output weights that are added to the encoder to favour one path.
-_BOOSTED_SYMBOLS = 1024  # The largest vocabulary for which that is enough.
+_BOOSTED_SYMBOLS = 1024  # A larger vocabulary than this needs a larger boost.
 _MASKED = -1e30  # A logit that adds nothing to a sum. Infinity could give autograd NaN.
 _PRODUCT_ROWS = 4096  # The yardstick's cells go through in parts, so that it pays no page faults.
 
 
 def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
-    """Flat inputs are like an untrained model's. Peaked ones favour one path, as if trained."""
+    """Random encoder and predictor outputs, weight and bias.
+
+    Flat inputs are like an untrained model's. `peaked` ones favour one path, as a trained model's
+    do.
+    """
     generator = torch.Generator().manual_seed(0)
     batch, frames, columns, symbols = workload.padded_shape
     weight = torch.randn(symbols, hidden, generator=generator) / hidden**0.5
@@ -54,7 +58,8 @@ def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
 class JointInputs:
     """A workload's encoder and predictor outputs and output layer, and what runs on them."""
 
-    timed_product_cells: int | None = None  # If set, the CPU's yardstick is scaled from these.
+    # If set, the CPU's yardstick times only this many cells, and is scaled up.
+    timed_product_cells: int | None = None
 
     def __init__(
         self, workload: Workload, hidden: int, peaked: bool, dtype: str, device: str
@@ -94,7 +99,7 @@ class JointInputs:
         return self.autograd(name, partial(self._fused_costs, **options))
 
     def shares(self) -> dict[str, float]:
-        """The fractions of the cells that forward makes `exact`, and that backward has `kept`."""
+        """The shares of the cells that forward computes `exact`ly, and that backward has `kept`."""
         inputs = dict(zip(INPUT_NAMES, self.floats, strict=True))
         integers: dict[str, Any] = dict(zip(INTEGER_NAMES, [*self.integers, None], strict=True))
         options, cells = check_options(self.blank, **self.options), max(self.workload.cells, 1)
@@ -226,7 +231,11 @@ def relative_error(given: Tensor, wanted: Tensor) -> float:
 
 
 def checker(inputs: JointInputs, whole: bool = False) -> Callable[[Any], tuple[float, float]]:
-    """A contender's `errors`: of one utterance, or of the `whole` batch and the output layer."""
+    """Makes a contender's `errors` function.
+
+    It compares one utterance with float64 or, with `whole`, the batch and the output layer's
+    gradients.
+    """
     chosen = list(range(len(inputs.workload.shapes))) if whole else [inputs.checked_utterance()]
     wanted_costs, wanted = inputs.in_float64(chosen)
 
@@ -242,7 +251,10 @@ def checker(inputs: JointInputs, whole: bool = False) -> Callable[[Any], tuple[f
 
 
 def contenders(inputs: JointInputs, peers: bool) -> list[Contender]:
-    """Products, the fused step, and if asked the others. One utterance shows the errors."""
+    """The yardsticks, the fused step, and with `peers` the other steps.
+
+    Errors are measured on one utterance, and not for the pruned steps.
+    """
     errors = checker(inputs)
     steps = [inputs.fused(), *(inputs.peers() if peers else [])]
     for step in steps:

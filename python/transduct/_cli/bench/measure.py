@@ -45,7 +45,7 @@ class Result:
         return statistics.median(self.seconds)
 
     def check(self, contender: Contender, output: Any) -> None:
-        """Keep the larger of each error and that of `output`. A NaN is the largest."""
+        """Raises the recorded errors to those of `output`, where these are larger or NaN."""
         if contender.errors:
             loss, gradient = contender.errors(output)
             if loss is not None:
@@ -54,7 +54,7 @@ class Result:
 
 
 class Host:
-    """The clock and the memory meter of the CPU."""
+    """The meter of the CPU: it waits for work to end, and measures memory."""
 
     def synchronize(self, output: Any = None) -> None:
         """Wait for queued work, including the work that computes `output`."""
@@ -86,10 +86,10 @@ def _time(contender: Contender, meter: Host) -> tuple[float, Any]:
 def measure(
     contenders: Sequence[Contender], repeats: int, meter: Host, patience: float = 5
 ) -> list[Result]:
-    """Memory from a cold first step; times from `repeats` more, after one to warm up.
+    """Takes memory from a cold first step, and times from `repeats` more after one to warm up.
 
-    The errors are the worse of the first step's and the last one's.
-    A contender whose first step takes more than `patience` seconds is not run again.
+    The errors are the worse of the first step's and the last one's. A contender whose first step
+    takes more than `patience` seconds is not run again.
     """
     results, quick = [], []
     for contender in contenders:

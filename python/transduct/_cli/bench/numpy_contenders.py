@@ -1,4 +1,4 @@
-"""What can be measured with NumPy alone."""
+"""The contenders that need only NumPy."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any

@@ -18,7 +18,10 @@ from transduct._cli.bench.workloads import BLANK, Workload
 
 
 def captured(name: str, eager: Contender) -> Contender:
-    """A step that returns costs and a tuple of gradients, replayed from a CUDA graph."""
+    """A contender that replays `eager` from a CUDA graph.
+
+    It returns costs and a tuple of gradients.
+    """
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -38,7 +41,7 @@ def captured(name: str, eager: Contender) -> Contender:
 
 
 def import_peer(module: str) -> Any:
-    """The module, or None. One that is installed but broken is reported."""
+    """Imports a peer library, or returns None. One that is installed but broken gets a message."""
     if importlib.util.find_spec(module.partition(".")[0]) is None:
         return None
     try:
@@ -64,7 +67,7 @@ class Inputs:
 
     @cached_property
     def scratch(self) -> Tensor:
-        """Touched memory the size of the packed logits."""
+        """A buffer as large as the packed logits, whose pages are already in memory."""
         return self.packed.clone()
 
     def autograd(

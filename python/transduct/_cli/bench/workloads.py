@@ -1,4 +1,4 @@
-"""Batches to measure on."""
+"""The workloads: the shapes of the batches that are timed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,7 +60,8 @@ class Workload:
 # Run first, so that loading code is counted in nobody's time or memory.
 WARM_UP = Workload("warm-up", ((100, 20),), 100)
 
-# Real speech through a real model, so it has a joiner only. parakeet.py makes its values.
+# Real speech through a real model, whose values parakeet.py makes. It is timed only with its
+# joiner.
 PARAKEET8 = Workload(
     "parakeet8",
     ((379, 145), (390, 150), (318, 133), (275, 104), (271, 90), (225, 92), (205, 75), (190, 77)),

@@ -1,1 +1,1 @@
-"""`transduct transcribe` and `transduct align`."""
+"""The commands that use a speech model: transcribe, align, segment, check and finetune."""

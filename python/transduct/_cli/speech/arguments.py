@@ -30,7 +30,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, with_dtype: bool = True
 
 
 def model_files(name: str) -> list[Path]:
-    """The files of a model's folder, which no output may overwrite. A hub's name has none."""
+    """The files of a model's folder, which no output may overwrite. A name on the hub has none.
+
+    Raises ValueError for a path that holds no model.
+    """
     if os.path.isdir(name):
         if not any(Path(name, x).is_file() for x in ("config.json", "adapter_config.json")):
             raise ValueError(f"the folder {name} holds no model: it has no config.json")

@@ -24,7 +24,10 @@ _Item = TypeVar("_Item")
 
 @contextlib.contextmanager
 def _reporting(job: Job) -> Iterator[None]:
-    """Says a job's warnings and its error, which ends the block but not the command."""
+    """Prints a job's warnings and its error.
+
+    The error ends the `with` block, but not the command.
+    """
     try:
         with saying_warnings(job.source.audio):
             yield
@@ -35,7 +38,7 @@ def _reporting(job: Job) -> Iterator[None]:
 
 
 def _write(job: Job, result: Transcript) -> bool:
-    """Returns whether the result is that of the whole recording."""
+    """Writes the result and its plot. Returns whether the recording was free of damage."""
     with without_progress_bars():
         job.output.write(result.render(job.format, job.is_named).encode())
     if job.plot is not None and job.plot.path is not None:
@@ -72,7 +75,10 @@ def _align(recognizer: Recognizer, texts: Sequence[tuple[Job, WrittenText]]) -> 
 
 
 def run_jobs(jobs: Sequence[Job], load: Callable[[], Recognizer], cue_per_line: bool) -> int:
-    """Returns the exit status. The inputs are tried first, since a model is slow to load."""
+    """Runs the jobs, and returns the exit status.
+
+    The inputs are checked before `load` is called, since a model is slow to load.
+    """
     recordings, texts = [], []
     for job in jobs:
         with _reporting(job):

@@ -18,7 +18,7 @@ from transduct.speech._text_files import read_hotwords
 
 
 def _beam(text: str) -> int:
-    """The decoder would state its limit only after the model has loaded."""
+    """Parses --beam. The decoder would state its limit only after the model has loaded."""
     if not (text.isdecimal() and 1 <= int(text) <= max_beam):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {max_beam}")
     return int(text)

@@ -13,7 +13,7 @@ _STANDARD_OUTPUT_NAMES = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 @dataclass(frozen=True)
 class Stream:
-    """A pipe, a device or an open descriptor. It can't be replaced, so it is added to."""
+    """A pipe, a device or an open descriptor, which is appended to since it can't be replaced."""
 
     path: Path | None = None  # None is standard output.
 
@@ -36,7 +36,7 @@ class File:
 
     @property
     def target(self) -> Path:
-        """What is replaced: a symbolic link stays, and leads to the new file."""
+        """The file that is replaced. A symbolic link stays, and then leads to the new file."""
         return Path(os.path.realpath(self.path))
 
     def check(self) -> None:
@@ -70,7 +70,10 @@ def destination_named(name: str, makes_folder: bool = False) -> Destination:
 
 
 def _identity(path: Path) -> Hashable:
-    """Equal for all names of one file, and for new names that some file systems take for one."""
+    """A key that is equal for all names of one file.
+
+    New names are compared without letter case, as some file systems do.
+    """
     try:
         status = path.stat()
     except OSError:
@@ -79,9 +82,9 @@ def _identity(path: Path) -> Hashable:
 
 
 def check_destinations(outputs: Iterable[tuple[str, Destination]], inputs: Iterable[Path]) -> None:
-    """Refuse a file that can't be written, is an input, or would be written twice.
+    """Refuses a file that can't be written, is an input, or would be written twice.
 
-    Each output comes with the words that a message has for it, such as "the plot of a.wav".
+    Each output comes with its description for messages, such as "the plot of a.wav".
     """
     read = {_identity(path): path for path in inputs}
     writers: dict[Hashable, str] = {}

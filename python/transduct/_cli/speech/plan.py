@@ -1,4 +1,4 @@
-"""Decides which recordings are read, where each result goes, and that no file is lost by it."""
+"""Decides which recordings are read and where each result goes, without overwriting an input."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -28,10 +28,11 @@ class Source(NamedTuple):
 
     audio: Path
     transcript: Path | None = None
-    folder: Path | None = None  # That it was found in, if the command named a folder.
+    # The folder that the command named, if the recording was found in one.
+    folder: Path | None = None
 
     def name_in(self, folder: str | Path, suffix: str) -> str:
-        """The name of its file in another folder, where it keeps its subfolder."""
+        """The path in `folder` of a file named after the recording, in the same subfolder."""
         subfolders = self.audio.parent.relative_to(self.folder).parts if self.folder else ()
         return os.path.join(folder, *subfolders, self.audio.stem + suffix)
 
@@ -42,12 +43,12 @@ class Job(NamedTuple):
     source: Source
     output: Destination
     format: str
-    is_named: bool  # Whether the result must say whose it is, since others may share its output.
+    is_named: bool  # Whether the result must name its recording, since others may share its output.
     plot: Destination | None
 
 
 def find_recordings(paths: Iterable[Path]) -> list[Source]:
-    """A folder stands for the recordings in it."""
+    """A source for each file, and for each recording in a folder."""
     sources = []
     for path in paths:
         if os.path.isdir(path):
@@ -64,7 +65,10 @@ def _with_transcript_from(folder: Path, source: Source) -> Source:
 
 
 def find_pairs(paths: Sequence[Path]) -> list[Source]:
-    """Recordings and transcripts take turns. One folder alone holds both."""
+    """The sources for `align`, whose paths alternate between recordings and transcripts.
+
+    A folder that is given alone holds both.
+    """
     if len(paths) == 1 and os.path.isdir(paths[0]):
         paths = [*paths, *paths]
     order = "align takes each recording followed by its transcript"
@@ -85,6 +89,7 @@ def find_pairs(paths: Sequence[Path]) -> list[Source]:
 
 
 def _is_folder(name: str, sources: Sequence[Source], file_suffixes: Collection[str]) -> bool:
+    """Whether the value of -o or --plot is meant as a folder."""
     if name.endswith(os.sep) or os.path.isdir(name):
         return True
     if isinstance(destination_named(name), Stream):
@@ -117,7 +122,10 @@ def plan_jobs(
     plot: str | None,
     other_inputs: Iterable[Path],
 ) -> list[Job]:
-    """`output` and `plot` are the values of -o and --plot. A file that is at risk is refused."""
+    """A job for each source. `output` and `plot` are the values of -o and --plot.
+
+    Raises ValueError if an output would overwrite an input or another output.
+    """
     to_folder = _is_folder(output, sources, FORMAT_OF_SUFFIX)
     chosen = choose_format("" if to_folder else output, given_format, default_format, "--format")
     if not to_folder and len(sources) > 1 and not FORMATS[chosen].holds_several:

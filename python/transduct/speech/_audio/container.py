@@ -19,7 +19,7 @@ _FORMATS = """
 """
 # A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.
 _NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}
-# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless it is given this.
+# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless it gets this option.
 _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 )
@@ -28,7 +28,7 @@ READ_ERRORS = (av.FFmpegError, OSError)
 
 
 def read_bytes(path: Path, start: int, count: int) -> bytes:
-    """Up to `count` bytes of the file."""
+    """Up to `count` bytes of the file, from the byte `start` on."""
     with path.open("rb") as file:
         file.seek(start)
         return file.read(count)
@@ -42,7 +42,10 @@ def _cause(path: Path, start: int) -> str:
 
 @contextlib.contextmanager
 def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterator[Any]:
-    """What begins at the byte `start`, from which packets' positions count. Only 0 can seek."""
+    """Opens the part of the file that begins at the byte `start`.
+
+    The positions of its packets count from that byte. Only a part that begins at 0 can seek.
+    """
     if path.stat().st_size == 0:
         raise ValueError(f"{path} can't be read as audio: it is empty")
     # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.

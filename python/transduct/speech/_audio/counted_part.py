@@ -11,7 +11,7 @@ from transduct.speech._audio.raw_part import MP3_FRAME_BYTES, after_tags, holds_
 from transduct.speech._audio.timed_part import TimedPart
 
 MOST_FRAME_BYTES = 2**15  # A longer packet is a frame that FFmpeg has joined to unreadable bytes.
-_LAST_FRAMES_SECONDS = 0.15  # So little may be left undecoded at the end of a whole file.
+_LAST_FRAMES_SECONDS = 0.15  # Up to this much may be left undecoded at the end of a whole file.
 _UNTIMED_FORMATS = ("wav", "w64", "dts", "loas", "mlp", "truehd")
 _SEARCHED_CODECS = ("mp2", "mp3", "ac3", "eac3", "dts", "aac_latm", "mlp", "truehd")
 
@@ -23,7 +23,7 @@ def has_bare_frames(container: Any, stream: Any) -> bool:
 
 
 class CountedPart(TimedPart):
-    """The framing shows an AVI file's holes. Elsewhere they lie between two good frames."""
+    """An AVI file's holes come from its framing. Other holes are the bytes between good frames."""
 
     _good_end = _decoded_end = 0  # The bytes after the last good frame, and the last that decoded.
     _sizes: frozenset[int] = frozenset()  # The first few different sizes of good frames.

@@ -9,7 +9,7 @@ _NEAR_SECONDS = 0.5  # Holes that are closer than this get one message.
 class _Fault(NamedTuple):
     start: float
     end: float
-    message: str  # It may have fields for the two times.
+    message: str  # A template, which may have the fields {start} and {end}.
 
 
 class Damage:
@@ -19,7 +19,7 @@ class Damage:
         self._faults: list[_Fault] = []
 
     def hole(self, start: float, end: float, is_estimate: bool = False) -> None:
-        """Notes audio that silence stands in for."""
+        """Notes a hole: audio that can't be read, and is replaced by silence."""
         message = "the audio from {start:.2f} to {end:.2f} s is damaged and can't be read"
         message += ", and the times after it are estimates" if is_estimate else ""
         last = self._faults[-1] if self._faults else None
@@ -27,15 +27,15 @@ class Damage:
             start = self._faults.pop().start
         self._faults.append(_Fault(start, end, message))
 
-    def cut(self, reached: float, promised: float | None) -> None:
-        """Notes that the audio ends early. `promised` is where the header says that it ends."""
-        if promised is None or promised <= reached:
+    def cut(self, reached: float, stated: float | None) -> None:
+        """Notes that the audio ends early. `stated` is where the header says that it ends."""
+        if stated is None or stated <= reached:
             message = "it is cut short or damaged: whatever followed {start:.2f} s is missing"
         else:
             message = (
                 "it is cut short or damaged: the audio from {start:.2f} to {end:.2f} s is missing"
             )
-        self._faults.append(_Fault(reached, max(promised or 0, reached), message))
+        self._faults.append(_Fault(reached, max(stated or 0, reached), message))
 
     def unread_part(self, reached: float) -> None:
         """Notes a file that was appended to another, and can't be opened there."""

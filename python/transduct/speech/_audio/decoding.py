@@ -1,4 +1,4 @@
-"""A file's audio as pieces on one time line, with silence where there is none."""
+"""A file's audio as buffers on one time line, with silence where there is none."""
 
 import contextlib
 import functools
@@ -10,16 +10,16 @@ from typing import Any
 import av
 import numpy as np
 
+from transduct.speech._audio.buffers import BUFFER_VALUES, MOST_RATE, Buffer, as_floats
 from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
 from transduct.speech._audio.counted_part import MOST_FRAME_BYTES, CountedPart, has_bare_frames
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
 from transduct.speech._audio.part import RAW_OPTIONS, Part
-from transduct.speech._audio.pieces import MOST_RATE, PIECE_VALUES, Piece, as_floats
 from transduct.speech._audio.raw_part import RAW_FORMATS, RawPart, find_join
 from transduct.speech._audio.timed_part import TimedPart
 
-_MOST_SILENCE_SECONDS = 24 * 3600  # In all the gaps of a file's timestamps.
+_MOST_SILENCE_SECONDS = 24 * 3600  # The limit on all the gaps in a file's timestamps together.
 _LEAST_SEEK_SECONDS = 20  # A stretch that begins sooner is decoded from the start.
 _INDEXED_FORMATS = ("mov", "wav", "w64", "aiff", "au", "caf", "nistsphere")
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
@@ -27,9 +27,11 @@ _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl"
 
 @functools.lru_cache(maxsize=4096)
 def _seekable_seconds(path: Path, size: int, modified: int) -> float:
-    """How far a seek can be trusted. It can't in joined files, or past a hole in a raw stream.
+    """The second up to which a seek lands at the right time.
 
-    Unless the format has an index, this reads the packets once, without decoding them.
+    A seek goes wrong in files that were concatenated, and after a hole if FFmpeg counts frames for
+    its timestamps. Unless the format has an index, this function reads the packets once, without
+    decoding them. `size` and `modified` serve only as the key of the cache.
     """
     framing = inspect_framing(path, 0)
     if framing.next_part is not None or framing.holes:
@@ -54,7 +56,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                 is_frame = content.startswith(sync) and len(content) <= MOST_FRAME_BYTES
                 if not is_frame or find_join(content) is not None:
                     return float(latest * stream.time_base) - 1
-        except (*READ_ERRORS, IndexError):  # The latter means that a track began midway.
+        except (*READ_ERRORS, IndexError):  # PyAV raises IndexError if a track began midway.
             return 0
         return 0 if name == "aac" and size - packed > 128 else math.inf  # Bytes were skipped.
 
@@ -67,31 +69,34 @@ class Decoding:
         self.notes: list[str] = []
         self._path = path
 
-    def pieces(self, start: float = 0, end: float = math.inf) -> Iterator[Piece]:
+    def buffers(self, start: float = 0, end: float = math.inf) -> Iterator[Buffer]:
         """The audio between two times."""
         status = self._path.stat()
-        pieces = self._from(None)
+        buffers = self._from(None)
         if start > _LEAST_SEEK_SECONDS and end <= _seekable_seconds(
             self._path.absolute(), status.st_size, status.st_mtime_ns
         ):
-            pieces = self._after_seek(start)
-        for piece in pieces:
-            first = max(round(start * piece.rate) - round(piece.start * piece.rate), 0)
-            stop = round((min(end, piece.end) - piece.start) * piece.rate)
+            buffers = self._after_seek(start)
+        for buffer in buffers:
+            first = max(round(start * buffer.rate) - round(buffer.start * buffer.rate), 0)
+            stop = round((min(end, buffer.end) - buffer.start) * buffer.rate)
             if first < stop:
-                kept = piece.channels[:, first:stop]
-                yield piece._replace(channels=kept, start=piece.start + first / piece.rate)
-            if (end - piece.end) * piece.rate < 0.5:
+                kept = buffer.channels[:, first:stop]
+                yield buffer._replace(channels=kept, start=buffer.start + first / buffer.rate)
+            if (end - buffer.end) * buffer.rate < 0.5:
                 return
 
-    def _after_seek(self, start: float) -> Iterator[Piece]:
-        """If the seek fails or lands too late, the file is read through."""
-        pieces = self._from(start)
+    def _after_seek(self, start: float) -> Iterator[Buffer]:
+        """The buffers from `start` on.
+
+        If the seek fails or lands too late, it reads from 0 instead.
+        """
+        buffers = self._from(start)
         with contextlib.suppress(*READ_ERRORS):
-            landing = next((piece for piece in pieces if piece.end > start), None)
+            landing = next((buffer for buffer in buffers if buffer.end > start), None)
             if landing is not None and landing.start <= start:
                 yield landing
-                yield from pieces
+                yield from buffers
                 return
         self.damage = Damage()
         yield from self._from(None)
@@ -106,7 +111,8 @@ class Decoding:
             if name in _INDEXED_FORMATS and (seek_to or 0) * av.time_base > (
                 container.duration or 0
             ):
-                seek_to = None  # That lies in a file that was appended, if anywhere.
+                # That time is past this part, so at best in a file that was appended.
+                seek_to = None
             if name in RAW_FORMATS and seek_to is None:
                 if name in RAW_OPTIONS:
                     container = stack.enter_context(open_container(path, start, RAW_OPTIONS[name]))
@@ -123,7 +129,8 @@ class Decoding:
                 self.notes = [f"it has {len(tracks)} audio tracks, and only track {number} is read"]
             yield part
 
-    def _from(self, seek_to: float | None) -> Iterator[Piece]:
+    def _from(self, seek_to: float | None) -> Iterator[Buffer]:
+        """The buffers of every part of the file, after a seek if `seek_to` is given."""
         start: int | None = 0
         seconds = 0.0
         while start is not None:
@@ -138,8 +145,8 @@ class Decoding:
                 yield from self._gather(part)
             start, seconds, seek_to = part.next_part, part.seconds, None
 
-    def _gather(self, part: Part) -> Iterator[Piece]:
-        """Joins the frames that follow one another, and are of one kind, into pieces."""
+    def _gather(self, part: Part) -> Iterator[Buffer]:
+        """Joins the frames that follow one another, and are of one kind, into buffers."""
         codec = part.stream.codec_context.codec
         is_lossless = codec.lossless and (not codec.lossy or codec.name == "wavpack")
         queue = _FrameQueue(is_lossless)
@@ -163,13 +170,13 @@ class Decoding:
             part.seconds = last.start + kept / last.rate
 
 
-def _silence(count: int, rate: int, end: float) -> Iterator[Piece]:
-    for left in range(count, 0, -PIECE_VALUES):
-        yield Piece(np.zeros((1, min(left, PIECE_VALUES)), np.float32), rate, end - left / rate)
+def _silence(count: int, rate: int, end: float) -> Iterator[Buffer]:
+    for left in range(count, 0, -BUFFER_VALUES):
+        yield Buffer(np.zeros((1, min(left, BUFFER_VALUES)), np.float32), rate, end - left / rate)
 
 
 class _FrameQueue:
-    """Holds frames until they fill a piece, since NumPy is slow on many small arrays."""
+    """Holds frames until they fill a buffer, since NumPy is slow on many small arrays."""
 
     def __init__(self, is_lossless: bool) -> None:
         self._is_lossless = is_lossless
@@ -188,12 +195,12 @@ class _FrameQueue:
         if self._fifo is None:
             self._fifo, self._start = av.AudioFifo(), start
             self._kind = frame.sample_rate, frame.format.name, frame.layout.name
-            self._room = PIECE_VALUES // frame.layout.nb_channels
+            self._room = BUFFER_VALUES // frame.layout.nb_channels
         frame.pts = None
         self._fifo.write(frame)
 
-    def take(self) -> Iterator[Piece]:
-        """The frames as a piece, if there are any."""
+    def take(self) -> Iterator[Buffer]:
+        """Empties the queue into one buffer. An empty queue gives none."""
         if self._fifo is None:
             return
         frame, self._fifo = self._fifo.read(), None
@@ -203,5 +210,5 @@ class _FrameQueue:
         else:
             values = np.frombuffer(frame.planes[0], dtype, count * frame.samples)
             values = values.reshape(-1, count).T
-        is_fine = self._is_lossless and values.itemsize > 2
-        yield Piece(as_floats(values), frame.sample_rate, self._start, is_fine)
+        is_high_resolution = self._is_lossless and values.itemsize > 2
+        yield Buffer(as_floats(values), frame.sample_rate, self._start, is_high_resolution)

@@ -1,7 +1,8 @@
-"""What a container's own framing says of whether it is whole.
+"""Checks the sizes and checksums that a container stores round its audio: its framing.
 
-FFmpeg reads what it can of a file that is cut short or has holes, and tells only its log, which
-belongs to the whole process. So the sizes and checksums of the common containers are checked here.
+FFmpeg reads what it can of a file that is cut short or has holes, and says so only in its log,
+which belongs to the whole process. So this module finds the damage of the common containers by
+itself.
 """
 
 import functools
@@ -38,10 +39,11 @@ class Framing:
     """The findings for one part of a file. Positions are bytes from the start of that part."""
 
     is_cut: bool | None = None  # None if the framing does not tell.
-    present_share: float | None = None  # Of the audio, in a part that is cut.
+    present_share: float | None = None  # If the part is cut, the share of its audio that is there.
     holes: dict[int, int] = field(default_factory=dict)  # Unreadable runs: position to length.
     next_part: int | None = None
-    options: dict[str, str] = field(default_factory=dict)  # Those that FFmpeg needs to read it all.
+    # The options with which FFmpeg reads all of the part.
+    options: dict[str, str] = field(default_factory=dict)
     is_reversed: bool = False  # Whether samples have the other byte or bit order than FFmpeg takes.
     states_length: bool = False  # Whether a WAV or AVI file is whole, and its header counts frames.
     lacks_index: bool = False  # Whether it is an AVI file whose frames FFmpeg must count.
@@ -57,6 +59,7 @@ def _search(file: BinaryIO, pattern: re.Pattern[bytes], position: int, size: int
 
 
 def _wave(file: BinaryIO, start: int, size: int) -> Framing:
+    """Compares the size that a WAV header states for the audio with the bytes that follow it."""
     head = file.read(36)
     order = ">" if head.startswith(b"RIFX") else "<"
     file.seek(start + 12)
@@ -131,8 +134,9 @@ def _has_checksum(page: bytes, checksum: int) -> bool:
 
 
 def _ogg(file: BinaryIO, start: int, size: int) -> Framing:
+    """Checks each page's checksum and number, up to the first page of an appended file."""
     holes: dict[int, int] = {}
-    numbers: dict[int, int] = {}  # Of each stream's next page.
+    numbers: dict[int, int] = {}  # The number that each stream's next page should have.
     position, good_end, flags = start, start, _FIRST_PAGE
     while position < size:
         file.seek(position)
@@ -228,6 +232,6 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
 
 
 def inspect_framing(path: Path, start: int) -> Framing:
-    """The findings for the part that begins at the byte `start`. They are cached."""
+    """The findings for the part that begins at the byte `start`. The result is cached."""
     status = path.stat()
     return _inspect(path.absolute(), start, status.st_size, status.st_mtime_ns)

@@ -42,13 +42,13 @@ def _silent_frame(codec: Any, packet: Any) -> Any:
 class Part(abc.ABC):
     """A file, or one of several that were concatenated.
 
-    It begins at the byte `start`, and `seconds` into the recording.
+    The part begins at the byte `start` of the file, and `seconds` into the recording.
     """
 
     def __init__(
         self, path: Path, start: int, container: Any, seconds: float, damage: Damage
     ) -> None:
-        self.seconds = seconds  # Where the next frame goes.
+        self.seconds = seconds  # The time in the recording at which the next frame begins.
         self.next_part: int | None = None  # The byte where an appended file begins, once found.
         self.padding = 0.0  # Seconds that the encoder added at the end, once they are known.
         self.stream = choose_stream(path, container)
@@ -57,8 +57,8 @@ class Part(abc.ABC):
         self._framing = inspect_framing(path, start)
         self._first_second = seconds
         self._damage = damage
-        self._failures = 0  # Since the last good frame.
-        self._good_bytes = self._lost_bytes = 0  # So far, in good frames and in holes.
+        self._failures = 0  # How many reads and decodes have failed since the last good frame.
+        self._good_bytes = self._lost_bytes = 0  # The bytes so far in good frames, and in holes.
         self._estimated_bytes = 0  # The lost bytes that silence already stands in for.
         self._byte_seconds: float | None = None  # How much audio one lost byte held.
 
@@ -113,7 +113,7 @@ class Part(abc.ABC):
                         retries = 0
                         yield packet
                 return
-            except IndexError:  # PyAV raises it at the end, if a track began midway.
+            except IndexError:  # PyAV raises this error at the end, if a track began midway.
                 return
             except READ_ERRORS:
                 retries += 1
@@ -141,7 +141,7 @@ class Part(abc.ABC):
         return gap
 
     def _seconds_per_lost_byte(self) -> float:
-        """The good frames' mean, once the part has been read. A header's length may improve it."""
+        """The mean over the good frames. It is called once the whole part has been read."""
         return self.seconds / self._good_bytes
 
     @abc.abstractmethod
@@ -150,7 +150,7 @@ class Part(abc.ABC):
 
     @abc.abstractmethod
     def _gap_before(self, frame: Any, packet: Any) -> float:
-        """The seconds that are missing before a frame. It notes them if they are damage."""
+        """The seconds that are missing before a frame. Damage among them is noted."""
 
     @abc.abstractmethod
     def _check_end(self) -> None:

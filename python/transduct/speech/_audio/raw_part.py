@@ -14,12 +14,13 @@ from transduct.speech._audio.container import read_bytes
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.part import Part
 
-# Each format, with the bytes of a frame's header that decide its size, if FFmpeg does not check it.
+# For each format, the bytes of a frame's header that decide the frame's size, or None if FFmpeg
+# checks the size itself.
 RAW_FORMATS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4), "aac": None}
 
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0](?P<size>[\0-\x7f]{4})"
 _ID3_TAG = re.compile(_ID3)
-# An encoder puts an empty frame first, with the number of the others.
+# An MP3 encoder begins with a frame of no audio, which holds the number of the other frames.
 _COUNT_FRAME = re.compile(
     rb"\xff[\xe2-\xfb].{2,4}\0{7,32}"
     rb"(?:(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f]|VBRI.{10})(?P<count>....)",
@@ -28,7 +29,7 @@ _COUNT_FRAME = re.compile(
 _ENCODER_DELAYS = re.compile(rb"(?:LAME|Lavf|Lavc).{17}(...)", re.S)
 _END_TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN")
 MP3_FRAME_BYTES = 2900  # More than any MP3 frame has.
-_LEAST_LOST_BYTES = 24  # The smallest frame.
+_LEAST_LOST_BYTES = 24  # No frame is smaller.
 _FIRST_FRAMES_SECONDS = 0.2
 SEARCH_BYTES = 2**24  # The most that are read of what follows the audio.
 
@@ -56,7 +57,7 @@ def holds_audio(path: Path, first: int, stop: int, zeros_count: bool = False) ->
 
 
 class RawPart(Part):
-    """The end of this part is the start of the next file's tag or count of frames, if any."""
+    """A part ends where another file's ID3 tag or frame count appears, or else with the file."""
 
     def __init__(
         self, path: Path, start: int, container: Any, seconds: float, damage: Damage
@@ -64,13 +65,14 @@ class RawPart(Part):
         super().__init__(path, start, container, seconds, damage)
         self._good_end = after_tags(path, start)  # The byte after the last good frame.
         header = _COUNT_FRAME.search(read_bytes(path, self._good_end, MP3_FRAME_BYTES))
-        self._promised = int.from_bytes(header["count"], "big") if header else 0
+        self._stated_frames = int.from_bytes(header["count"], "big") if header else 0
         extension = header and _ENCODER_DELAYS.search(header.string, header.end())
         delays = int.from_bytes(extension[1], "big") if extension else 0
-        self._added_samples = sum(divmod(delays, 2**12))  # Before the audio and after it.
+        # The encoder added these before the audio and after it.
+        self._added_samples = sum(divmod(delays, 2**12))
         self._good_frames = 0
         self._frame_seconds = 0.0
-        self._sizes: dict[bytes, int] = {}  # Of a whole frame, for each header.
+        self._sizes: dict[bytes, int] = {}  # The size of a whole frame, for each header.
         self._ends_inside_frame = False
 
     def _inspect(self, packet: Any) -> bool:
@@ -109,7 +111,7 @@ class RawPart(Part):
             position = self._start + packet.pos
             lost = self._untagged_bytes(position) if position > self._good_end else 0
             if not self._good_frames:  # The frame with the count, or part of a frame, comes first.
-                lost = lost if lost > MP3_FRAME_BYTES and self._promised else 0
+                lost = lost if lost > MP3_FRAME_BYTES and self._stated_frames else 0
             self._lost_bytes += lost if lost >= _LEAST_LOST_BYTES else 0
             self._good_end = position + packet.size
             self._good_frames += 1
@@ -121,27 +123,27 @@ class RawPart(Part):
         return self._estimate_hole(self._frame_seconds) if is_hole else 0
 
     def _seconds_per_lost_byte(self) -> float:
-        missing = self._promised - self._good_frames
+        missing = self._stated_frames - self._good_frames
         if missing < 0 or self._ends_inside_frame:
             return super()._seconds_per_lost_byte()
         return missing * self._frame_seconds / self._lost_bytes
 
     def _check_end(self) -> None:
-        if not self._good_frames and self.next_part is not None and self._promised:
+        if not self._good_frames and self.next_part is not None and self._stated_frames:
             return  # Padding came before the frame with the count, where the next part begins.
         size = self._path.stat().st_size
         in_holes = (self._byte_seconds or 0) * self._lost_bytes / (self._frame_seconds or 1)
-        missing = self._promised - self._good_frames - in_holes
+        missing = self._stated_frames - self._good_frames - in_holes
         if missing > 1.5:  # Some encoders count their own empty frame.
             self._damage.cut(self.seconds, self.seconds + missing * self._frame_seconds)
-        elif not self._promised or missing < -1.5:
+        elif not self._stated_frames or missing < -1.5:
             lost = self._untagged_bytes(size) if self.next_part is None else 0
             is_padding = not read_bytes(self._path, self._good_end, min(lost, 4096)).strip(b"\0")
             if self._ends_inside_frame or not is_padding:
                 self._damage.cut(self.seconds, None)
         elif self._added_samples and self._good_frames:  # FFmpeg trims only a file that is alone.
             added = self._added_samples / self.stream.codec_context.sample_rate
-            length = self._promised * self._frame_seconds - added
+            length = self._stated_frames * self._frame_seconds - added
             self.padding = min(max(self.seconds - self._first_second - length, 0), added)
         if self.next_part is not None:
             rest = read_bytes(self._path, self.next_part, 256)

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from transduct.speech._audio.mixing import Mix, Survey
-from transduct.speech._audio.pieces import (
-    Piece,
+from transduct.speech._audio.buffers import (
+    Buffer,
     Samples,
     channels_of,
     checked_rate,
     split_channels,
 )
+from transduct.speech._audio.mixing import Levels, Mix
 from transduct.speech._notices import require
 
 if TYPE_CHECKING:
@@ -28,20 +28,20 @@ if TYPE_CHECKING:
 # A file with no more samples than this, over all channels, is decoded only once and then kept.
 _MOST_KEPT_VALUES = 2**21
 
-_Pieces = Callable[[], Iterable[Piece]]
+_Buffers = Callable[[], Iterable[Buffer]]
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """A file, a stretch of one, or samples in memory. Its times count from its own start."""
+    """A file, a stretch of one, or samples in memory. Times count from the recording's start."""
 
     path: Path | None
     rate: int  # The first sampling rate, if the file has several.
     duration: float  # In seconds, as counted in reading: a header may be wrong.
     damage: tuple[str, ...]  # A message for each stretch that could not be read.
     notes: tuple[str, ...]  # Warnings that are not about damage.
-    powers: Samples = field(repr=False)  # Of every 10 ms, for a plot.
-    _pieces: _Pieces = field(repr=False)
+    powers: Samples = field(repr=False)  # The power in every 10 ms, for a plot.
+    _buffers: _Buffers = field(repr=False)
     _mix: Mix = field(repr=False)
 
     @property
@@ -56,14 +56,14 @@ class Recording:
         """The mix of the channels at `rate`. There are `round(duration * rate)` samples in all."""
         seconds, given = 0.0, 0
 
-        def mixed(pieces: Iterable[Piece]) -> Iterator[Samples]:
+        def mixed(buffers: Iterable[Buffer]) -> Iterator[Samples]:
             nonlocal seconds
-            for piece in pieces:
-                seconds += piece.channels.shape[1] / piece.rate
-                yield self._mix.apply(piece)
+            for buffer in buffers:
+                seconds += buffer.channels.shape[1] / buffer.rate
+                yield self._mix.apply(buffer)
 
-        for own_rate, pieces in itertools.groupby(self._pieces(), lambda piece: piece.rate):
-            blocks = mixed(pieces)
+        for own_rate, buffers in itertools.groupby(self._buffers(), lambda buffer: buffer.rate):
+            blocks = mixed(buffers)
             if own_rate != rate:
                 require("av")
                 from transduct.speech._audio.resampling import resample
@@ -91,59 +91,60 @@ def _decoding(path: Path) -> "Decoding":
     return Decoding(path)
 
 
-class _FilePieces:
+class _FileBuffers:
     """Decodes a stretch of a file at each call, unless it was short enough to keep."""
 
     def __init__(self, path: Path, start: float, end: float) -> None:
         self.first_pass = _decoding(path)
         self._path, self._identity = path.absolute(), _identity(path)
         self._times = start, end
-        self._kept: list[Piece] | None = None
+        self._kept: list[Buffer] | None = None
         self._is_first = True
 
-    def __call__(self) -> Iterator[Piece]:
+    def __call__(self) -> Iterator[Buffer]:
         if self._kept is not None:
             yield from self._kept
         elif self._is_first:
             self._is_first = False
             yield from self._read_first()
         else:
-            for piece in _decoding(self._path).pieces(*self._times):
+            for buffer in _decoding(self._path).buffers(*self._times):
                 if _identity(self._path) != self._identity:
                     raise ValueError(f"{self._path} changed while it was being read")
-                yield piece
+                yield buffer
 
-    def _read_first(self) -> Iterator[Piece]:
+    def _read_first(self) -> Iterator[Buffer]:
         kept, values = [], 0
-        for piece in self.first_pass.pieces(*self._times):
-            values += piece.channels.size
-            kept.append(piece)
+        for buffer in self.first_pass.buffers(*self._times):
+            values += buffer.channels.size
+            kept.append(buffer)
             if values > _MOST_KEPT_VALUES:
                 kept.clear()
-            yield piece
+            yield buffer
         self._kept = kept if values <= _MOST_KEPT_VALUES else None
 
 
-def _survey(pieces: _Pieces) -> Survey:
-    survey = Survey(pieces())
-    ceiling = survey.outlier_ceiling()
-    return Survey(pieces(), ceiling) if survey.peak > ceiling else survey
+def _measure(buffers: _Buffers) -> Levels:
+    """Measures the levels, and once more without the outliers if there are any."""
+    levels = Levels(buffers())
+    ceiling = levels.outlier_ceiling()
+    return Levels(buffers(), ceiling) if levels.peak > ceiling else levels
 
 
 def _open_file(path: Path, start: float, end: float) -> Recording:
-    pieces = _FilePieces(path, start, end)
-    survey = _survey(pieces)
-    damage = pieces.first_pass.damage.messages(start, end)
-    if survey.seconds == 0:
+    buffers = _FileBuffers(path, start, end)
+    levels = _measure(buffers)
+    damage = buffers.first_pass.damage.messages(start, end)
+    if levels.seconds == 0:
         place = f" from {start:g} s on" if start else ""
         raise ValueError(": ".join([f"{path} has no samples{place}", *damage[:1]]))
-    if (seconds := survey.first_not_finite) is not None:
+    if (seconds := levels.first_not_finite) is not None:
         damage.append(
             f"a sample is NaN or infinite, at {seconds:.3f} s, and all such are taken for silence"
         )
-    said = tuple(damage), tuple(pieces.first_pass.notes)
+    said = tuple(damage), tuple(buffers.first_pass.notes)
     return Recording(
-        path, survey.rate, survey.seconds, *said, survey.powers(), pieces, survey.mix()
+        path, levels.rate, levels.seconds, *said, levels.powers(), buffers, levels.mix()
     )
 
 
@@ -152,11 +153,11 @@ def _open_samples(samples: Any, sampling_rate: Any, start: float, end: float) ->
     channels = channels[:, round(start * rate) : round(min(end * rate, channels.shape[1]))]
     if channels.size == 0:
         raise ValueError(f"the audio has no samples from {start:g} s on")
-    pieces = functools.partial(split_channels, channels, rate)
-    survey = _survey(pieces)
-    if (seconds := survey.first_not_finite) is not None:
+    buffers = functools.partial(split_channels, channels, rate)
+    levels = _measure(buffers)
+    if (seconds := levels.first_not_finite) is not None:
         raise ValueError(f"the audio has a sample that is NaN or infinite, at {seconds:.3f} s")
-    return Recording(None, rate, survey.seconds, (), (), survey.powers(), pieces, survey.mix())
+    return Recording(None, rate, levels.seconds, (), (), levels.powers(), buffers, levels.mix())
 
 
 def open_recording(
@@ -174,7 +175,7 @@ def open_recording(
 
 
 def check_length(recording: Recording, words: int) -> Recording:
-    """Returns the recording, if it is long enough to give each of so many words a time."""
+    """Returns the recording, unless it is too short to give each of `words` words a millisecond."""
     if recording.milliseconds < words:
         name = recording.path or "the recording"
         raise ValueError(f"{name} is too short: it has less than a millisecond for each word")
@@ -182,8 +183,8 @@ def check_length(recording: Recording, words: int) -> Recording:
 
 
 def check_recording(path: Path, words: int) -> None:
-    """Refuses a file that has no audio, or too little for the words. It reads only the start."""
-    if not any(1000 * piece.end > words for piece in _decoding(path).pieces()):
+    """Refuses a file that has no audio, or too little for the words. Only its start is read."""
+    if not any(1000 * buffer.end > words for buffer in _decoding(path).buffers()):
         check_length(open_recording(path), words)
 
 

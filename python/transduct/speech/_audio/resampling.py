@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 import av
 import numpy as np
 
-from transduct.speech._audio.pieces import Samples
+from transduct.speech._audio.buffers import Samples
 
 # A longer filter than FFmpeg's default, so that the top of the band is kept and nothing aliases.
 _FILTER = {"filter_size": "96", "cutoff": "0.96"}
-_TAIL_SAMPLES = 4096  # Of silence, which pushes the last samples out, however few came before.
+_TAIL_SAMPLES = 4096  # This much silence pushes the last samples out of the filter.
 
 
 def resample(blocks: Iterable[Samples], own_rate: int, rate: int) -> Iterator[Samples]:
-    """The result has no delay, and ends with some silence that the caller cuts off."""
+    """Yields the blocks at `rate`, with no delay, and then silence that the caller cuts off."""
     resampler = av.AudioResampler("flt", "mono", rate, options=_FILTER, threads=1)
 
     def convert(block: Samples) -> Iterator[Samples]:

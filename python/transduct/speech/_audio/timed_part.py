@@ -17,8 +17,9 @@ from transduct.speech._audio.part import Part
 from transduct.speech._audio.raw_part import SEARCH_BYTES, holds_audio
 
 _JITTER_SECONDS = 0.05  # Timestamps may be off by this much where nothing is missing.
-_ROUNDING_SECONDS = 0.0015  # Matroska and FLV round them to milliseconds.
-# A step back, or one this far ahead, starts a new count, as where two files were joined.
+_ROUNDING_SECONDS = 0.0015  # Matroska and FLV round timestamps to milliseconds.
+# If timestamps step back by the first of these, or ahead by the second, they have started anew, as
+# where two files were joined.
 _RESTART_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 3 * 3600
 # The most bytes that lie between two packets of a healthy file, where there is such a limit.
@@ -35,13 +36,14 @@ _OTHER_PRECISION = 3  # Of the length that FFmpeg reads or estimates for any oth
 # these bytes of its header, which both files share.
 _SIGNATURES = {"mov": slice(4, 12), "w64": slice(0, 16), "voc": slice(0, 16), "flv": slice(0, 9)}
 _SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16)) | {"wv": slice(0, 4)}
-_CORRUPT_REACH = 32  # FFmpeg marks only the first of the packets that it cuts from a damaged block.
+# FFmpeg marks only the first packet of a damaged block, so this many more are suspect.
+_CORRUPT_REACH = 32
 _PREROLL_SECONDS = 2  # A decoder has its full state this long after a seek.
 _VORBIS_STEP = 64  # Vorbis frames differ in length, but are multiples of this many samples.
 
 
 class TimedPart(Part):
-    """With `seek_to`, it jumps to a little before that second once it has seen its first frame."""
+    """With `seek_to`, the part reads its first frame and then jumps to just before that second."""
 
     def __init__(
         self,
@@ -53,8 +55,8 @@ class TimedPart(Part):
         seek_to: float | None = None,
     ) -> None:
         super().__init__(path, start, container, seconds, damage)
-        self._holes = sorted(self._framing.holes, reverse=True)  # Those that are still to come.
-        self._last_hole = range(0)  # The bytes of the latest one.
+        self._holes = sorted(self._framing.holes, reverse=True)  # The holes that are still to come.
+        self._last_hole = range(0)  # The bytes of the latest hole.
         self._seek_to = seek_to
         # Between a seek and the next frame, this is the time at which an earlier frame ended.
         self._grid_origin: float | None = None
@@ -68,7 +70,7 @@ class TimedPart(Part):
         # The length and the start of gaps that seemed healthy.
         self._longest_pause = self._last_pause = (0.0, 0.0)
         self._page_after_hole: int | None = None
-        self._held: list[Any] = []  # The frames of that page.
+        self._held: list[Any] = []  # The frames of the first Ogg page after a hole.
 
     def _inspect(self, packet: Any) -> bool:
         position = packet.pos
@@ -95,7 +97,7 @@ class TimedPart(Part):
         if self._seek_to is not None and self._shift is not None:
             self._seek(self._seek_to - _PREROLL_SECONDS - self._shift)
             return False
-        if (position or 0) in self._last_hole:  # An index led there.
+        if (position or 0) in self._last_hole:  # An AVI file's index has led into a hole.
             self._failures += 1
             return False
         if packet.is_corrupt:
@@ -127,7 +129,7 @@ class TimedPart(Part):
     def _origin(self, first_time: float) -> float:
         """The timestamp of the part's start."""
         if self._format == "flac" or self._lost_bytes or (self._format == "ogg" and self._failures):
-            return 0 if first_time < (self._promised_end() or _LONGEST_GAP_SECONDS) else first_time
+            return 0 if first_time < (self._stated_end() or _LONGEST_GAP_SECONDS) else first_time
         tracks = [*self._container.streams.video, *self._container.streams.audio]
         starts = [
             max(float(x.start_time * x.time_base), 0)
@@ -184,7 +186,7 @@ class TimedPart(Part):
         nearest = origin + step * round((seconds - origin) / step)
         return nearest if abs(nearest - seconds) < _ROUNDING_SECONDS else seconds
 
-    def _promised_end(self) -> float | None:
+    def _stated_end(self) -> float | None:
         """The timestamp at which the header says that the track, or the longest one, ends."""
         stream = self.stream
         is_miscounted = self._format == "aiff" and (
@@ -200,14 +202,14 @@ class TimedPart(Part):
             return float(self._container.duration / av.time_base)
         return None
 
-    def _is_short(self, promised: float, reached: float) -> bool:
-        """Whether the header's length shows that audio is missing. It may also just be wrong."""
+    def _is_short(self, stated: float, reached: float) -> bool:
+        """Whether the header's length shows that audio is missing. The header may also be wrong."""
         if self._format in _TRACK_PRECISION:
             has_every_packet = 0 < self.stream.frames <= self._packets and not self._failures
-            return promised - reached > _TRACK_PRECISION[self._format] and not has_every_packet
+            return stated - reached > _TRACK_PRECISION[self._format] and not has_every_packet
         if self._failures or self._framing.is_cut is False:
             return bool(self._failures) or self._has_unread_audio()
-        return promised - self._reached > _FILE_PRECISION[self._format]
+        return stated - self._reached > _FILE_PRECISION[self._format]
 
     def _has_unread_audio(self) -> bool:
         """Whether FFmpeg stopped before the end of the audio, as some readers do at a hole.
@@ -224,27 +226,27 @@ class TimedPart(Part):
         return _FILE_PRECISION.get(self._format, _OTHER_PRECISION) < missing < 2 * seconds
 
     def _check_end(self) -> None:
-        framing, promised = self._framing, self._promised_end()
+        framing, stated = self._framing, self._stated_end()
         shift = self._first_second if self._shift is None else self._shift
-        if self._format == "mov" and promised is not None:
-            excess = self.seconds - shift - promised
+        if self._format == "mov" and stated is not None:
+            excess = self.seconds - shift - stated
             self.padding = excess if 0 < excess < _TRACK_PRECISION["mov"] else 0
-        if promised is not None and self.seconds - shift > promised + _RESTART_SECONDS:
-            promised = None  # The header was not brought up to date.
+        if stated is not None and self.seconds - shift > stated + _RESTART_SECONDS:
+            stated = None  # The header was not brought up to date.
         is_fragmented = self._format == "mov" and not self.stream.frames
         if is_fragmented and framing.is_cut:
             is_cut = True
-        elif promised is not None and self._format != "avi":
-            is_cut = self._is_short(promised, self.seconds - shift)
+        elif stated is not None and self._format != "avi":
+            is_cut = self._is_short(stated, self.seconds - shift)
         elif framing.is_cut is None:
             is_cut = bool(self._failures) or self._packets < self._corrupt_until
             is_cut = is_cut or self._has_unread_audio()
         else:  # One failure is a last block that is not full, or the start of the next part.
             is_cut = framing.is_cut or bool(self._holes) or self._failures > 1
-            if framing.holes and promised is not None:  # An AVI file's index may be damaged too.
-                is_cut = is_cut or self._is_short(promised, self.seconds - shift)
+            if framing.holes and stated is not None:  # An AVI file's index may be damaged too.
+                is_cut = is_cut or self._is_short(stated, self.seconds - shift)
         if is_cut:
-            end = None if promised is None or is_fragmented else promised + shift
+            end = None if stated is None or is_fragmented else stated + shift
             if framing.present_share:
                 end = (
                     self._first_second + (self.seconds - self._first_second) / framing.present_share

@@ -40,19 +40,19 @@ def _results(
     manifest: Manifest, recognizer: Recognizer
 ) -> Iterator[tuple[Line, str | None, float, str | None]]:
     """Each line, its hypothesis (None if no audio was read), its score and its problem."""
-    from transduct.speech._checking.evidence import Evidence
-    from transduct.speech._checking.judge import Judge
+    from transduct.speech._checking.model_output import ModelOutput
+    from transduct.speech._checking.text_checker import TextChecker
 
-    judge = Judge(recognizer._model)
-    for line, passage in recognizer._passages(iter(manifest), _open, keeps_frames=True):
-        if isinstance(passage, Exception):
-            yield line, None, 0.0, describe(passage)
+    checker = TextChecker(recognizer._model)
+    for line, state in recognizer._recognize_all(iter(manifest), _open, keeps_frames=True):
+        if isinstance(state, Exception):
+            yield line, None, 0.0, describe(state)
             continue
-        evidence = Evidence.of(passage, line.offset)
-        if damage := damage_problem(passage.recording):
-            yield line, evidence.hypothesis, 0.0, damage
+        model_output = ModelOutput.of(state, line.offset)
+        if damage := damage_problem(state.recording):
+            yield line, model_output.hypothesis, 0.0, damage
         else:
-            yield line, evidence.hypothesis, *judge(line.text, evidence)
+            yield line, model_output.hypothesis, *checker(line.text, model_output)
 
 
 def check(

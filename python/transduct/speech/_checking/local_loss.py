@@ -13,14 +13,15 @@ from collections.abc import Sequence
 
 import torch
 
-from transduct.speech._checking.evidence import Evidence
+from transduct.speech._checking.model_output import ModelOutput
 from transduct.speech._model import SpeechModel
 from transduct.speech._word_error import Difference
 from transduct.torch import joint_rnnt_loss
 
-_CONTEXT_WORDS = 2  # On each side of a difference. Their loss shows how well the edit joins on.
-_HISTORY_WORDS = 12  # What the predictor has read before those.
-_MOST_CELLS = 2**16  # Of one lattice.
+# The loss includes this many words on each side of a difference, to show how well the edit fits.
+_CONTEXT_WORDS = 2
+_HISTORY_WORDS = 12  # The predictor reads this many words before the context.
+_MOST_CELLS = 2**16  # The most cells in one lattice.
 _FIRST_LETTER = re.compile(r"\w")
 _LEADING_MARKS = re.compile(r"^\W+")
 _TRAILING_MARKS = re.compile(r"\W+$")
@@ -49,16 +50,16 @@ def _edits(before: str, after: str, wordings: Sequence[str]) -> set[str]:
 
 
 class LocalLoss:
-    """Weighs the differences between texts and the hypothesis of one `Evidence`."""
+    """Weighs the differences between texts and the hypothesis of one `ModelOutput`."""
 
-    def __init__(self, model: SpeechModel, evidence: Evidence) -> None:
-        self._model, self._evidence, self._words = model, evidence, evidence.words
-        self.hypothesis = evidence.hypothesis
+    def __init__(self, model: SpeechModel, output: ModelOutput) -> None:
+        self._model, self._output, self._words = model, output, output.words
+        self.hypothesis = output.hypothesis
         # The character at which each word starts, and one entry more.
         self._starts = [0, *itertools.accumulate(len(word.text) + 1 for word in self._words)]
 
     def words_in(self, difference: Difference) -> range:
-        """The numbers of the words that were heard there. If none was, the range is empty."""
+        """The positions of the words that were heard in a difference. The range may be empty."""
         if not difference.heard:
             place = bisect.bisect_left(self._starts, difference.position)
             place = min(place, len(self._words))
@@ -67,7 +68,10 @@ class LocalLoss:
         return range(first, bisect.bisect_left(self._starts, difference.heard[-1].end))
 
     def cost(self, difference: Difference, wordings: Sequence[str]) -> float | None:
-        """In nats, for the likeliest of these wordings of the text. None if it can't be had."""
+        """The loss that the likeliest of the text's `wordings` adds to the reading's, in nats.
+
+        Returns None if the lattice is too large, or the loss can't be computed.
+        """
         inside = self.words_in(difference)
         first = max(inside.start - _CONTEXT_WORDS, 0)
         stop = min(inside.stop + _CONTEXT_WORDS, len(self._words))
@@ -92,11 +96,11 @@ class LocalLoss:
         return cost if math.isfinite(cost) else None
 
     def _frames_of(self, first: int, stop: int) -> torch.Tensor:
-        """From the start of one word to the start of another, or to the ends of the evidence."""
-        evidence = self._evidence
+        """The frames from the start of word `first` to that of word `stop`, or to the ends."""
+        output = self._output
         start = self._words[first].start if first > 0 else -math.inf
         end = self._words[stop].start + 1 if stop < len(self._words) else math.inf
-        return torch.from_numpy(evidence.frames[slice(*evidence.times.searchsorted([start, end]))])
+        return torch.from_numpy(output.frames[slice(*output.times.searchsorted([start, end]))])
 
     def _tokens(self, text: str) -> list[int]:
         speller = self._model.speller

@@ -9,7 +9,10 @@ from transduct.speech._processor import Processor
 
 
 def grow(network: Any, base_processor: Processor, tokenizer: Any) -> None:
-    """Add the tokens that were added before the adapter was trained. It may not hold their rows."""
+    """Gives the base model the tokens that were added before the adapter was trained.
+
+    The adapter need not hold the weights of those tokens.
+    """
     added = list(range(len(base_processor.tokenizer), len(tokenizer)))
     add_tokens(network, base_processor, tokenizer.convert_ids_to_tokens(added))
     if base_processor.tokenizer.get_vocab() != tokenizer.get_vocab():
@@ -17,7 +20,7 @@ def grow(network: Any, base_processor: Processor, tokenizer: Any) -> None:
 
 
 def attach(network: Any, name: str, revision: str | None) -> None:
-    """In place. Modules that the adapter saved whole take the places of the base's."""
+    """Applies the adapter to `network` in place. Modules that it saved whole replace the base's."""
     import peft
 
     try:
@@ -35,7 +38,10 @@ def attach(network: Any, name: str, revision: str | None) -> None:
 
 
 def merged(module: Any, passed_over: nn.Module | None = None) -> nn.Module:
-    """The module without peft's wrappers. peft itself can only merge a whole model at once."""
+    """The module with its adapters merged, except in the submodule `passed_over`.
+
+    peft itself can only merge a whole model at once.
+    """
     if hasattr(module, "unload_and_optionally_merge_module"):
         module = module.unload_and_optionally_merge_module(
             merge=True, safe_merge=False, adapter_names=None

@@ -30,10 +30,11 @@ def cause_of(error: Exception) -> str:
 
 @contextlib.contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Hides transformers' progress bars off a terminal, and gives its errors one type and line.
+    """Wraps the loading of a model, and turns any library's error into a ValueError of one line.
 
-    The cycle collector pauses meanwhile. It would spend a third of the time of transformers' lazy
-    imports on objects that all stay alive.
+    transformers' progress bars are hidden unless they go to a terminal. The garbage collector
+    pauses, since it would spend a third of the time of transformers' lazy imports on objects that
+    all stay alive.
     """
     was_collecting = gc.isenabled()
     bars = transformers.utils.logging
@@ -96,7 +97,8 @@ class Checkpoint:
             network, report = self._base.read(network_class, dtype=dtype, output_loading_info=True)
             if report["missing_keys"]:  # transformers would leave them random.
                 raise ValueError(f"its weights lack {min(report['missing_keys'])}")
-            # An adapter beside its base has been applied already, and may have changed any weight.
+            # transformers has already applied an adapter that lies in its base's folder, so the
+            # files no longer match the weights.
             is_stale = self._is_adapted and self._own is self._base
             files = self._base.weight_files() if convert and not is_stale else []
             weights = StoredWeights(network, files)

@@ -16,18 +16,18 @@ from transduct.speech._model.checkpoint import Checkpoint
 
 Floats = NDArray[np.float32]
 
-# The features in a batch, which are 10 ms apart. A CPU gains nothing from more, since the
-# activations then leave its caches.
+# The most feature frames, which are 10 ms apart, in a batch. A CPU gains nothing from more, since
+# the activations then leave its caches.
 _CPU_BATCH_FEATURES, _ACCELERATOR_BATCH_FEATURES = 3200, 48000
 
-# Each utterance is padded to a multiple of this many frames, and shares a batch only with those of
-# the same padded length. So its neighbours change no sum's order, which rounding would amplify,
-# and the libraries, which compile a kernel for each shape, meet few shapes.
+# Each utterance is padded to a multiple of this many frames, and shares a batch only with
+# utterances of the same padded length. So its result does not depend on the rest of the batch, even
+# by rounding, and the libraries, which compile a kernel for each shape, meet few shapes.
 _FRAME_MULTIPLE = 8
 
 
 class Encoder:
-    """From samples to the frames that the joint takes."""
+    """Turns samples into the frames that the joint takes."""
 
     def __init__(
         self, checkpoint: Checkpoint, network: Any, device: torch.device, dtype: torch.dtype
@@ -52,7 +52,7 @@ class Encoder:
         return [encoded[index] for index in range(len(utterances))]
 
     def _batches(self, utterances: Sequence[Floats]) -> Iterator[tuple[int, list[int]]]:
-        """The padded number of features, and the indices of the utterances. Longest first."""
+        """Yields each batch's padded length and its utterances' indices, longest first."""
         multiple = _FRAME_MULTIPLE * self._factor
         by_length = collections.defaultdict(list)
         for index, samples in enumerate(utterances):
@@ -64,7 +64,10 @@ class Encoder:
                 yield length, indices[first::batches]
 
     def _features(self, samples: Floats) -> torch.Tensor:
-        """`[T, mels]`. Features are normalised over time, which takes several of them."""
+        """`[T, mels]`.
+
+        Very short audio is padded, since normalising over time needs several frames.
+        """
         shortfall = self._factor * self._extractor.hop_length - len(samples)
         samples = np.pad(samples, (0, max(shortfall, 0)))
         rate = self._extractor.sampling_rate

@@ -1,4 +1,4 @@
-"""Linear layers for inference on the CPU, whose products are oneDNN's."""
+"""Linear layers for inference on the CPU, which use oneDNN's matrix products."""
 
 import functools
 import math
@@ -9,18 +9,19 @@ from torch import Tensor, nn
 from transduct._torch_internals import int8_linear, pack_int8_weight, pack_weight, packed_linear
 
 _ROTATED_CHANNELS = 32
-_SAMPLED_OUTPUTS = 256  # Their weights tell the size of each input channel's.
-_LEVELS = 126  # On each side of 0. What rounding adds to this still fits in int8.
+# This many rows of a weight serve to estimate the size of each input channel's weights.
+_SAMPLED_OUTPUTS = 256
+_LEVELS = 126  # The int8 levels on each side of 0. One is spare, for what rounding adds.
 _OFFSET = 128  # oneDNN's fast kernels take unsigned activations.
 
 
 class PackedLinear(nn.Module):
-    """In float32 or bfloat16. On AMD's CPUs even float32 is faster here than in `nn.Linear`."""
+    """A layer in float32 or bfloat16. On AMD's CPUs it beats `nn.Linear` even in float32."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, staging: Tensor) -> None:
-        """`staging` has the layer's dtype, and holds the weight on its way to being packed.
+        """`staging` is a buffer of the layer's dtype, which holds the weight before it is packed.
 
-        Layers share it, since a temporary for each would leave holes all over the heap.
+        Layers share the buffer, since a temporary for each would fragment the heap.
         """
         super().__init__()
         if staging.dtype == torch.float32:
@@ -43,13 +44,13 @@ def _hadamard(size: int) -> Tensor:
 
 
 def _largest(rows: Tensor) -> Tensor:
-    """`[rows, 1]`: the greatest magnitude in each, which is never 0."""
+    """`[rows, 1]`: the greatest magnitude in each row, which is never 0."""
     return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30)
 
 
 @functools.cache
 def _pairs_saturate() -> bool:
-    """Without VNNI, oneDNN sums the products of each two neighbouring channels in 16 bits."""
+    """Whether int8 products overflow: without VNNI, oneDNN sums each two of them in 16 bits."""
     size = 256
     packed = pack_int8_weight(torch.full((size, size), _LEVELS, dtype=torch.int8))
     rows = torch.full((size, size), 255, dtype=torch.uint8)
@@ -59,7 +60,10 @@ def _pairs_saturate() -> bool:
 
 
 def _weight_steps(weight: Tensor) -> Tensor:
-    """Where pairs saturate, the sum of two neighbouring weights must fit in int8 too."""
+    """The quantisation step of each row.
+
+    Where pairs of products saturate, the sum of two neighbouring weights must fit in int8 too.
+    """
     largest = _largest(weight)
     if _pairs_saturate():
         largest = torch.maximum(largest, _largest(weight[:, :-1:2] + weight[:, 1::2]))
@@ -67,12 +71,12 @@ def _weight_steps(weight: Tensor) -> Tensor:
 
 
 class Int8Linear(nn.Module):
-    """With a step for each output channel, and for each frame, so frames stay independent.
+    """A layer in int8, with a quantisation step for each output channel and for each frame.
 
     A few activations are far larger than the rest, and would make the step coarse. Two changes of
     basis mend that without calibration, and the weights undo both. Channels with small weights,
     which tend to have the large activations, are scaled down. Then each block of channels is
-    rotated by a Hadamard matrix, which spreads a large one over its block.
+    rotated by a Hadamard matrix, which spreads a large activation over its block.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, staging: Tensor) -> None:

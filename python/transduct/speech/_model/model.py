@@ -28,7 +28,7 @@ def _device(name: str | torch.device) -> torch.device:
 
 
 class SpeechModel:
-    """The constructor reads all but the weights, so that text can be checked before they load."""
+    """A model whose weights load at first use, so that the inputs can be checked before that."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class SpeechModel:
 
     @cached_property
     def network(self) -> Any:
-        """Its `decoder` and `joint` are float32, on the CPU. The first use loads the weights."""
+        """The network, loaded at first use. Its `decoder` and `joint` are float32, on the CPU."""
         return inference_network(self._checkpoint, self.device, self._precision)
 
     @cached_property
@@ -72,7 +72,7 @@ class SpeechModel:
         return Decoder(beam=beam, hotwords=list(hotwords), **arguments)
 
     def encode(self, utterances: Sequence[Floats]) -> list[Floats]:
-        """The `[T, H]` frames of each utterance, which are those that it would get alone.
+        """The `[T, H]` frames of each utterance. They do not depend on the other utterances.
 
         Frame t begins at sample `t * frame_samples`. There is at least one frame, and at most one
         more than the samples fill.

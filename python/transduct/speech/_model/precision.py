@@ -1,4 +1,4 @@
-"""Chooses the numbers in which the encoder computes."""
+"""Chooses the dtype in which the encoder computes."""
 
 import os
 from typing import Any, NamedTuple
@@ -14,12 +14,12 @@ _NARROWEST_REDUCED = 512
 
 
 class Precision(NamedTuple):
-    name: str  # Of the large matrix products: one of `DTYPES`, but never "auto".
-    activations: torch.dtype  # Of everything else in the encoder.
+    name: str  # The dtype of the large matrix products: one of `DTYPES`, but never "auto".
+    activations: torch.dtype  # The dtype of everything else in the encoder.
 
 
 def _onednn_uses_bfloat16() -> bool:
-    """oneDNN's own variables can keep it from instructions that the CPU has."""
+    """Whether the CPU has bfloat16, and no environment variable keeps oneDNN from using it."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
     is_held_back = limit.upper() in ("AVX512_CORE", "AVX512_CORE_VNNI", "AVX2_VNNI_2")
     return torch.backends.mkldnn.is_available() and cpu_has_bfloat16() and not is_held_back
@@ -41,7 +41,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def dtype_name(dtype: str | torch.dtype, device: torch.device) -> str:
-    """One of `DTYPES` that the device can serve. Else a ValueError."""
+    """The dtype's name in `DTYPES`. Raises ValueError if it is unknown, or the device lacks it."""
     name = str(dtype).removeprefix("torch.")
     if name not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")

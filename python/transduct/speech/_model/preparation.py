@@ -1,6 +1,6 @@
 """Readies a network's encoder for inference: converts its weights, and swaps in faster modules.
 
-The encoder stays transformers' own. Each module here computes what the one that it replaces does.
+The encoder stays transformers' own. Each module here computes the same as the one that it replaces.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class _Pointwise(nn.Module):
 
 
 class _Depthwise(nn.Module):
-    """A `Conv1d` as one of two dimensions, for which alone PyTorch has channels-last kernels."""
+    """Runs a `Conv1d` as a `Conv2d`, since PyTorch has channels-last kernels only for that."""
 
     def __init__(self, conv: nn.Conv1d) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class _Depthwise(nn.Module):
 
 
 class _KeptPositions(nn.Module):
-    """Projects the relative positions once: those of a shorter input are the middle rows."""
+    """Caches the projection of the relative positions. A shorter input takes the middle rows."""
 
     def __init__(self, linear: nn.Module) -> None:
         super().__init__()
@@ -56,9 +56,8 @@ class _KeptPositions(nn.Module):
     def forward(self, positions: Tensor) -> Tensor:
         count, rows = positions.shape[1], self._kept
         if len(rows) < count:
-            rows = (
-                self.linear(positions[0]).T.contiguous().T
-            )  # Attention multiplies by its transpose.
+            # The rows are stored transposed, which is how attention multiplies by them.
+            rows = self.linear(positions[0]).T.contiguous().T
             if count <= _MOST_KEPT_POSITIONS:
                 self._kept = rows
         first = (len(rows) - count) // 2
@@ -111,7 +110,7 @@ def _prepare(
 
 
 def inference_network(checkpoint: Checkpoint, device: torch.device, precision: Precision) -> Any:
-    """Its predictor and joint stay in float32 on the CPU, where the decoder runs."""
+    """Loads the network. Its predictor and joint stay in float32 on the CPU, for the decoder."""
     staging = torch.empty(0, dtype=precision.activations)
     prepare_block = partial(
         _prepare, device=device, precision=precision, staging=staging, is_block=True

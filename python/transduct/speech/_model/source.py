@@ -12,7 +12,7 @@ _PROCESSOR_FILES = ("processor_config.json", "tokenizer.json", "tokenizer_config
 
 
 class Source(NamedTuple):
-    """A folder, or one commit of a model on the hub, whose cached files then need no request."""
+    """A folder, or one commit of a model on the hub. A commit's cached files need no request."""
 
     name: str
     revision: str | None
@@ -27,20 +27,26 @@ class Source(NamedTuple):
         )
 
     def file(self, name: str) -> Path | None:
-        """None if it is absent. If the whole source is, `read` says why."""
+        """The local path of one of the model's files, or None.
+
+        If the model is missing, `read` says why.
+        """
         with contextlib.suppress(OSError):
             found = hub.cached_file(self.name, name, revision=self.revision)
             return Path(found) if found else None
         return None
 
     def processor(self) -> Any:
-        """Given a name, transformers asks the hub for a dozen optional files."""
+        """Reads the processor from the cached folder.
+
+        Given a name, transformers would ask the hub for a dozen optional files.
+        """
         paths = [self.file(name) for name in _PROCESSOR_FILES]
         folder = paths[0].parent if paths[0] and all(paths) else None
         return (Source(str(folder), None) if folder else self).read(transformers.AutoProcessor)
 
     def weight_files(self) -> list[Path]:
-        """Those in the safetensors format."""
+        """The model's safetensors files."""
         if whole := self.file("model.safetensors"):
             return [whole]
         index = self.file("model.safetensors.index.json")

@@ -28,7 +28,7 @@ class StoredWeights:
             tensor.data = tensor.data.clone()
 
     def read_matrices(self, block: nn.Module) -> None:
-        """A matrix that an adapter has replaced meanwhile is left as it is."""
+        """Maps a block's matrices from the file, as float32. One that an adapter replaced stays."""
         unchanged: dict[str, Tensor] = {}
         for matrix in block.parameters():
             if matrix in self._unread:

@@ -1,8 +1,9 @@
-"""Compares an aligned transcript with what the model hears in the recording unaided.
+"""Compares an aligned transcript with the words that the model hears without the transcript.
 
-Words that both have at the same time are anchors. Between two anchors, heard words that the
-transcript does not account for are unwritten speech, and written words with no speech of their
-own were not said. Where both sides have about as much, they only differ in spelling or wording.
+A word that is both written and heard, at the same time, is an anchor. Between two anchors, heard
+words that the transcript does not account for are unwritten speech, and written words with no
+speech of their own were not said. Where both sides have about as much, they only differ in spelling
+or wording.
 """
 
 import bisect
@@ -20,16 +21,20 @@ from transduct.speech._recognition.survey import Survey
 from transduct.speech._runs import Mask, runs
 from transduct.speech._words import HeardWord
 
-_SAME_WORD_SECONDS = 0.5  # The most by which the two differ on the start of one word.
-_REACH_SECONDS = 0.24  # A written word accounts for the speech so near to it,
-_FIGURES_REACH_SECONDS = 0.8  # and one in figures or signs, which is slow to say, for more.
-_LEAST_UNWRITTEN_SECONDS = 0.4  # Of speech that shares its place with written words.
+_SAME_WORD_SECONDS = 0.5  # The most by which a word's written and heard starts may differ.
+_REACH_SECONDS = 0.24  # A written word accounts for the speech this near to it.
+_FIGURES_REACH_SECONDS = 0.8  # Figures and signs are slow to say, so they reach further.
+# Between two anchors, unwritten speech is reported from this length on.
+_LEAST_UNWRITTEN_SECONDS = 0.4
 _JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word between, are one.
-_LEAST_ALIKE_LETTERS, _LEAST_LIKENESS = 4, 0.6  # The share of their letters that two words match.
-_LEAST_STEM = 0.75  # A word is like one that only adds an ending, if it is this share of that one.
+# Two words are alike if both have this many letters, and this share of them matches.
+_LEAST_ALIKE_LETTERS, _LEAST_LIKENESS = 4, 0.6
+_LEAST_STEM = 0.75  # A word with an ending added is like its stem, if the stem is this share of it.
 _MOST_NUMBER_DIGITS = 4  # A longer number is seldom one word.
-_SAID_SIGNS = frozenset("#*&+=@/°§")  # These have no sound in a model's spelling, but are read out.
-# One brief heard word is unwritten speech if it is so likely. After a pause it needs less.
+# These signs are read out, though the model has no spoken token for them.
+_SAID_SIGNS = frozenset("#*&+=@/°§")
+# A single brief heard word counts as unwritten speech from this confidence on. After a pause, the
+# second one is enough.
 _CONFIDENT, _CONFIDENT_APART = 0.8, 0.5
 _UNLIKELY = 0.1  # A written word with less confidence than this may not have been said.
 _MOST_LETTERS_A_SECOND = 35  # Nobody speaks faster.
@@ -59,9 +64,10 @@ def is_alike(written: str, heard: str) -> bool:
 def find_anchors(
     survey: Survey, written: Sequence[HeardWord | str], heard: Sequence[HeardWord]
 ) -> list[tuple[int, int]]:
-    """The positions in each of the words that both have, in order.
+    """The position of each anchor among the written words and among the heard ones, in order.
 
-    Each heard word chooses, since written words that were not said crowd round the true one.
+    The search starts from each heard word, since written words that were not said crowd round the
+    one that was.
     """
     tolerance = survey.frames(_SAME_WORD_SECONDS)
     timed = sorted((x.start, i, x) for i, x in enumerate(written) if isinstance(x, HeardWord))
@@ -96,7 +102,7 @@ def _frames_of(words: Sequence[HeardWord], start: int, stop: int, reach: int = 0
 def _unsaid(
     survey: Survey, written: dict[int, HeardWord | str], speech: Mask, start: int
 ) -> list[int]:
-    """Of the written words between two anchors, those that the `speech` there can't hold."""
+    """The positions of the written words between two anchors that `speech` is too short to hold."""
     doubtful = {
         i: x if isinstance(x, str) else x.text
         for i, x in written.items()
@@ -107,7 +113,7 @@ def _unsaid(
     count = sum(len(letters(text)) for text in doubtful.values())
     if count <= _MOST_LETTERS_A_SECOND * seconds:
         return []
-    # Amid such words, a common one can be likely from its context alone.
+    # Amid unsaid words, a common word can be likely from its context alone.
     amid = {
         i: x.text
         for i, x in written.items()
@@ -119,7 +125,7 @@ def _unsaid(
 
 
 def _seconds_anywhere(word: HeardWord | str) -> float:
-    """How much speech a written word accounts for, if its own times can't be trusted."""
+    """The seconds of speech that a written word with unreliable times accounts for, or 0."""
     if isinstance(word, str):
         return _FIGURES_REACH_SECONDS * bool(_SAID_SIGNS.intersection(word))
     return _FIGURES_REACH_SECONDS * (word.confidence < _UNLIKELY)
@@ -131,7 +137,11 @@ def compare(
     heard: Sequence[HeardWord],
     missed: Sequence[tuple[int, int]],
 ) -> Differences:
-    """A written word that is only text could not be spelt. `missed` is voice with no heard word."""
+    """Finds the speech that the transcript lacks, and the written words that were not said.
+
+    A written word is a plain str if it has no times. `missed` has the stretches of voice in which
+    the model heard no word.
+    """
     length, unsaid = len(survey.voice), []
     is_missed, is_unwritten = np.zeros((2, length), np.bool_)
     for first, end in missed:
@@ -177,6 +187,7 @@ def compare(
 def _stretches(
     survey: Survey, is_unwritten: Mask, said: Sequence[HeardWord]
 ) -> list[tuple[int, int]]:
+    """The runs of unwritten frames. Near ones are joined, unless a said word lies between them."""
     starts = sorted(word.start for word in said)
     found: list[tuple[int, int]] = []
     for first, end in runs(is_unwritten):

@@ -11,16 +11,17 @@ from transduct.speech._audio import Samples
 from transduct.speech._words import MILLISECONDS, PlacedWord
 
 _WORD_RANGE = 1e-4  # The softest sound of a word is less than 40 dB below its loudest.
-_TAIL_RANGE = 1e-2  # After its last token, a word ends where the sound has fallen by 20 dB,
-_MOST_EXTENSION_MS = 320  # or else this much later.
-# Sound that is steady for so long on both sides of a word's end is noise. Speech is 6 dB above it.
+_TAIL_RANGE = 1e-2  # After its last token, a word ends where the sound has fallen by 20 dB.
+_MOST_EXTENSION_MS = 320  # A word is extended by at most this much.
+# Sound is background noise if it is steady for this long on both sides of a word's end. Speech has
+# at least this many times its power.
 _BACKGROUND_REACH_MS, _ABOVE_BACKGROUND = 140, 4
-_FADE_MS = 120  # A word's sound goes on for so long below the background.
+_FADE_MS = 120  # A word's sound goes on for this long after it has sunk into the noise.
 
 
 @dataclass(frozen=True)
 class Loudness:
-    """The signal's power in each hop."""
+    """The signal's power in each hop, which is the step of the model's features: usually 10 ms."""
 
     powers: NDArray[np.float32]
     hop_ms: float
@@ -42,7 +43,7 @@ class Loudness:
         return level if near.max(initial=0) < _ABOVE_BACKGROUND * level else 0.0
 
     def _extend(self, word: PlacedWord, limit: int) -> None:
-        """Go on as long as the sound does."""
+        """Moves the word's end later for as long as its sound goes on, up to `limit`."""
         loudest = self._between(word.start, word.end).max(initial=0)
         goes_on = self._between(word.end, limit) > _TAIL_RANGE * loudest
         hops = int(np.logical_and.accumulate(goes_on).sum())
@@ -66,7 +67,7 @@ class Loudness:
 
 
 class LoudnessMeter:
-    """Takes one recording's samples, a block at a time."""
+    """Measures the loudness of one recording, whose samples come a block at a time."""
 
     def __init__(self, rate: int, hop_samples: int) -> None:
         self._rate, self._hop_samples = rate, hop_samples
@@ -80,7 +81,7 @@ class LoudnessMeter:
         self._held = held[whole:]
 
     def finish(self) -> Loudness:
-        """The last hop may be short, but there is at least one."""
+        """The loudness of all the samples. There is at least one hop, and the last may be short."""
         if len(self._held) > 0 or not any(map(len, self._powers)):
             self._powers.append(np.array([self._held.var() if len(self._held) else 0], np.float32))
         return Loudness(np.concatenate(self._powers), MILLISECONDS * self._hop_samples / self._rate)

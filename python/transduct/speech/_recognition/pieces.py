@@ -1,8 +1,8 @@
 """Cuts a recording into the pieces that the encoder takes. All positions are frames.
 
 Long silences belong to no piece. The features are normalised over a piece, so silence would skew
-those of the speech beside it, and on its own be taken for speech. Speech is cut in its pauses, and
-only where it has none do two pieces overlap.
+the features of speech beside it, and a piece of silence alone would be taken for speech. Speech is
+cut in its pauses, and two pieces overlap only where the speech has no pause.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,17 +16,21 @@ from transduct.speech._runs import runs
 
 # A piece ends in the first long pause after some voice.
 _LONG_PAUSE_SECONDS, _LEAST_VOICE_SECONDS = 0.72, 0.4
-_SPLICE_WEIGHT = 3  # A pause of digital silence counts for more: two recordings often meet there.
-_SPEECH_SECONDS = (8, 24)  # Without one, it ends in the longest pause between these lengths,
-_UNBROKEN_SECONDS = (20, 28)  # and without any, at the quietest moment between these.
-_CONTEXT_SECONDS = 2.4  # It then goes on for so long, and the next piece begins so much sooner.
-_SHORTEST_REST_SECONDS = 3  # Only a long pause may leave less than this after it.
-_SILENCE_SECONDS = 1  # So much silence is kept on each side of a sound,
-_MARGIN_SECONDS = 0.32  # but only so much at the ends of a piece that has voice.
+# A pause of digital silence counts this many times: two recordings often meet there.
+_SPLICE_WEIGHT = 3
+# If no long pause comes, a piece ends in the longest pause between these lengths.
+_SPEECH_SECONDS = (8, 24)
+# If no pause comes at all, a piece ends at the quietest moment between these lengths.
+_UNBROKEN_SECONDS = (20, 28)
+# After a cut outside a pause, each of the two pieces overlaps the other by this much.
+_CONTEXT_SECONDS = 2.4
+_SHORTEST_REST_SECONDS = 3  # Only a cut in a long pause may leave less audio than this after it.
+_SILENCE_SECONDS = 1  # This much silence is kept on each side of a sound.
+_MARGIN_SECONDS = 0.32  # A piece that has voice keeps only this much silence at its ends.
 
 
 class Piece(NamedTuple):
-    """The frames from `start` to `stop`. Those outside the kept ones are a neighbour's too."""
+    """The frames from `start` to `stop`. Those outside the kept range overlap a neighbour."""
 
     start: int
     stop: int
@@ -41,11 +45,12 @@ def cut_in_pause(survey: Survey, start: int, stop: int) -> int:
 
 
 def _cuts(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Each place to cut in the pauses from `start` to `stop`, after the length of its pause."""
+    """Yields the pause's length and the frame, for each possible cut from `start` to `stop`."""
     near, far = survey.frames(_MARGIN_SECONDS), survey.frames(_SILENCE_SECONDS)
     for a, b in runs(~survey.speaking[start:stop]):
         first, end = start + a, start + b
-        if end - first > 2 * far:  # It may hold music, so the cuts keep close to the voice.
+        # So long a pause may hold music, so the cuts keep close to the voice.
+        if end - first > 2 * far:
             if first > start:
                 yield 2 * far, survey.quietest(first + near, first + far)
             if end < stop:
@@ -89,7 +94,10 @@ def _cut_stretch(survey: Survey, start: int, stop: int) -> Iterator[Piece]:
 
 
 def plan_pieces(survey: Survey) -> list[Piece]:
-    """In order. Each frame with sound is kept by exactly one of them."""
+    """The recording's pieces, in order.
+
+    Each frame with sound is in the kept range of exactly one.
+    """
     sound, pieces = survey.near_sound(_MARGIN_SECONDS), []
     for stretch in runs(survey.near_sound(_SILENCE_SECONDS)):
         for piece in _cut_stretch(survey, *stretch):

@@ -1,6 +1,7 @@
-"""Joins the tokens that two overlapping pieces heard, so that none is lost or doubled.
+"""Joins the tokens of two overlapping pieces, so that none is lost or doubled.
 
-The two may put one token on different sides of the seam, so time alone can't decide.
+The seam is the frame at which the later piece takes over. The two pieces may put one token on
+different sides of the seam, so time alone can't decide.
 """
 
 import itertools
@@ -15,13 +16,16 @@ _EVEN_CHANCE = 0.5
 
 
 def _is_same(a: Token, b: Token) -> bool:
-    """A piece that begins within a sentence may give its first word a capital."""
+    """Ignores letter case, since a piece may give its first word a capital within a sentence."""
     is_alike = a.begins_word == b.begins_word and letters(a.text) == letters(b.text) != ""
     return a.id == b.id or is_alike
 
 
 def _agreements(earlier: Sequence[Token], later: Sequence[Token]) -> list[tuple[int, int]]:
-    """The positions of spoken tokens that both heard. Close pairs win, and pairs don't cross."""
+    """The positions, in each list, of the spoken tokens that both lists have.
+
+    Pairs that are close in time are chosen first, and no two pairs cross.
+    """
     horizon = earlier[-1].frame + _SAME_TOKEN_FRAMES if earlier else 0
     shared = [(j, b) for j, b in enumerate(later) if b.is_spoken and b.frame <= horizon]
     candidates = sorted(
@@ -38,12 +42,12 @@ def _agreements(earlier: Sequence[Token], later: Sequence[Token]) -> list[tuple[
 
 
 def _support(tokens: Sequence[Token]) -> float:
-    """A likely token counts for a reading, and an unlikely one against it."""
+    """Scores a reading. A likely token counts for it, and an unlikely one against it."""
     return sum(token.confidence - _EVEN_CHANCE for token in tokens)
 
 
 def _join_by_time(earlier: list[Token], later: list[Token], seam: int) -> list[Token]:
-    """With no token in common. The later piece goes on where the earlier one's words stop."""
+    """Joins lists with no token in common. The later goes on where the earlier one's words stop."""
     kept = [group for group in group_words(earlier) if group_times(group)[0] < seam]
     reached = group_times(kept[-1])[1] if kept else 0
     for group in group_words(later):
@@ -75,7 +79,8 @@ def _join(earlier: list[Token], later: list[Token], seam: int) -> list[Token]:
 def extend_at_seam(tokens: list[Token], later: list[Token], start: int, seam: int) -> None:
     """Appends the tokens of a piece that begins at the frame `start`, and takes over at `seam`.
 
-    Between the common tokens next to the seam, the likelier reading holds.
+    Between the last common token before the seam and the first after it, the likelier of the two
+    readings is kept.
     """
     if start == seam:
         tokens += later

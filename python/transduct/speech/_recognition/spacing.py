@@ -10,9 +10,9 @@ from transduct.speech._recognition.survey import Survey
 from transduct.speech._runs import runs
 from transduct.speech._words import Token
 
-_NEAR_FRAMES = 2  # A token may come so much before its sound, and a full stop before its pause.
+_NEAR_FRAMES = 2  # A token may come this much before its sound, and a full stop before its pause.
 _NUMBER_PAUSE_SECONDS = 0.32  # One number may be read in groups, with shorter pauses than this.
-_GROUP_DIGITS = 3  # After a separator of thousands.
+_GROUP_DIGITS = 3  # This many digits follow a separator of thousands.
 
 
 def _pause_before(survey: Survey, earlier: Token, later: Token) -> range:

@@ -25,21 +25,21 @@ _QUIET_SHARE, _QUIET_REACH_FRAMES, _PAUSE_MS = 1e-3, 6, 150
 
 @dataclass(frozen=True)
 class Survey:
-    """Its arrays have an entry for each of the model's frames. The last frame may be short."""
+    """Each array has an entry for each of the model's frames. The last frame may be short."""
 
     loudness: Loudness
     powers: NDArray[np.float32]
     voice: Mask
-    speaking: Mask  # False in each pause, even one so short that the detector bridges it.
+    speaking: Mask  # Like `voice`, but false in every pause, even one that the detector bridges.
     possible_voice: Mask  # What may be faint voice, though the detector is not sure of it.
     frame_seconds: float
 
     def frames(self, seconds: float) -> int:
-        """The nearest number of frames, and at least one."""
+        """The number of frames that is nearest to `seconds`, and at least one."""
         return max(round(seconds / self.frame_seconds), 1)
 
     def near_sound(self, seconds: float) -> Mask:
-        """False for each frame that has so much silence, and no voice, on both sides."""
+        """Whether each frame has voice, or any other sound, within `seconds` of it."""
         margin = self.frames(seconds)
         near = around(self.powers, margin)
         loudest, softest = near.max(1), near.min(1)
@@ -51,13 +51,17 @@ class Survey:
         return bool((self.powers[start:stop] < _ZEROS_POWER).any())
 
     def quietest(self, first: int, last: int) -> int:
-        """Of the boundaries before these frames, the one with the least power round it."""
+        """The frame from `first` to `last` that has the least power round its start."""
         near = np.arange(first, last + 1)[:, None] + np.arange(-2, 2)
         return first + int(self.powers.take(near, mode="clip").sum(1).argmin())
 
 
 def _without_pauses(voice: Mask, hops: NDArray[np.float32], least_hops: int) -> Mask:
-    """`hops` has a row of powers for each frame. One frame without voice is not yet a pause."""
+    """Makes `Survey.speaking`. `hops` has a row of powers for each frame.
+
+    A pause is two frames without voice, or `least_hops` hops that are far below the sound near
+    them.
+    """
     speaking = voice.copy()
     speaking[1:-1] |= voice[:-2] & voice[2:]
     loudest = around(hops.mean(1), _QUIET_REACH_FRAMES).max(1, keepdims=True)

@@ -14,9 +14,9 @@ from transduct.speech._words import Token
 if TYPE_CHECKING:
     from transduct.speech._model import SpeechModel
 
-EARLY_FRAMES = 3  # After silence, a token may come so long before the detector finds its voice.
-_REACH_FRAMES = 2  # A token accounts for the voice within so many frames of its own.
-# In text without spaces, so long a gap between tokens, or so long a run of them, stands for a word.
+EARLY_FRAMES = 3  # After silence, a token may come this long before the detector finds its voice.
+_REACH_FRAMES = 2  # A token accounts for the voice within this many frames of its own.
+# In text without spaces, a word is taken to end at a gap this long, or after this many frames.
 _WORD_GAP_FRAMES, _WORD_FRAMES = 4, 16
 
 
@@ -38,7 +38,7 @@ class TokenReader:
 def group_words(tokens: Sequence[Token]) -> list[list[Token]]:
     """Runs of tokens that must stay together: words with their punctuation, or short phrases."""
     groups: list[list[Token]] = []
-    spoken: list[Token] = []  # Of the last group.
+    spoken: list[Token] = []  # The spoken tokens of the last group.
     for token in tokens:
         is_apart = (
             token.is_spoken
@@ -57,13 +57,13 @@ def group_words(tokens: Sequence[Token]) -> list[list[Token]]:
 
 
 def group_times(group: Sequence[Token]) -> tuple[float, float]:
-    """The start and the end of its spoken tokens, or of all if none is spoken."""
+    """The start and the end of a group's spoken tokens, or of all its tokens if none is spoken."""
     timed = [token for token in group if token.is_spoken] or group
     return timed[0].frame, timed[-1].end
 
 
 def mean_confidence(tokens: Sequence[Token]) -> float:
-    """Of the spoken tokens, or 0 if there are none."""
+    """The mean over the spoken tokens, or 0 if there are none."""
     confidences = [token.confidence for token in tokens if token.is_spoken]
     return sum(confidences) / max(len(confidences), 1)
 

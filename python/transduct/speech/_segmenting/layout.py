@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from transduct.speech._letters import letters
-from transduct.speech._recognition.settling import ends_sentence
+from transduct.speech._recognition.rematching import ends_sentence
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._segmenting.pauses import Cut, Pauses
 from transduct.speech._timed import Span
@@ -19,16 +19,16 @@ _OPENING = re.compile(r"[(\[{«“„¿¡]+")
 
 @dataclass
 class Item:
-    """A word that was said, with the marks that stand beside it."""
+    """A word that was said, with the punctuation that stands beside it."""
 
     text: str
     span: Span
-    begins_sentence: bool  # Or a line of the text.
+    begins_sentence: bool  # Whether it begins a sentence, or a line of the text.
 
 
 @dataclass
 class Layout:
-    """`cuts` and `unsaid` have an entry before each item, and one after the last."""
+    """The said words. `cuts` and `unsaid` have an entry before each, and one after the last."""
 
     items: list[Item]
     cuts: list[Cut]
@@ -46,7 +46,7 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
     """The words that were said, and the text that was not before each and after the last."""
     items: list[Item] = []
     unsaid: list[list[str]] = [[]]
-    marks: list[str] = []  # Those that wait for the next word.
+    marks: list[str] = []  # Punctuation that waits to be joined to the next word.
     not_said, begins_sentence = set(transcript.unsaid), True
     for position, word in enumerate(transcript.words):
         begins_sentence |= position in line_starts
@@ -59,7 +59,8 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
             items.append(
                 Item(_join(*marks, word.text), Span(word.start, word.end), begins_sentence)
             )
-            if word.confidence == 0:  # The model can't spell it: it gets all the free time.
+            # The model can't spell this word, so it gets the time up to the next one.
+            if word.confidence == 0:
                 later = (x.start for x in transcript.words[position + 1 : position + 2])
                 items[-1].span = Span(word.start, next(later, transcript.duration))
             unsaid.append([])
@@ -79,24 +80,25 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
 
 
 def lay_out(transcript: Transcript, line_starts: list[int], survey: Survey) -> Layout:
-    """`line_starts` are the positions of the words that begin the text's lines."""
+    """The layout of an aligned text. `line_starts` are the positions of its lines' first words."""
     items, unsaid = _items(transcript, {0, *line_starts})
     if not items:
         return Layout([], [Cut(0, transcript.duration, 0, True)], unsaid)
     spans = [item.span for item in items]
     starts = [span.start for span in spans]
 
-    def is_a_signs(stretch: Span) -> bool:
-        """Alignment takes what is said for a sign such as # to be unwritten."""
+    def belongs_to_sign(stretch: Span) -> bool:
+        """Whether unwritten speech is only the spoken name of a sign such as #."""
         item = items[max(bisect.bisect(starts, (stretch.start + stretch.end) / 2) - 1, 0)]
         is_short = stretch.end - stretch.start <= _LONGEST_SIGN_SECONDS
         return is_short and not letters(item.text)
 
-    unwritten = [x for x in transcript.unwritten if not is_a_signs(x)]
+    unwritten = [x for x in transcript.unwritten if not belongs_to_sign(x)]
     pauses = Pauses(survey, transcript.duration, unwritten)
     cuts = list(map(pauses.cut, [None, *spans], [*spans, None]))
     for position, cut in enumerate(cuts):
-        if unsaid[position] and not (cut.pause or cut.is_needed):  # There is nowhere to part it.
+        # No pause separates the unsaid text from the next word, so the two are joined.
+        if unsaid[position] and not (cut.pause or cut.is_needed):
             items[position].text = _join(unsaid[position], items[position].text)
             unsaid[position] = ""
         elif unsaid[position]:

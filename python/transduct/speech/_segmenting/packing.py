@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from transduct.speech._segmenting.pauses import CLEAR_PAUSE, Cut
 
 _LONG_PAUSE = 0.3
-# What a cut costs. One between words that run together is the last resort.
+# What a cut costs. A cut between words that run together is the last resort.
 _IN_NO_PAUSE, _IN_SHORT_PAUSE, _IN_CLEAR_PAUSE, _IN_SENTENCE = 1e4, 100, 2, 3
 
 
@@ -21,12 +21,13 @@ def _cost(cut: Cut, ends_sentence: bool) -> float:
 
 
 def choose_cuts(cuts: Sequence[Cut], ends_sentence: Sequence[bool], seconds: float) -> list[int]:
-    """The positions of the cheapest set, with the first and the last, whose lines fit in `seconds`.
+    """The positions of the cheapest cuts that leave no line longer than `seconds`.
 
-    Only a line of one word can be longer.
+    The first and the last cut are always chosen. Only a line of one word can be too long.
     """
     totals, previous = [0.0], [0]
-    candidates = collections.deque([0])  # For the cut before the next one. Their totals rise.
+    # The cuts that may precede the next one, in order of rising total.
+    candidates = collections.deque([0])
     for position in range(1, len(cuts)):
         while len(candidates) > 1 and cuts[position].end - cuts[candidates[0]].start > seconds:
             candidates.popleft()

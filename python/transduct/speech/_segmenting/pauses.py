@@ -10,29 +10,34 @@ from transduct.speech._recognition.survey import Survey
 from transduct.speech._runs import around, runs, widened
 from transduct.speech._timed import Span
 
-_BLOCK_HOPS, _NEAR_BLOCKS = 50, 3  # A hop is compared with the sound of so many blocks each side.
-# A pause is 30 dB below the speech near it. Less will do for the background's noise, or if the
-# voice detector agrees.
+# A hop is compared with the sound in this many blocks of hops on each side.
+_BLOCK_HOPS, _NEAR_BLOCKS = 50, 3
+# The greatest power of a pause, as a share of that of the speech near it: in general, in steady
+# background noise, and where the detector finds no voice.
 _SILENT, _NOISE, _VOICELESS = 1e-3, 0.05, 0.1
 _ABOVE_FLOOR = 3
 _SHORTEST_PAUSE = 0.07
-CLEAR_PAUSE = 0.15  # A shorter one may be the closure of a consonant.
-_TOLERANCE = 0.08  # Of a word's times.
+CLEAR_PAUSE = 0.15  # A shorter pause may be the closure of a consonant.
+_TOLERANCE = 0.08  # A word's times may be off by this much.
 _MOST_TAIL = 0.5  # Sound that goes on for longer after a word, or before it, is not that word's.
 _LEAST_STRAY_SOUND = 0.1
 _LONGEST_INNER_PAUSE = 2.0
-_MARGIN = 0.15  # Of a pause, that a line keeps.
-_HALF_ROOM = 0.005  # Twice this is left in a pause, for a line of words that were not said.
+_MARGIN = 0.15  # A line keeps this much of the pause at each end.
+_HALF_ROOM = 0.005  # Twice this is left free in a pause, as the place of a line that was not said.
 
 
 class Cut(NamedTuple):
-    """The place between two words. One line would stop at `end`, and the next go from `start`."""
+    """The place between two words.
+
+    The line before would stop at `end`, and the next begin at `start`.
+    """
 
     end: float
     start: float
-    pause: float  # Its length, or 0 if the words run together.
-    is_needed: bool = False  # What lies between `end` and `start` belongs in no line.
-    speech_after_end: bool = False  # Speech that is not the text's goes on there, with no pause.
+    pause: float  # The length of the pause, or 0 if the words run together.
+    # Whether a line must end here, since the audio between belongs in no line.
+    is_needed: bool = False
+    speech_after_end: bool = False  # Whether unwritten speech follows `end` with no pause.
     speech_before_start: bool = False
 
 
@@ -45,17 +50,18 @@ def _middle(span: Span) -> float:
 
 
 def _nearby(powers: NDArray[np.float32], extreme: np.ufunc) -> NDArray[np.float32]:
+    """For each hop, the `extreme` (maximum or minimum) of the powers in the blocks near it."""
     blocks = extreme.reduceat(powers, np.arange(0, len(powers), _BLOCK_HOPS))
     return np.repeat(extreme.reduce(around(blocks, _NEAR_BLOCKS), 1), _BLOCK_HOPS)[: len(powers)]
 
 
 def _best(pauses: list[Span]) -> Span | None:
-    """The first that is clear, or else the longest."""
+    """The first pause that is clear, or else the longest."""
     return max(pauses, key=lambda x: min(_length(x), CLEAR_PAUSE), default=None)
 
 
 class Pauses:
-    """Those of one recording. `unwritten` is the speech that its text lacks, in order."""
+    """The pauses of one recording. `unwritten` is the speech that its text lacks, in order."""
 
     def __init__(self, survey: Survey, duration: float, unwritten: list[Span]) -> None:
         self._survey, self._duration, self._unwritten = survey, duration, unwritten
@@ -79,7 +85,7 @@ class Pauses:
         self._pauses = [x for x in spans if _length(x) >= _SHORTEST_PAUSE]
 
     def cut(self, before: Span | None, after: Span | None) -> Cut:
-        """Between two words, of which one is None at an end of the recording."""
+        """The cut between two words. At an end of the recording, one of the words is None."""
         if before is None:
             assert after is not None
             start, *rest = self._cut(Span(-2, -1), after)[1:]

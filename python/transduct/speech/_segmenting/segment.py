@@ -18,18 +18,21 @@ from transduct.speech._text_files import TRANSCRIPT_SUFFIXES, read_transcript
 from transduct.speech._written import WrittenText
 
 if TYPE_CHECKING:
-    from transduct.speech._checking.judge import Judge
+    from transduct.speech._checking.text_checker import TextChecker
     from transduct.speech._segmenting.lines import Segment
 
 _Name = str | os.PathLike[str]
 LEAST_MAX_SECONDS = 0.1
-# Alignment finds some words of any text by chance. With fewer than this share of the text's words
-# and of those that were heard, no line is trusted.
+# Alignment finds some words of any text by chance. So no line is trusted unless it finds this share
+# of the text's words or of the heard ones, whichever are fewer.
 _LEAST_FOUND_SHARE, _FOUND_CONFIDENCE = 0.25, 0.5
 
 
 def _as_file(text: _Name) -> _Name:
-    """A str is the text itself, unless it can only be meant as a file's name."""
+    """A path, if `text` names a file or has a transcript's suffix.
+
+    Any other str is the text itself.
+    """
     is_name = os.path.isfile(text) or os.fspath(text).lower().endswith(TRANSCRIPT_SUFFIXES)
     return Path(text) if is_name else text
 
@@ -59,22 +62,22 @@ def _damage_in(path: Path, line: "Segment") -> str | None:
 
 
 def _cut(
-    recognizer: Recognizer, judge: "Judge", path: Path, text: WrittenText, seconds: float
+    recognizer: Recognizer, checker: "TextChecker", path: Path, text: WrittenText, seconds: float
 ) -> tuple[list["Segment"], list[str]]:
     """One recording's lines, and its damage."""
-    from transduct.speech._checking.evidence import Evidence
+    from transduct.speech._checking.model_output import ModelOutput
     from transduct.speech._segmenting.layout import lay_out
     from transduct.speech._segmenting.lines import Cutter
 
-    transcript, passage = recognizer._align(path, text)
-    layout = lay_out(transcript, [x.start for x in text.word_ranges], passage.survey)
-    evidence = Evidence.of(passage)
-    segments = list(Cutter(layout, evidence, judge, transcript.duration, seconds).segments())
+    transcript, state = recognizer._align(path, text)
+    layout = lay_out(transcript, [x.start for x in text.word_ranges], state.survey)
+    model_output = ModelOutput.of(state)
+    segments = list(Cutter(layout, model_output, checker, transcript.duration, seconds).segments())
     found = max(
         sum(word.confidence >= _FOUND_CONFIDENCE for word in transcript.words),
         sum(len(x.text.split()) for x in segments if not x.problem),
     )
-    if found < _LEAST_FOUND_SHARE * min(len(transcript.words), len(evidence.words)):
+    if found < _LEAST_FOUND_SHARE * min(len(transcript.words), len(model_output.words)):
         problem = "the text seems to be another recording's: few of its words are said"
         segments = [x._replace(problem=x.problem or problem) for x in segments]
     if transcript.damage:
@@ -115,15 +118,16 @@ def segment(
     report = Report([])
     with writing_manifest(output, [*files, *Path(model).glob("*")]) as writer:
         recognizer = Recognizer(model, device, dtype)
-        from transduct.speech._checking.judge import Judge  # It imports PyTorch.
+        from transduct.speech._checking.text_checker import TextChecker  # It imports PyTorch.
 
-        judge = Judge(recognizer._model)
+        checker = TextChecker(recognizer._model)
         for number, ((path, _), written) in enumerate(zip(pairs, texts, strict=True), 1):
             try:
-                segments, damage = _cut(recognizer, judge, path, written, float(max_seconds))
+                segments, damage = _cut(recognizer, checker, path, written, float(max_seconds))
             except EXPECTED_ERRORS as error:
                 if number == len(pairs) and report.count == 0:
-                    if isinstance(error, OSError):  # It would be taken for a failed write.
+                    # The writer of the manifest would report an OSError as a failed write.
+                    if isinstance(error, OSError):
                         raise ValueError(describe(error, path)) from error
                     raise
                 report.errors.append(describe(error, path))

@@ -17,7 +17,8 @@ from transduct.speech._tuning.utterances import Utterance
 
 _SORTED_BATCHES = 8  # Sorting more would save little padding, and make the batches less varied.
 _NEW_TOKEN_SHARE, _MOST_COPIES = 1 / 8, 3  # These limit the added copies of lines.
-LINES_AT_ONCE = 8  # On one rank. A larger batch is accumulated.
+# The most lines in one forward pass of a rank. A larger batch accumulates gradients.
+LINES_AT_ONCE = 8
 
 
 class BatchesByLength:
@@ -41,7 +42,7 @@ class BatchesByLength:
 
 
 def repeat_rare(lines: Sequence[Utterance], tokens: Sequence[str]) -> list[Utterance]:
-    """Repeats the lines that have new tokens, if they are few: those take many steps to learn."""
+    """Repeats the lines with new tokens, if they are few, since a new token is slow to learn."""
     new = set(tokens)
     rare = [x for x in lines if not new.isdisjoint(unicodedata.normalize("NFC", x.text))]
     copies = min(int(_NEW_TOKEN_SHARE * len(lines)) // max(len(rare), 1), _MOST_COPIES)
@@ -51,7 +52,11 @@ def repeat_rare(lines: Sequence[Utterance], tokens: Sequence[str]) -> list[Utter
 def mix(
     training: Sequence[Utterance], kept: Sequence[Utterance], size: int, seed: int
 ) -> list[BatchesByLength]:
-    """A step takes a batch of each. That of `kept` has about as much speech, in no more lines."""
+    """The sources of batches: one for `training`, and one for `kept` if there is any.
+
+    A step takes a batch from each. The batch of `kept` has about as much speech as the other, in no
+    more lines.
+    """
     streams = [BatchesByLength(training, size, seed)]
     if kept:
         usual, usual_kept = (np.mean([x.seconds for x in lines]) for lines in (training, kept))
@@ -67,7 +72,7 @@ class Collator:
     processor: Processor
     cache: FrameCache | None
 
-    def sounds(self, lines: Sequence[Utterance]) -> dict[str, Any]:
+    def audio_inputs(self, lines: Sequence[Utterance]) -> dict[str, Any]:
         if self.cache is None:
             rate = self.processor.feature_extractor.sampling_rate
             audio = [read_samples(x.audio, rate, x.offset, x.duration) for x in lines]
@@ -79,19 +84,26 @@ class Collator:
 
     def __call__(self, lines: Sequence[Utterance]) -> dict[str, Any]:
         labels = self.processor(text=[x.text for x in lines])
-        return {**labels, "sounds": self.sounds(lines), "places": [x.where for x in lines]}
+        return {
+            **labels,
+            "audio_inputs": self.audio_inputs(lines),
+            "places": [x.where for x in lines],
+        }
 
 
 @dataclass(frozen=True)
 class Loader:
-    """One rank's share of every step, in `parts` calls. The next is read while one is computed."""
+    """Yields one rank's share of every step, as `parts` micro-batches.
+
+    A thread reads the next micro-batch while one is computed.
+    """
 
     streams: Sequence[BatchesByLength]
     collate: Callable[[Sequence[Utterance]], dict[str, Any]]
     steps: int
     rank: int
     ranks: int
-    skipped: int = 0  # The calls that were made before the checkpoint.
+    skipped: int = 0  # The micro-batches that came before the checkpoint.
 
     @property
     def parts(self) -> int:

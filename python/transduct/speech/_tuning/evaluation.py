@@ -28,15 +28,17 @@ class Encoded(NamedTuple):
     attentions: None = None
 
 
-def encode(network: Any, sounds: dict[str, Any], dtype: str) -> Encoded:
-    """From `Collator.sounds`. Only the encoder runs in a dtype other than float32."""
+def encode(network: Any, audio_inputs: dict[str, Any], dtype: str) -> Encoded:
+    """The projected frames for `Collator.audio_inputs`. Only the encoder computes in `dtype`."""
     device = network.device
-    sounds = {name: x.to(device) if torch.is_tensor(x) else x for name, x in sounds.items()}
-    if "frames" in sounds:
-        projected = network.encoder_projector(sounds["frames"].float())
-        return Encoded(projected, sounds["attention_mask"])
+    audio_inputs = {
+        name: x.to(device) if torch.is_tensor(x) else x for name, x in audio_inputs.items()
+    }
+    if "frames" in audio_inputs:
+        projected = network.encoder_projector(audio_inputs["frames"].float())
+        return Encoded(projected, audio_inputs["attention_mask"])
     with torch.autocast(device.type, torch.bfloat16, enabled=dtype == "bfloat16"):
-        output = network.get_audio_features(**sounds)
+        output = network.get_audio_features(**audio_inputs)
     return Encoded(output.pooler_output.float(), output.attention_mask)
 
 
@@ -49,13 +51,13 @@ def mean_frame(
     frames = []
     with network.encoder_projector.register_forward_pre_hook(lambda _, x: inputs.append(x[0])):
         for line in lines[:: math.ceil(len(lines) / _AVERAGED_LINES)]:
-            mask = encode(network.eval(), collator.sounds([line]), dtype).attention_mask
+            mask = encode(network.eval(), collator.audio_inputs([line]), dtype).attention_mask
             frames.append(inputs.pop()[mask.bool()].float())
     return torch.cat(frames).mean(0)
 
 
 class Score(NamedTuple):
-    """The lower is the better. The characters decide only between equal word errors."""
+    """A lower score is better. The characters decide only between equal word errors."""
 
     word_error: float
     character_error: float  # With letter case and punctuation.
@@ -64,7 +66,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Every rank decodes a share of the lines, and all get the same score."""
+    """Scores a network. Every rank decodes a share of the lines, and all get the same score."""
 
     lines: Sequence[Utterance]
     collator: Collator
@@ -78,7 +80,7 @@ class Evaluator:
         make_decoder = functools.cache(lambda: Decoder.from_model(network))
 
         def hear(lines: Sequence[Utterance]) -> list[str | None]:
-            encoded = encode(network, self.collator.sounds(lines), self.dtype)
+            encoded = encode(network, self.collator.audio_inputs(lines), self.dtype)
             lengths = encoded.attention_mask.sum(1).cpu()
             try:
                 found = make_decoder().decode(encoded.pooler_output, lengths)
@@ -88,7 +90,7 @@ class Evaluator:
             return [" ".join(x.text for x in own) for own in words]
 
         lines = sorted(self.lines, key=lambda x: x.seconds)
-        outcomes = self.ranks.share("evaluating", hear, lines, LINES_AT_ONCE)
+        outcomes = self.ranks.map("evaluating", hear, lines, LINES_AT_ONCE)
         heard = [x or "" for x in outcomes]
         texts = [" ".join(x.text.split()) for x in lines]
         # A model that is taught to write digits must get credit for them.

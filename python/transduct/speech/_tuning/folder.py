@@ -25,14 +25,18 @@ def as_json(record: Mapping[str, Any]) -> bytes:
 
 
 def _flush(folder: Path) -> None:
-    """After this, the folder's files outlast a loss of power."""
+    """Syncs the folder's files to the disk, so that they outlast a loss of power."""
     for path in folder.iterdir():
         with path.open("rb") as file:
             os.fsync(file.fileno())
 
 
 class OutputFolder:
-    """A record is a run's `identity`, its `result` so far and whatever else resuming needs."""
+    """The folder of one run.
+
+    The run's record is a dict with its `identity` (settings and digests of the inputs), its
+    `result` so far, and whatever else resuming needs.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path):
@@ -43,7 +47,7 @@ class OutputFolder:
         self._saved = self.work / "model"
 
     def checkpoint(self, step: int) -> Path:
-        """Trainer gives it this name."""
+        """The folder in which Trainer saves the checkpoint of `step`."""
         return self.work / f"checkpoint-{step}"
 
     @property
@@ -52,7 +56,7 @@ class OutputFolder:
         return (self._saved / REPORT).is_file() or (self.path / REPORT).is_file()
 
     def record(self) -> dict[str, Any] | None:
-        """That of the run which the folder holds, if it has reached a checkpoint."""
+        """The record of the run in this folder, or None if no run has reached a checkpoint."""
         for path in (self._saved / REPORT, self.path / REPORT, self._progress):
             if path.is_file():
                 with contextlib.suppress(ValueError):
@@ -99,7 +103,7 @@ class OutputFolder:
             )
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keeps other runs out. A run that fails before it stores anything leaves nothing."""
         import filelock
 
@@ -134,7 +138,7 @@ class OutputFolder:
                 shutil.rmtree(path)
 
     def save(self, write: Callable[[Path], None]) -> None:
-        """`write` puts the model and its report into the empty folder that it is given."""
+        """Stores the model and its report, which `write` puts into the folder that it gets."""
         draft = self.work / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         with naming_write_errors(self.path):

@@ -1,4 +1,4 @@
-"""Reads each utterance before training, and keeps on disk what a frozen encoder makes of it."""
+"""Reads each utterance before training, and caches the frozen encoder's output on disk."""
 
 import copy
 import shutil
@@ -47,13 +47,16 @@ class FrameCache:
         self._loaded: SpeechModel | None = None
 
     def _path(self, line: Utterance) -> Path:
-        name = digest_of([self._encoder, line.sound])
+        name = digest_of([self._encoder, line.audio_key])
         return self._folder / name[:2] / f"{name}.safetensors"
 
     def check_space(self, lines: Sequence[Utterance]) -> None:
-        """Counts the lines that give their duration, so that a long run need not fail late."""
+        """Raises OSError now if the disk is too small.
+
+        Only lines that give their duration count.
+        """
         model = self._unloaded
-        new = {x.sound: x.duration or 0 for x in lines if not self._path(x).exists()}
+        new = {x.audio_key: x.duration or 0 for x in lines if not self._path(x).exists()}
         seconds = sum(x for x in new.values() if x <= LONGEST_SECONDS)
         frame_bytes = model.config.encoder_config.hidden_size * self._dtype.itemsize
         needed = seconds * model.rate / model.frame_samples * frame_bytes
@@ -72,32 +75,36 @@ class FrameCache:
             return None
 
     def fill(self, lines: Sequence[Utterance]) -> list[float | str]:
-        """Encodes those that are not stored. Gives each one's seconds, or why it can't be used."""
-        model, distinct = self._unloaded, {x.sound: x for x in lines}
+        """Encodes the lines that are not stored.
+
+        Returns each line's seconds, or why it is unusable.
+        """
+        model, distinct = self._unloaded, {x.audio_key: x for x in lines}
         outcomes: dict[object, float | str] = {}
         new: list[tuple[Utterance, Samples]] = []
-        for sound, line in distinct.items():
+        for audio_key, line in distinct.items():
             if (seconds := self._stored_seconds(line)) is not None:
-                outcomes[sound] = seconds
+                outcomes[audio_key] = seconds
             elif isinstance(samples := read_usable(line, model), str):
-                outcomes[sound] = samples
+                outcomes[audio_key] = samples
             else:
-                outcomes[sound] = len(samples) / model.rate
+                outcomes[audio_key] = len(samples) / model.rate
                 new.append((line, samples))
         if new and self._loaded is None:
             self._loaded = copy.copy(model)
-            self._loaded.network.encoder_projector = torch.nn.Identity()  # It is trained.
+            # The projector is trained, so the cache holds its input.
+            self._loaded.network.encoder_projector = torch.nn.Identity()
         encoded = self._loaded.encode([x for _, x in new]) if self._loaded and new else []
         for (line, _), frames in zip(new, encoded, strict=True):
             tensors = {"frames": torch.from_numpy(frames).to(self._dtype).contiguous()}
-            content = safetensors.torch.save(tensors, {"seconds": repr(outcomes[line.sound])})
+            content = safetensors.torch.save(tensors, {"seconds": repr(outcomes[line.audio_key])})
             write_whole(self._path(line), content, makes_folder=True)
-        return [outcomes[x.sound] for x in lines]
+        return [outcomes[x.audio_key] for x in lines]
 
     def release_encoder(self) -> None:
         """Frees the memory of the encoder that `fill` loaded."""
         self._loaded = None
 
     def frames(self, line: Utterance) -> torch.Tensor:
-        """`[T, width]`, of a line that was given to `fill`."""
+        """The `[T, width]` frames of a line that was given to `fill`."""
         return safetensors.torch.load(self._path(line).read_bytes())["frames"]

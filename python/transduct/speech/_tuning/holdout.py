@@ -36,6 +36,7 @@ def _shared_text(texts: Sequence[str]) -> Iterator[Link]:
 
 
 def _groups(count: int, links: Iterable[Link]) -> list[list[int]]:
+    """The groups of indices below `count` that the links connect."""
     from scipy.sparse import coo_array, csgraph
 
     ends = np.array([*links], int).reshape(-1, 2).T

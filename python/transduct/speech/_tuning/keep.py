@@ -13,14 +13,17 @@ from transduct.speech._tuning.ranks import Ranks
 from transduct.speech._tuning.utterances import Utterance, digest_of
 
 _LONGEST_SECONDS = 12
-_MARGIN_SECONDS = 0.5  # Of a pause, on each side of a line's words.
+_MARGIN_SECONDS = 0.5  # A line keeps this much of the pause on each side of its words.
 _FILES_AT_ONCE = 16
 
-Piece = tuple[float, float | None, str]  # Offset, duration and text.
+Label = tuple[float, float | None, str]  # Offset, duration and text.
 
 
-def cut_at_pauses(transcript: Transcript) -> Iterator[Piece]:
-    """Each line ends at the longest pause in its second half. None holds speech without words."""
+def cut_at_pauses(transcript: Transcript) -> Iterator[Label]:
+    """Cuts a transcript into lines, each ending at the longest pause in its second half.
+
+    A line that holds speech without words is left out.
+    """
     words, total = transcript.words, transcript.duration
     first = 0
     while first < len(words):
@@ -50,7 +53,10 @@ def label(
     cache: Path,
     ranks: Ranks,
 ) -> list[Utterance]:
-    """`recordings` has the digest of each path. The labels are kept in `cache`."""
+    """Transcribes the recordings into training lines, which are kept in `cache`.
+
+    `recordings` maps each path to the digest of its file.
+    """
     recognizer = Recognizer(name, str(model.device), model.dtype)
 
     def stored(audio: str) -> Path:
@@ -58,7 +64,7 @@ def label(
             cache / "labels" / f"{digest_of([model_digest, model.dtype, recordings[audio]])}.json"
         )
 
-    def pieces_of(paths: Sequence[str]) -> list[list[Piece]]:
+    def labels_of(paths: Sequence[str]) -> list[list[Label]]:
         new = [x for x in paths if not stored(x).exists()]
         for path, heard in zip(new, recognizer.transcribe_all(new) if new else [], strict=True):
             if heard.error is None:  # Otherwise the recognizer has warned.
@@ -66,10 +72,10 @@ def label(
                 write_whole(stored(path), content, makes_folder=True)
         return [json.loads(x.read_bytes()) if x.exists() else [] for x in map(stored, paths)]
 
-    found = ranks.share("labelling", pieces_of, [*recordings], _FILES_AT_ONCE)
+    found = ranks.map("labelling", labels_of, [*recordings], _FILES_AT_ONCE)
     return [
         Utterance(audio, None, audio, offset, duration, text, recordings[audio])
-        for audio, pieces in zip(recordings, found, strict=True)
-        for offset, duration, text in pieces
+        for audio, labels in zip(recordings, found, strict=True)
+        for offset, duration, text in labels
         if not model.speller.missing([text])  # The model heard something that it can't write.
     ]

@@ -1,8 +1,9 @@
-"""Spares the output layer's tokens of other scripts, and speeds up its new tokens.
+"""Keeps training from unlearning other scripts, and makes it learn new tokens faster.
 
 Text in one script teaches a model that no other script ever occurs, and it then writes English in
-Cyrillic. So during a step, the tokens of the scripts that the text lacks have their logits lowered.
-That accounts for their absence, and the weights need not (logit adjustment; Menon et al., 2021).
+Cyrillic. So during a step, the logits of the foreign tokens, whose scripts the text lacks, are
+lowered. That explains their absence, so the weights need not (logit adjustment; Menon et al.,
+2021).
 """
 
 import collections
@@ -17,7 +18,7 @@ from transduct.speech._processor import Processor
 
 _LOWERED_NATS = 3.0  # More would keep the model from learning to leave those scripts.
 _SILENCING_NATS = 100.0
-_RARE_SCRIPT = 0.05  # As a share of the text's letters.
+_RARE_SCRIPT = 0.05  # A script is rare if it has at most this share of the text's letters.
 _NEW_ROW_SPEED = 10  # A new token starts far below the old ones that it must displace.
 
 
@@ -38,13 +39,19 @@ def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
 
 
 def silence_unknown(layer: Any, processor: Processor) -> None:
-    """No label is `<unk>`, but a pretrained model has learnt it too well to unlearn it soon."""
+    """Stops the model emitting `<unk>`.
+
+    No label has it, but training would unlearn it too slowly.
+    """
     if (unknown := processor.tokenizer.unk_token_id) is not None:
         layer.bias.detach()[unknown] -= _SILENCING_NATS
 
 
 class OutputRows(transformers.TrainerCallback):  # type: ignore[misc]
-    """Between steps the layer is a plain one, whose foreign rows are the starting model's."""
+    """Lowers and freezes the foreign tokens' rows during each step, and speeds up the new rows.
+
+    Between steps the output layer is a plain one, whose foreign rows are the starting model's.
+    """
 
     def __init__(self, layer: Any, foreign: list[int], new: Sequence[int]) -> None:
         self._layer, self._foreign, self._new = layer, foreign, list(new)

@@ -10,15 +10,16 @@ from transduct._models.registry import family_of
 from transduct.speech._tuning.utterances import digest_of
 
 _LORA_RANK = 16
-# Shares of the learning rate. The predictor is slow, since it soon forgets other languages.
+# Each part's share of the learning rate. That of the predictor ("decoder") is low, since it soon
+# forgets other languages.
 _SHARES = {"joint": 1.0, "decoder": 0.2, "lora": 0.3, "all": 0.03}
-# The projector learns the most. Its share follows the size of its weights, and is 3 in Parakeet.
+# The projector learns fastest. Its share grows with the size of its weights, and is 3 in Parakeet.
 _PROJECTOR_SHARE_FOR_SIZE, _LARGEST_SHARE = 12.5, 3.0
 _HEAD = ("encoder_projector", "decoder", "joint")
 
 
 def digests_of(network: Any, processor: Any) -> tuple[str, str]:
-    """One of all that decides the frames before the head, and one of the whole model."""
+    """A digest of everything that decides the encoder's output, and a digest of the whole model."""
     digests = hashlib.sha256(), hashlib.sha256()
     for name, tensor in sorted(network.state_dict().items()):
         digests[name.partition(".")[0] in _HEAD].update(tensor.contiguous().numpy().data)
@@ -30,7 +31,10 @@ def digests_of(network: Any, processor: Any) -> tuple[str, str]:
 
 
 def unfreeze(network: Any, train: str) -> Callable[[], object]:
-    """Leaves only the chosen part trainable. The returned call makes the network plain again."""
+    """Leaves only the chosen part trainable.
+
+    Returns a function that merges LoRA's adapters, if any.
+    """
     network.requires_grad_(train == "all")
     for name in _HEAD:
         getattr(network, name).requires_grad_()
@@ -41,7 +45,8 @@ def unfreeze(network: Any, train: str) -> Callable[[], object]:
     encoder.activation_checkpointing_enable({"use_reentrant": False})
     for module in encoder.modules():
         if getattr(module, "track_running_stats", False):
-            # A few padded utterances give bad statistics. `fuse` holds those of a frozen norm.
+            # A few padded utterances give bad statistics. `fuse` keeps the running statistics of a
+            # frozen batch norm.
             module.requires_grad_(False)
     if train == "all":
         return lambda: None
@@ -59,9 +64,10 @@ def trained_weights(network: Any) -> dict[str, torch.Tensor]:
 
 
 def centre_projector(network: Any, mean: torch.Tensor) -> Callable[[], object]:
-    """Training then can't move the projection of the mean frame. The returned call undoes this.
+    """Keeps training from changing the projection of the `mean` frame.
 
-    Such a move would shift the frames of all speech towards the training text.
+    Such a change would shift the frames of all speech towards the training text. The returned
+    function makes the projector a plain layer again.
     """
     projector = network.encoder_projector
     with torch.no_grad():

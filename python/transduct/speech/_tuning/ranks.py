@@ -29,8 +29,8 @@ def _restore(mapping: MutableMapping[str, Any], content: Mapping[str, Any]) -> N
 def keeping_global_state() -> Iterator[None]:
     """Undoes what Trainer and accelerate do to seeds, logging, threads and the environment.
 
-    They also reset accelerate's singletons, which would break an `Accelerator` of the caller's.
-    Only the private `_shared_state` can restore those.
+    The two also reset accelerate's singletons, which would break an `Accelerator` of the caller's.
+    Only the private `_shared_state` can restore the singletons.
     """
     logs, states = transformers.utils.logging, accelerate.state
     singletons = states.PartialState, states.AcceleratorState, states.GradientState
@@ -52,7 +52,10 @@ def keeping_global_state() -> Iterator[None]:
 
 
 class Ranks:
-    """Only the first rank logs and warns. Construct this inside `keeping_global_state`."""
+    """This process among the ranks. Construct it inside `keeping_global_state`.
+
+    Only the first rank logs and warns.
+    """
 
     def __init__(self, device: torch.device, log: Callable[[str], object] | None) -> None:
         if "LOCAL_RANK" not in os.environ:  # Under a launcher, each rank takes its own card.
@@ -77,17 +80,18 @@ class Ranks:
         """The items of all ranks, in the order of the ranks."""
         return list(accelerate.utils.gather_object(items))
 
-    def share(
+    def map(
         self,
         title: str,
         work: Callable[[Sequence[Item]], list[Outcome]],
         items: Sequence[Item],
         group_size: int,
     ) -> list[Outcome]:
-        """`work` gives an outcome for each item of a group. Every rank gets all, in order.
+        """Divides the items among the ranks, and returns every item's outcome to all, in order.
 
-        The groups do not depend on the number of ranks. The ranks meet after each group, so that
-        no wait lasts long enough to time out.
+        `work` takes a group of items, and returns an outcome for each. The groups do not depend on
+        the number of ranks. The ranks meet after each group, so that no wait lasts long enough to
+        time out.
         """
         outcomes: list[Outcome] = []
         with self.progress(title, len(items)) as bar:

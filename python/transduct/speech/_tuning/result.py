@@ -39,7 +39,7 @@ class Tuning:
 
 
 def from_json(fields: dict[str, Any]) -> Tuning:
-    """JSON has made strings of the steps."""
+    """The result that a record holds. JSON has turned its steps into strings."""
     curves: dict[str, Any] = {
         name: {int(step): value for step, value in fields[name].items()}
         for name in ("word_errors", "losses")

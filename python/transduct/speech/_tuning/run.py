@@ -23,20 +23,20 @@ from transduct.speech._tuning.parameters import centre_projector, digests_of, un
 from transduct.speech._tuning.ranks import Ranks, keeping_global_state
 from transduct.speech._tuning.result import Tuning, draw, from_json
 from transduct.speech._tuning.settings import Settings, choose_schedule
-from transduct.speech._tuning.speech_sets import Sieve, divide
-from transduct.speech._tuning.trainer import WEIGHTS, Course, train
+from transduct.speech._tuning.speech_sets import LineFilter, divide
+from transduct.speech._tuning.trainer import WEIGHTS, RunMonitor, train
 from transduct.speech._tuning.utterances import Utterance, digest_of, digest_of_file
 from transduct.speech._word_error import normalize
 from transduct.torch import fuse
 
 _FILES_AT_ONCE = 256
 _MOST_SHOWN_TOKENS = 50
-_FEWEST_TELLING_WORDS = 50  # With fewer, a worse model often wins by chance.
+_FEWEST_HELD_OUT_WORDS = 50  # With fewer held-out words, a worse model often wins by chance.
 
 
 @dataclass(frozen=True)
 class Request:
-    """`problems` has a message for each line that is left out because of its `problem`."""
+    """The checked inputs of a run. `problems` has a message for each line that has a `problem`."""
 
     lines: list[Utterance]
     dev: list[Utterance] | None
@@ -55,20 +55,20 @@ def _amount(lines: Sequence[Utterance]) -> str:
 
 
 class _Run:
-    """The constructor loads the network, and refuses to resume a run that had other inputs."""
+    """One run. The constructor loads the network, and refuses to resume with other inputs."""
 
     def __init__(self, request: Request, model: SpeechModel, ranks: Ranks) -> None:
         self._request, self._model, self._ranks = request, model, ranks
         self._identity: dict[str, Any] = vars(request.settings) | {"dtype": model.dtype}
         all_lines = [*request.lines, *(request.dev or [])]
         paths = list(dict.fromkeys([*(x.audio for x in all_lines), *request.keep]))
-        found = ranks.share("checking", lambda x: [*map(digest_of_file, x)], paths, _FILES_AT_ONCE)
+        found = ranks.map("checking", lambda x: [*map(digest_of_file, x)], paths, _FILES_AT_ONCE)
         digests = dict(zip(paths, found, strict=True))
         for line in all_lines:
             line.audio_digest = digests[line.audio]
         self._keep = {x: digests[x] for x in request.keep}
-        self._identify("the manifest or its audio", [(x.sound, x.text) for x in request.lines])
-        self._identify("the held-out speech", [(x.sound, x.text) for x in request.dev or []])
+        self._identify("the manifest or its audio", [(x.audio_key, x.text) for x in request.lines])
+        self._identify("the held-out speech", [(x.audio_key, x.text) for x in request.dev or []])
         self._identify("the speech to keep", [*self._keep.values()])
 
         self._network, self._processor = load_network(request.model), Processor(request.model)
@@ -76,6 +76,7 @@ class _Run:
         self._identify("the model", [self._model_digest])
 
     def _identify(self, name: str, items: Sequence[Any]) -> None:
+        """Adds a digest to the run's identity, and refuses to resume a run that had another."""
         self._identity[f"digest of {name}"] = digest_of(items)
         self._request.folder.check_same(self._identity)
 
@@ -99,7 +100,8 @@ class _Run:
             self._ranks.warn(f"added tokens for the characters that the model lacks: {shown}")
         return added
 
-    def _prepare(self) -> tuple[list[Utterance], Loader, Course]:
+    def _prepare(self) -> tuple[list[Utterance], Loader, RunMonitor]:
+        """Reads the speech, holds some out, and scores the starting model if the run is new."""
         request, model, ranks = self._request, self._model, self._ranks
         settings, result = request.settings, Tuning(left_out=[*request.problems])
         kept = self._label_speech_to_keep()
@@ -107,18 +109,18 @@ class _Run:
         if settings.train == "head":
             cache = FrameCache(request.cache, model, self._encoder_digest)
             cache.check_space([*request.lines, *(request.dev or []), *kept])
-        sieve = Sieve(model, cache, ranks, result.left_out)
-        lines, kept = sieve.readable(request.lines), sieve.readable(kept)
-        dev = request.dev and sieve.readable(request.dev)
+        line_filter = LineFilter(model, cache, ranks, result.left_out)
+        lines, kept = line_filter.readable(request.lines), line_filter.readable(kept)
+        dev = request.dev and line_filter.readable(request.dev)
         if cache is not None:
             cache.release_encoder()
 
         result.added_tokens = self._add_tokens(lines)
-        lines = sieve.alignable(lines, self._processor)
+        lines = line_filter.alignable(lines, self._processor)
         lines, dev = divide(lines, dev, settings.seed, ranks)
         schedule = choose_schedule(settings, len(lines), ranks.count)
         self._identify(
-            "the set of lines that can be used", [x.sound for x in (*lines, *dev, *kept)]
+            "the set of lines that can be used", [x.audio_key for x in (*lines, *dev, *kept)]
         )
         self._identity["number of lines in a batch"] = schedule.batch_size
         request.folder.check_same(self._identity)
@@ -140,16 +142,19 @@ class _Run:
             result, best = from_json(record["result"]), Score(*record["best"])
             ranks.say(f"resuming from step {max(result.word_errors)}")
         else:
-            best = evaluate(self._network)  # New tokens are never heard before they are trained.
+            # The model emits no new token before it is trained, so this is the starting score.
+            best = evaluate(self._network)
             result.word_errors[0] = best.word_error
             ranks.say(f"step 0 of {schedule.steps}: held-out word error {best.word_error:.1%}")
-        course = Course(self._identity, result, best, schedule, evaluate, request.folder, ranks)
-        return [*lines, *kept], loader, course
+        monitor = RunMonitor(
+            self._identity, result, best, schedule, evaluate, request.folder, ranks
+        )
+        return [*lines, *kept], loader, monitor
 
     def train_and_save(self) -> None:
         request, network, processor = self._request, self._network, self._processor
-        lines, loader, course = self._prepare()
-        mean = mean_frame(network, lines, course.evaluate.collator, self._model.dtype)
+        lines, loader, monitor = self._prepare()
+        mean = mean_frame(network, lines, monitor.evaluate.collator, self._model.dtype)
         new = range(self._model.config.vocab_size, network.config.vocab_size)
         foreign = foreign_tokens([x.text for x in lines], processor)
         transformers.set_seed(request.settings.seed)  # LoRA's weights start at random.
@@ -157,8 +162,8 @@ class _Run:
         undo_centring = centre_projector(network, mean)
         silence_unknown(network.joint.head, processor)
         rows = OutputRows(network.joint.head, foreign, new)
-        train(network, loader, request.settings, course, rows)
-        result = course.result
+        train(network, loader, request.settings, monitor, rows)
+        result = monitor.result
         if not self._ranks.is_first:
             return
         if result.best_step > 0:
@@ -175,7 +180,7 @@ class _Run:
             network.save_pretrained(folder)
             processor.save_pretrained(folder)
             (folder / PLOT).write_bytes(draw(result))
-            (folder / REPORT).write_bytes(as_json(course.record()))
+            (folder / REPORT).write_bytes(as_json(monitor.record()))
 
         request.folder.save(write)
 
@@ -183,7 +188,7 @@ class _Run:
 def _report(result: Tuning, output: Path, ranks: Ranks) -> None:
     if result.best_step == 0:
         ranks.warn("no step beat the starting model on the held-out lines, so it is saved")
-    elif result.held_out_words < _FEWEST_TELLING_WORDS:
+    elif result.held_out_words < _FEWEST_HELD_OUT_WORDS:
         ranks.warn(
             f"{result.held_out_words} held-out words are too few to show that the saved model is "
             "the better one: give more speech, or more lines to --dev"
@@ -198,9 +203,9 @@ def _report(result: Tuning, output: Path, ranks: Ranks) -> None:
 
 
 def run(request: Request, device: str, dtype: str, log: Callable[[str], object] | None) -> Tuning:
-    """Every rank calls this, and gets the same result."""
+    """Runs or resumes the training. Every rank calls this function, and gets the same result."""
     folder, batch_size = request.folder, request.settings.batch_size
-    with keeping_global_state(), contextlib.ExitStack() as claim:
+    with keeping_global_state(), contextlib.ExitStack() as lock:
         model = SpeechModel(request.model, device, dtype)
         ranks = Ranks(model.device, log)
         if ranks.device != model.device:
@@ -208,7 +213,7 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
         if batch_size is not None and batch_size < ranks.count:
             raise ValueError(f"a batch of {batch_size} can't be shared by {ranks.count} ranks")
         if ranks.is_first:
-            claim.enter_context(folder.claimed())
+            lock.enter_context(folder.locked())
         ranks.wait()
         if not all(ranks.gather([folder.work.is_dir()])):
             raise ValueError(f"{folder.path} must be on a disk that all the hosts share")
@@ -225,7 +230,7 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
             work.train_and_save()
         if ranks.is_first:
             folder.move_into_place()
-        claim.close()
+        lock.close()
         (record,) = ranks.gather([folder.record() or {}] if ranks.is_first else [])
         result = from_json(record["result"])
         _report(result, folder.path, ranks)

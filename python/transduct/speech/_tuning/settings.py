@@ -56,7 +56,11 @@ class Schedule:
 
 
 def choose_schedule(settings: Settings, lines: int, ranks: int) -> Schedule:
-    """The batch grows with the square root of the lines: 8 for an hour, 128 for a thousand."""
+    """The schedule for a number of `lines`.
+
+    By default the batch grows with the square root of that number: 8 lines for an hour of speech,
+    and 128 for a thousand hours.
+    """
     grown = 2 ** round(math.log2(math.sqrt(lines) / 4))
     usual = min(max(grown, _SMALLEST_BATCH), _LARGEST_BATCH, lines)
     batch_size = settings.batch_size or max(usual, ranks)

@@ -22,15 +22,17 @@ def _measure(model: SpeechModel, lines: Sequence[Utterance]) -> list[float | str
 
 
 @dataclass
-class Sieve:
-    """Passes the lines that can be used. `left_out` gathers a message for each of the others."""
+class LineFilter:
+    """Keeps the lines that can be used. `left_out` gathers a message for each of the others."""
 
     model: SpeechModel
     cache: FrameCache | None
     ranks: Ranks
     left_out: list[str]
 
-    def _sift(self, lines: Sequence[Utterance], causes: Sequence[str | None]) -> list[Utterance]:
+    def _leave_out(
+        self, lines: Sequence[Utterance], causes: Sequence[str | None]
+    ) -> list[Utterance]:
         messages = [f"{x.where}: {why}" for x, why in zip(lines, causes, strict=True) if why]
         if lines and len(messages) == len(lines):
             raise ValueError(f"no line of {lines[0].source} can be used, such as {messages[0]}")
@@ -42,16 +44,19 @@ class Sieve:
         return [x for x, why in zip(lines, causes, strict=True) if not why]
 
     def readable(self, lines: Sequence[Utterance]) -> list[Utterance]:
-        """Sets their `seconds`, and puts their frames into the cache if there is one."""
+        """The lines whose audio can be used.
+
+        Sets their `seconds`, and fills the cache if there is one.
+        """
         work = self.cache.fill if self.cache else partial(_measure, self.model)
         title = "encoding" if self.cache else "reading"
-        outcomes = self.ranks.share(title, work, lines, _LINES_AT_ONCE)
+        outcomes = self.ranks.map(title, work, lines, _LINES_AT_ONCE)
         for line, outcome in zip(lines, outcomes, strict=True):
             line.seconds = 0.0 if isinstance(outcome, str) else outcome
-        return self._sift(lines, [x if isinstance(x, str) else None for x in outcomes])
+        return self._leave_out(lines, [x if isinstance(x, str) else None for x in outcomes])
 
     def alignable(self, lines: Sequence[Utterance], processor: Processor) -> list[Utterance]:
-        """Those with no more tokens than the model can emit in their frames."""
+        """The lines with no more tokens than the model can emit in their frames."""
         config = self.model.config
         shortest = min(getattr(config, "durations", [0]))
         per_frame = 1 / shortest if shortest else config.max_symbols_per_step
@@ -63,8 +68,8 @@ class Sieve:
                 return None
             return f"its {tokens} tokens can't be aligned with {line.seconds:.2f} s of audio"
 
-        causes = self.ranks.share("spelling", lambda x: [*map(cause, x)], lines, _LINES_AT_ONCE)
-        return self._sift(lines, causes)
+        causes = self.ranks.map("spelling", lambda x: [*map(cause, x)], lines, _LINES_AT_ONCE)
+        return self._leave_out(lines, causes)
 
 
 def divide(

@@ -21,7 +21,8 @@ from transduct.speech._tuning.settings import Schedule, Settings
 WEIGHTS = "model.safetensors"
 _WARMUP_SHARE, _LONGEST_WARMUP = 0.1, 1000
 _LOGGED_LOSSES = 200
-_MOST_BAD_STEPS = 10  # In a row, before the run stops. As many get a warning each.
+# The run stops after this many bad steps in a row. The first so many each get a warning.
+_MOST_BAD_STEPS = 10
 
 
 class _Arguments(transformers.TrainingArguments):  # type: ignore[misc]
@@ -38,8 +39,11 @@ class _Arguments(transformers.TrainingArguments):  # type: ignore[misc]
 
 
 @dataclasses.dataclass
-class Course(transformers.TrainerCallback):  # type: ignore[misc]
-    """Skips bad steps, evaluates and commits checkpoints. Every rank makes the same choices."""
+class RunMonitor(transformers.TrainerCallback):  # type: ignore[misc]
+    """Skips steps that are not finite, evaluates, and commits checkpoints.
+
+    Every rank makes the same choices.
+    """
 
     identity: dict[str, Any]
     result: Tuning
@@ -48,8 +52,8 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
     evaluate: Evaluator
     folder: OutputFolder
     ranks: Ranks
-    # Where the lines stand, of this step's batches whose loss is not finite.
-    suspects: list[str] = dataclasses.field(default_factory=list)
+    # The file and number of each line in this step's micro-batches whose loss is not finite.
+    non_finite_lines: list[str] = dataclasses.field(default_factory=list)
     bad_steps: int = 0
     _bad_in_a_row: int = 0
     _bad_steps_at_log: int = 0
@@ -66,15 +70,15 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
         weights = trained_weights(parts["model"]).values()
         sums = [x.grad.sum() for x in weights if x.grad is not None]  # The same on every rank.
         is_finite = bool(torch.stack(sums).isfinite().all())
-        suspects, self.suspects = self.ranks.gather(self.suspects), []
-        if is_finite and not suspects:
+        non_finite_lines, self.non_finite_lines = self.ranks.gather(self.non_finite_lines), []
+        if is_finite and not non_finite_lines:
             self._bad_in_a_row = 0
             return
         parts["model"].zero_grad()
         self.bad_steps, self._bad_in_a_row = self.bad_steps + 1, self._bad_in_a_row + 1
         if self.bad_steps <= _MOST_BAD_STEPS:
-            cause = f"the loss of one of these is not finite: {'; '.join(suspects)}"
-            cause = cause if suspects else "its gradient is not finite"
+            cause = f"the loss of one of these is not finite: {'; '.join(non_finite_lines)}"
+            cause = cause if non_finite_lines else "its gradient is not finite"
             self.ranks.warn(f"step {state.global_step + 1} is skipped, since {cause}")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -95,7 +99,8 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
         self.result.word_errors[step] = score.word_error
         # Of equal steps the later one has learnt more, but the starting model must be beaten.
         is_best = score < self.best or (score == self.best and self.result.best_step > 0)
-        if is_best and not score.has_diverged:  # Hearing nothing beats a word error above 100 %.
+        # A diverged model emits nothing, which would beat a word error above 100 %.
+        if is_best and not score.has_diverged:
             self.best, self.result.best_step = score, step
         self._bar.set_postfix_str(f"held-out word error {score.word_error:.1%}")
         self.ranks.say(
@@ -121,7 +126,7 @@ class Course(transformers.TrainerCallback):  # type: ignore[misc]
 
 class _Trainer(transformers.Trainer):  # type: ignore[misc]
     loader: Loader
-    course: Course
+    monitor: RunMonitor
 
     def get_train_dataloader(self) -> Loader:
         return self.loader
@@ -131,13 +136,13 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         loss = model(
-            encoder_outputs=encode(self.model, inputs["sounds"], self.course.evaluate.dtype),
+            encoder_outputs=encode(self.model, inputs["audio_inputs"], self.monitor.evaluate.dtype),
             labels=inputs["labels"],
             decoder_input_ids=inputs["decoder_input_ids"],
             reduction="mean_volume",  # Every token counts the same, in a long line or a short one.
         ).loss
         if not loss.isfinite():
-            self.course.suspects += inputs["places"]
+            self.monitor.non_finite_lines += inputs["places"]
         return loss
 
     def floating_point_ops(self, inputs: Any) -> int:
@@ -151,19 +156,19 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 def train(
-    network: Any, loader: Loader, settings: Settings, course: Course, rows: OutputRows
+    network: Any, loader: Loader, settings: Settings, monitor: RunMonitor, rows: OutputRows
 ) -> None:
-    """From the last step that `course` has scored, to the end of its schedule."""
-    steps, done = course.schedule.steps, max(course.result.word_errors)
+    """Trains from the last step that `monitor` has scored to the end of its schedule."""
+    steps, done = monitor.schedule.steps, max(monitor.result.word_errors)
     if done == steps:
         return
     arguments = _Arguments(
-        str(course.folder.work),
+        str(monitor.folder.work),
         max_steps=steps,
         gradient_accumulation_steps=loader.parts,
         warmup_steps=min(math.floor(_WARMUP_SHARE * steps), _LONGEST_WARMUP),
         seed=settings.seed,
-        use_cpu=course.ranks.device.type == "cpu",
+        use_cpu=monitor.ranks.device.type == "cpu",
         save_strategy="no",
         logging_steps=math.ceil(steps / _LOGGED_LOSSES),
         log_level="error",
@@ -173,14 +178,14 @@ def train(
         ddp_find_unused_parameters=False,
     )
     optimizer = make_optimizer(network, settings.train, settings.learning_rate)
-    trainer = _Trainer(network, arguments, callbacks=[course, rows], optimizers=(optimizer, None))
+    trainer = _Trainer(network, arguments, callbacks=[monitor, rows], optimizers=(optimizer, None))
     if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
         raise ValueError("finetune needs the whole model on each rank: turn off FSDP and DeepSpeed")
     trainer.remove_callback(transformers.PrinterCallback)
-    trainer.loader, trainer.course = loader, course
+    trainer.loader, trainer.monitor = loader, monitor
     try:
-        trainer.train(str(course.folder.checkpoint(done)) if done else None)
+        trainer.train(str(monitor.folder.checkpoint(done)) if done else None)
     finally:
-        course.close()
-    if course.bad_steps > _MOST_BAD_STEPS:
-        course.ranks.warn(f"{course.bad_steps} steps were skipped, since they were not finite")
+        monitor.close()
+    if monitor.bad_steps > _MOST_BAD_STEPS:
+        monitor.ranks.warn(f"{monitor.bad_steps} steps were skipped, since they were not finite")

@@ -13,10 +13,13 @@ _READ_BYTES = 1 << 20
 
 @dataclass(slots=True)
 class Utterance:
-    """A stretch of a recording with its text. The last two fields are filled in as it is read."""
+    """A stretch of a recording with its text.
+
+    The last two fields are set when the audio is read.
+    """
 
     source: str  # The manifest, or the recording itself if the model labelled it.
-    number: int | None  # Of its line in the manifest.
+    number: int | None  # The number of its line in the manifest.
     audio: str
     offset: float
     duration: float | None
@@ -26,13 +29,13 @@ class Utterance:
 
     @property
     def where(self) -> str:
-        """Begins a message about it."""
+        """The file and the line, to begin a message with."""
         place = f"at {self.offset:g} s" if self.number is None else f"line {self.number}"
         return f"{self.source}, {place}"
 
     @property
-    def sound(self) -> tuple[str, float, float | None]:
-        """Is equal for the same audio, wherever its file lies."""
+    def audio_key(self) -> tuple[str, float, float | None]:
+        """A value that is equal for the same audio, wherever its file lies."""
         return self.audio_digest, self.offset, self.duration
 
 
@@ -50,7 +53,7 @@ def usable_lines(manifest: Manifest) -> tuple[list[Utterance], list[str]]:
 
 
 def digest_of(items: Iterable[Any]) -> str:
-    """Of values that JSON can hold."""
+    """The SHA-256 of values that JSON can hold."""
     digest = hashlib.sha256()
     for item in items:
         digest.update(json.dumps(item, sort_keys=True, default=str).encode() + b"\n")
@@ -58,7 +61,10 @@ def digest_of(items: Iterable[Any]) -> str:
 
 
 def digest_of_file(path: str) -> str:
-    """A file that can't be read has a digest too: its lines are left out when they are read."""
+    """The SHA-256 of a file, or of its path if it is unreadable.
+
+    Its lines are then left out later.
+    """
     digest = hashlib.sha256()
     try:
         with open(path, "rb") as file:

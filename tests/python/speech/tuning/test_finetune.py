@@ -34,7 +34,7 @@ def saving_the_last_step(monkeypatch):
 
     def score(self, network):
         found, line = evaluate(self, network), self.lines[0]
-        frames = encode(network, self.collator.sounds([line]), self.dtype)
+        frames = encode(network, self.collator.audio_inputs([line]), self.dtype)
         seen.append(
             (line.audio, logits_of(network, frames.pooler_output[frames.attention_mask > 0]))
         )

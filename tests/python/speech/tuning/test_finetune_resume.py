@@ -99,7 +99,7 @@ def test_resuming_with_other_inputs_is_refused(tune, shelf, monkeypatch):
 
 
 def test_two_runs_do_not_share_a_folder(tune):
-    with folder.OutputFolder("tuned").claimed():
+    with folder.OutputFolder("tuned").locked():
         with pytest.raises(ValueError, match="another run is writing to tuned"):
             tune(resume=True)
         assert Path("tuned/finetune-in-progress").is_dir()

@@ -1,4 +1,4 @@
-"""Stretches of decoded audio, and samples that a caller gives in memory."""
+"""Buffers of decoded audio, and the checks of samples that a caller gives in memory."""
 
 import numbers
 from collections.abc import Iterator
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 
 Samples = NDArray[np.float32]
 
-PIECE_VALUES = 2**16  # About as many as a piece holds, over all its channels.
+BUFFER_VALUES = 2**16  # A buffer holds about this many samples, over all its channels.
 MOST_RATE = 3_000_000
 _MOST_CHANNELS = 64
 
 
-class Piece(NamedTuple):
-    """A few seconds of audio. The pieces of one file may differ in rate and in channels."""
+class Buffer(NamedTuple):
+    """A few seconds of audio. The buffers of one file may differ in rate and in channels."""
 
     channels: NDArray[np.floating[Any]]  # [C, N], where full scale is 1.
     rate: int
     start: float  # In seconds.
-    is_fine: bool = False  # Whether it was stored without loss, with more than 16 bits.
+    # Whether the audio was stored without loss, in more than 16 bits.
+    is_high_resolution: bool = False
 
     @property
     def end(self) -> float:
@@ -72,9 +73,11 @@ def channels_of(samples: Any) -> NDArray[Any]:
     return channels if channels.shape[0] <= channels.shape[1] else channels.T
 
 
-def split_channels(channels: NDArray[Any], rate: int) -> Iterator[Piece]:
-    """Pieces that are copies, so the caller's array is never changed."""
-    step = PIECE_VALUES // len(channels)
-    is_fine = channels.dtype.kind == "f" or channels.itemsize > 2
+def split_channels(channels: NDArray[Any], rate: int) -> Iterator[Buffer]:
+    """Cuts `[C, N]` samples into buffers. They are copies, so the caller's array never changes."""
+    step = BUFFER_VALUES // len(channels)
+    is_high_resolution = channels.dtype.kind == "f" or channels.itemsize > 2
     for first in range(0, channels.shape[1], step):
-        yield Piece(as_floats(channels[:, first : first + step]), rate, first / rate, is_fine)
+        yield Buffer(
+            as_floats(channels[:, first : first + step]), rate, first / rate, is_high_resolution
+        )

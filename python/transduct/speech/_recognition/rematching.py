@@ -1,9 +1,9 @@
-"""Moves the aligned words near a mismatch to the heard words that they belong to.
+"""Corrects the times of aligned words near a place where text and speech differ.
 
-The likeliest path may take a word from unwritten speech that also has it, and words that were not
-said push their neighbours aside. But people leave out or add whole phrases. So round each mismatch
-the two rows of words are matched again, by an edit distance in which a gap costs more if it begins
-or ends outside a pause or within a sentence.
+The aligner may put a word on unwritten speech that has the same word, and words that were not said
+push their neighbours aside. But people leave out or add whole phrases. So round each mismatch the
+written and the heard words are matched again, by an edit distance in which a gap costs more if it
+begins or ends outside a pause or within a sentence.
 """
 
 import itertools
@@ -16,11 +16,13 @@ from transduct.speech._recognition.comparison import find_anchors, is_alike
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord
 
-_REACH = 12  # So many anchors on each side of a mismatch may move.
-_MOST_PAIRS = 2**17  # Of words, in one stretch. A larger one stays as it is.
-_OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3  # The costs.
+_REACH = 12  # This many anchors on each side of a mismatch may move.
+_MOST_PAIRS = 2**17  # A stretch with more pairs of a written and a heard word stays as it is.
+# The costs of a substitution, of each word in a gap, of opening a gap, and of a gap's edge that
+# lies within a sentence or outside a pause.
+_OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3
 _ALIKE_WORD = 0.5  # The cost of a word that is spelt a little differently, or in figures.
-_MISHEARD = 0.1  # A doubtful heard word is likelier to stand for another, and costs so much less.
+_MISHEARD = 0.1  # Substituting for a doubtful heard word costs up to this much less.
 _MOVED = 0.01  # Between equal choices, a word stays where it is.
 _PAUSE_FRAMES = 4
 _NEAR_FRAMES, _FAR_FRAMES = 1, 12
@@ -54,7 +56,7 @@ def _one_to_one(
 def _stretches(
     anchors: Sequence[tuple[int, int]], written: int, heard: int
 ) -> Iterator[tuple[range, range]]:
-    """The written and the heard words round each place where their numbers differ."""
+    """The ranges of written and of heard words round each place where their counts differ."""
     fixed = [(-1, -1), *anchors, (written, heard)]
     found: list[list[int]] = []
     for k, ((i, j), (next_i, next_j)) in enumerate(itertools.pairwise(fixed)):
@@ -71,10 +73,10 @@ def _stretches(
 def _match(
     costs: list[list[float]], written_edges: list[float], heard_edges: list[float]
 ) -> dict[int, int]:
-    """Gotoh's algorithm: the heard word that each written one is paired with, if any.
+    """Maps the position of each paired written word to that of its heard word (Gotoh's algorithm).
 
-    `costs` has a row for each written word. The edges are what a gap pays to begin or end before
-    each word, or after the last.
+    `costs` has a row for each written word. The edges hold the cost of a gap that begins or ends
+    before each word, or after the last.
     """
     rows, columns = len(written_edges), len(heard_edges)
     # Each cell has its best total with no gap open, and the step that led there. `across` and
@@ -118,7 +120,10 @@ def _is_near(word: Written, other: HeardWord, frames: int) -> bool:
 def _moved(
     written: Sequence[Written], heard: Sequence[HeardWord], pairs: dict[int, int]
 ) -> list[Written]:
-    """A word that has no partner, and no longer lies between its neighbours, loses its times."""
+    """Gives written words the times of their heard partners, where their own are too far off.
+
+    A word that has no partner, and no longer lies between its neighbours, loses its times.
+    """
     found = list(written)
     same = {i for i, j in pairs.items() if letters(_text(written[i])) == letters(heard[j].text)}
     for i in same:
@@ -146,13 +151,16 @@ def _moved(
     return found
 
 
-def settle(
+def rematch(
     survey: Survey,
     written: Sequence[Written],
     heard: Sequence[HeardWord],
     line_starts: Collection[int],
 ) -> list[Written]:
-    """`line_starts` are the positions of the written words that begin a line or a subtitle."""
+    """The written words, with corrected times.
+
+    `line_starts` are the positions of the written words that begin a line or a subtitle.
+    """
 
     def written_edge(i: int) -> float:
         is_smooth = (

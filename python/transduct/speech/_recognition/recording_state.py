@@ -1,4 +1,4 @@
-"""One recording on its way through a model: from its pieces' readings to its result."""
+"""Gathers the readings of one recording's pieces, and makes its transcript from them."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from transduct.speech._audio import Recording
 from transduct.speech._recognition.comparison import compare
-from transduct.speech._recognition.credibility import is_credible
-from transduct.speech._recognition.hearing import Excerpt, Listener, Reading
+from transduct.speech._recognition.hallucinations import is_credible
+from transduct.speech._recognition.piece_decoder import PieceAudio, PieceDecoder, Reading
 from transduct.speech._recognition.pieces import Piece, plan_pieces, read_pieces
-from transduct.speech._recognition.repairs import wordless
+from transduct.speech._recognition.rematching import rematch
+from transduct.speech._recognition.retries import wordless
 from transduct.speech._recognition.seams import extend_at_seam
-from transduct.speech._recognition.settling import settle
 from transduct.speech._recognition.spacing import split_at_missing_spaces
 from transduct.speech._recognition.survey import survey_recording
 from transduct.speech._recognition.tokens import mean_confidence
@@ -36,16 +36,15 @@ if TYPE_CHECKING:
 
 _LEAST_BAR_SECONDS = 60  # A shorter recording gets no bar.
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
-_MISSED_SCALE = (
-    1.5  # To be reported, voice without words must be this much longer than for a retry.
-)
+# To be reported as missed, voice without words must be this many times as long as for a retry.
+_MISSED_SCALE = 1.5
 
 
-class Passage:
+class RecordingState:
     """A recording with its pieces, and the tokens that the model has given for them so far.
 
-    With `keeps_frames`, as alignment needs, it also keeps the encoder's frames, and even a
-    recording without sound is encoded.
+    With `keeps_frames`, which alignment needs, the state also keeps the encoder's frames, and even
+    a recording without sound gets a piece.
     """
 
     def __init__(self, recording: Recording, model: "SpeechModel", keeps_frames: bool) -> None:
@@ -59,8 +58,8 @@ class Passage:
         self._tokens: list[Token] = []
         self._kept: list[Reading] | None = [] if keeps_frames else None
 
-    def excerpts(self) -> Iterator[Excerpt]:
-        """Reads the pieces. A bar on standard error, if that is a terminal, shows how many."""
+    def piece_audio(self) -> Iterator[PieceAudio]:
+        """Reads the samples of each piece. On a terminal, a bar counts the pieces."""
         path, model = self.recording.path, self._model
         pieces = read_pieces(self.recording.blocks(model.rate), self._pieces, model.frame_samples)
         # Even a disabled bar starts a thread, and fixes the start method of multiprocessing.
@@ -68,10 +67,10 @@ class Passage:
             name = path and path.name
             pieces = tqdm(pieces, name, len(self._pieces), leave=False, bar_format=_BAR)
         for piece, samples in pieces:
-            yield Excerpt(self.survey, piece, samples)
+            yield PieceAudio(self.survey, piece, samples)
 
     def take(self, piece: Piece, reading: Reading) -> None:
-        """The readings must come in order."""
+        """Adds the reading of a piece. The pieces must come in order."""
         extend_at_seam(self._tokens, reading.tokens, piece.start, piece.kept_start)
         if self._kept is not None:
             is_kept = (piece.kept_start <= reading.times) & (reading.times < piece.kept_stop)
@@ -86,14 +85,20 @@ class Passage:
         return make_transcript(self.recording, words, missed=self._spans(self._missed()))
 
     def alignment(
-        self, listener: Listener, text: WrittenText, tokens: list[int], words: Sequence[WordTokens]
+        self,
+        piece_decoder: PieceDecoder,
+        text: WrittenText,
+        tokens: list[int],
+        words: Sequence[WordTokens],
     ) -> Transcript:
-        """The words of a transcript, which `tokens` spell."""
+        """Times the words of a transcript, which `tokens` spell, and finds where it is wrong."""
         frames, times = self.frames()
-        path = listener.read_tokens(listener.aligner.align(frames, tokens), times.tolist())
+        path = piece_decoder.read_tokens(
+            piece_decoder.aligner.align(frames, tokens), times.tolist()
+        )
         written = [locate(word, path) if word.spoken else word.text for word in words]
         heard = self.heard_words()
-        written = settle(self.survey, written, heard, {x.start for x in text.word_ranges})
+        written = rematch(self.survey, written, heard, {x.start for x in text.word_ranges})
         unwritten, unsaid = compare(self.survey, written, heard, self._missed())
         return make_transcript(
             self.recording,

@@ -1,4 +1,4 @@
-"""What the model made of a stretch of a recording, before any text is compared with it."""
+"""The model's output for a stretch of a recording, before any text is compared with it."""
 
 import bisect
 import math
@@ -12,42 +12,43 @@ from transduct.speech._recognition.survey import Survey
 from transduct.speech._words import HeardWord
 
 if TYPE_CHECKING:
-    from transduct.speech._recognition.passage import Passage
+    from transduct.speech._recognition.recording_state import RecordingState
 
-# In sound that is cut off, the last so many hops have this share of the power of speech.
+# Sound is taken to be cut off if, for one of these pairs, that many last hops have that share of
+# the power of speech.
 _ABRUPT_ENDS = (3, 0.02), (8, 0.1)
 _ABOVE_BACKGROUND = 10
-_REACH_SECONDS = 0.24  # A word accounts for the voice so near to it.
+_REACH_SECONDS = 0.24  # A word accounts for the voice this near to it.
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Its positions are frames of the recording, and it covers those from `start` to `stop`."""
+class ModelOutput:
+    """The output from `start` to `stop`. All positions are frames of the recording."""
 
     survey: Survey
     frames: NDArray[np.float32]  # [T, H], from the encoder. Long silences have none.
-    times: NDArray[np.float64]  # [T]: the position of each.
+    times: NDArray[np.float64]  # [T]: the position of each encoder frame.
     words: list[HeardWord]
     start: float
     stop: float
     offset: float  # Where the recording begins in its file, in seconds.
 
     @classmethod
-    def of(cls, passage: "Passage", offset: float = 0) -> "Evidence":
-        """The passage must have kept its frames."""
-        survey = passage.survey
-        return cls(survey, *passage.frames(), passage.heard_words(), 0, len(survey.voice), offset)
+    def of(cls, state: "RecordingState", offset: float = 0) -> "ModelOutput":
+        """The output for a whole recording. `state` must have kept its frames."""
+        survey = state.survey
+        return cls(survey, *state.frames(), state.heard_words(), 0, len(survey.voice), offset)
 
     @property
     def hypothesis(self) -> str:
         return " ".join(word.text for word in self.words)
 
     def seconds(self, position: float) -> float:
-        """From the start of the file."""
+        """The time of a position, from the start of the file."""
         return self.offset + position * self.survey.frame_seconds
 
-    def between(self, start_seconds: float, end_seconds: float) -> "Evidence":
-        """A part, with the words whose sound is centred in it."""
+    def between(self, start_seconds: float, end_seconds: float) -> "ModelOutput":
+        """The output between two times of the file, with the words whose sound is centred there."""
         start, stop = (
             (x - self.offset) / self.survey.frame_seconds for x in (start_seconds, end_seconds)
         )
@@ -63,7 +64,10 @@ class Evidence:
         )
 
     def _centre(self, word: HeardWord) -> float:
-        """A token's duration may take in a pause, so each frame counts by its power."""
+        """The middle of a word's sound.
+
+        Frames count by their power, since a token may span a pause.
+        """
         first = int(word.start)
         powers = self.survey.powers[first : math.ceil(word.end)].astype(np.float64)
         if not powers.any():
@@ -71,7 +75,7 @@ class Evidence:
         return first + 0.5 + float(np.average(np.arange(len(powers)), weights=powers))
 
     def gap_before(self, index: int) -> tuple[float, float]:
-        """The stretch before that word, or after the last, that no word accounts for."""
+        """The frames that no word accounts for, before word `index` or after the last word."""
         reach = self.survey.frames(_REACH_SECONDS)
         start = self.words[index - 1].end + reach if index > 0 else self.start
         stop = self.words[index].start - reach if index < len(self.words) else self.stop
@@ -81,7 +85,7 @@ class Evidence:
         return int(self.survey.voice[round(start) : round(stop)].sum()) * self.survey.frame_seconds
 
     def ends_abruptly(self) -> bool:
-        """Whether its last moment is nearly as loud as speech, where a word would have faded."""
+        """Whether the last moment is nearly as loud as speech. A whole word would have faded."""
         loudness = self.survey.loudness
         hops = 1000 * self.survey.frame_seconds / loudness.hop_ms
         powers = loudness.powers[round(self.start * hops) : round(self.stop * hops)]

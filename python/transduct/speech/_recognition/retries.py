@@ -1,7 +1,8 @@
 """Finds the voice that got no words, too few or doubtful ones, and plans new attempts at it.
 
-An encoder may pass over a whole sentence that it hears well alone, most of all after one in
-another language. All positions are frames of the recording.
+An encoder may pass over a whole sentence that it hears well alone, most of all after a sentence in
+another language. A phrase is the voice between two pauses. All positions are frames of the
+recording.
 """
 
 import bisect
@@ -24,19 +25,25 @@ from transduct.speech._runs import runs
 from transduct.speech._words import Token
 
 _SHORTEST_VOICE_SECONDS = 0.24  # A shorter phrase needs no word.
-_LONGEST_WORDLESS_SECONDS = 0.48  # Within a phrase, so much voice needs a word,
-_LATE_SECONDS = 0.32  # and at its start, where tokens are prompt, so much.
-_MARGIN_SECONDS = 0.24  # An attempt hears so much on each side of its voice.
-_ECHO_FRAMES = 6  # The same word twice, beginning within so many frames, was said once.
+_LONGEST_WORDLESS_SECONDS = 0.48  # Within a phrase, this much voice needs a word.
+# A phrase's first token comes promptly, so at its start this much voice needs a word.
+_LATE_SECONDS = 0.32
+_MARGIN_SECONDS = 0.24  # An attempt includes this much audio on each side of its voice.
+_REPEAT_FRAMES = 6  # The same word twice, beginning within this many frames, was said once.
 # A phrase gets another attempt if its tokens' mean confidence is low, or if several are unsure.
 _DOUBTFUL, _UNSURE, _MOST_UNSURE = 0.9, 0.7, 2
 _CREDIBLE = 0.3  # The mean confidence from which an attempt's words are better than none.
-_BETTER = 0.02  # The gain in mean confidence for which other words replace a phrase's,
-_FAR_BETTER = 0.06  # and the loss that more words are worth.
+_BETTER = 0.02  # New words replace the old ones if they gain this much in mean confidence.
+# Words that fill a gap may lose this much in mean confidence, and words that replace figures must
+# gain it.
+_FAR_BETTER = 0.06
 
 
 class Attempt(NamedTuple):
-    """Encodes the frames from `start` to `stop`, for the words that begin in the `owned` ones."""
+    """A retry, which encodes the frames from `start` to `stop`.
+
+    Its words may replace the words that begin from `owned_start` to `owned_stop`.
+    """
 
     start: int
     stop: int
@@ -54,7 +61,7 @@ def wordless(
 ) -> list[tuple[int, int]]:
     """The phrases, and the long parts of phrases, that have no token.
 
-    `scale` multiplies the lengths from which they count.
+    `scale` multiplies the least lengths at which a phrase or a part counts.
     """
     is_covered = covered(tokens, start, stop)
     is_wordless = np.zeros_like(is_covered)
@@ -87,7 +94,7 @@ def wordless_frames(survey: Survey, tokens: Sequence[Token], start: int, stop: i
 
 
 def split_tokens(tokens: Sequence[Token], attempt: Attempt) -> list[list[Token]]:
-    """The tokens of the words before the attempt's own, of its own, and of those after."""
+    """Three lists: the tokens of the words before the attempt's owned range, in it, and after."""
     parts: list[list[Token]] = [[], [], []]
     for group in group_words(tokens):
         start = group_times(group)[0]
@@ -96,7 +103,10 @@ def split_tokens(tokens: Sequence[Token], attempt: Attempt) -> list[list[Token]]
 
 
 def _lettered(tokens: Sequence[Token]) -> Sequence[Token]:
-    """Without figures, if there is more. A model is often unsure only of how to write a number."""
+    """The spoken tokens other than figures, or all tokens if there are no such ones.
+
+    A model is often unsure only of how to write a number, which is no reason for a retry.
+    """
     return [x for x in tokens if x.is_spoken and not letters(x.text).isdigit()] or tokens
 
 
@@ -106,7 +116,7 @@ def _is_doubtful(tokens: Sequence[Token]) -> bool:
 
 
 def phrase_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iterator[Attempt]:
-    """Each phrase that lacks words, or has doubtful ones, by itself."""
+    """An attempt at each phrase that lacks words, or has doubtful ones."""
     found, margin = phrases(survey, piece.start, piece.stop), survey.frames(_MARGIN_SECONDS)
     lacking = wordless(survey, tokens, piece.kept_start, piece.kept_stop)
     for index, (first, end) in enumerate(found):
@@ -134,7 +144,7 @@ def _wordless_onsets(
         following = next((x for x in tokens if x.frame >= first), None)
         if end > first and (following is None or following.frame >= start + b):
             end = start + b  # A token after a break in the voice does not reach back across it.
-        # Punctuation just after it shows that it is the last syllable of the word before.
+        # If punctuation follows at once, this voice is the last syllable of the word before.
         is_ending = following and not following.begins_word and following.frame < end + shortest
         if end - first >= shortest > survey.speaking[first:end].sum() and not is_ending:
             # The attempt takes the voice up to the next word, lest it cut this one short.
@@ -143,7 +153,7 @@ def _wordless_onsets(
 
 
 def gap_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iterator[Attempt]:
-    """Each stretch without words by itself, with nothing of the words on either side."""
+    """An attempt at each stretch without words, which leaves out the words on either side."""
     gaps = wordless(survey, tokens, piece.kept_start, piece.kept_stop)
     for first, end in _wordless_onsets(survey, tokens, piece.kept_start, piece.kept_stop):
         if not any(a < end and first < b for a, b in gaps):
@@ -154,7 +164,7 @@ def gap_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Itera
 
 
 def half_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iterator[Attempt]:
-    """The two parts of each long stretch without words."""
+    """An attempt at each half of each long stretch without words."""
     for start, stop, *_ in gap_attempts(survey, piece, tokens):
         if stop - start >= 3 * survey.frames(_LONGEST_WORDLESS_SECONDS):
             cut = cut_in_pause(survey, start, stop)
@@ -165,7 +175,7 @@ ROUNDS = (phrase_attempts, gap_attempts, half_attempts)
 
 
 def is_better(survey: Survey, attempt: Attempt, new: Sequence[Token], old: Sequence[Token]) -> bool:
-    """Whether an attempt's tokens should replace those that it owns."""
+    """Whether the attempt's `new` tokens should replace the `old` ones in its owned range."""
     if mean_confidence(old) == 0:
         return mean_confidence(new) >= _CREDIBLE
     filled = wordless_frames(survey, old, *attempt[:2]) - wordless_frames(survey, new, *attempt[:2])
@@ -177,25 +187,27 @@ def is_better(survey: Survey, attempt: Attempt, new: Sequence[Token], old: Seque
     return gain >= (_FAR_BETTER if new_figures < old_figures else _BETTER)
 
 
-def without_echoes(new: Sequence[Token], parts: Sequence[Sequence[Token]]) -> list[Token]:
-    """An attempt's tokens, less a first or last word that the words round it already have.
+def without_repeats(new: Sequence[Token], parts: Sequence[Sequence[Token]]) -> list[Token]:
+    """An attempt's tokens, without a first or last word that repeats its neighbour outside.
 
-    A token can be some frames off its sound, and so outside the attempt that hears that sound.
-    `parts` are those of `split_tokens`.
+    A token can be some frames away from its sound. The old reading may then have a word just
+    outside the attempt that hears it again. `parts` is the result of `split_tokens`.
     """
 
     def spelling(groups: Sequence[Sequence[Token]]) -> str:
         return letters("".join(token.text for group in groups for token in group))
 
-    def is_echo(word: list[list[Token]], other: list[list[Token]], old: list[list[Token]]) -> bool:
+    def is_repeat(
+        word: list[list[Token]], other: list[list[Token]], old: list[list[Token]]
+    ) -> bool:
         return (
             spelling(old) != spelling(word) == spelling(other) != ""
-            and abs(group_times(word[0])[0] - group_times(other[0])[0]) <= _ECHO_FRAMES
+            and abs(group_times(word[0])[0] - group_times(other[0])[0]) <= _REPEAT_FRAMES
         )
 
     groups, (before, old, after) = group_words(new), map(group_words, parts)
-    if is_echo(groups[:1], before[-1:], old[:1]):
+    if is_repeat(groups[:1], before[-1:], old[:1]):
         del groups[0]
-    if is_echo(groups[-1:], after[:1], old[-1:]):
+    if is_repeat(groups[-1:], after[:1], old[-1:]):
         del groups[-1]
     return [token for group in groups for token in group]

@@ -1,4 +1,4 @@
-"""Takes pieces of recordings through the model together, and again where words are lacking."""
+"""Encodes and decodes pieces of recordings in batches, and again where they lack words."""
 
 import functools
 import threading
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from transduct._decode.decoder import Decoder
 from transduct.speech._audio import Samples
-from transduct.speech._recognition import repairs
+from transduct.speech._recognition import retries
 from transduct.speech._recognition.pieces import Piece
 from transduct.speech._recognition.survey import Survey
 from transduct.speech._recognition.tokens import TokenReader
@@ -22,20 +22,21 @@ if TYPE_CHECKING:
 _LOADING = threading.Lock()  # Loading a model changes settings of the process until it is done.
 _SILENT_SAMPLE = 5 * 2.0**-15  # Zeros and the dither of 16-bit audio are below this.
 _ZERO_SAMPLE = 1e-9
-# A recording has a background if all but this share of its hops are at least so loud.
+# A recording has background noise if all but this share of its hops are at least this loud.
 _BACKGROUND_QUANTILE, _LEAST_BACKGROUND = 0.02, 10 * 2.0**-15
 
 
 class Reading(NamedTuple):
-    """What the model made of some samples."""
+    """The model's output for a piece, or for a part of one."""
 
     tokens: list[Token]
     frames: NDArray[np.float32]  # [T, H]
-    times: NDArray[np.float64]  # [T]: where each of them is, in frames of the recording.
+    # [T]: the position of each encoder frame in the recording, in frames.
+    times: NDArray[np.float64]
 
 
-class Excerpt(NamedTuple):
-    """A piece with its samples."""
+class PieceAudio(NamedTuple):
+    """A piece with its samples, and with the survey of its recording."""
 
     survey: Survey
     piece: Piece
@@ -43,10 +44,11 @@ class Excerpt(NamedTuple):
 
 
 def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
-    """Where the samples begin and end, but for digital silence round a recording with a background.
+    """The start and stop of the samples, without digital silence round a noisy recording.
 
-    Such silence is far outside the range of the other features, and can make the model deaf. Speech
-    that itself fades into silence keeps it, since the model would take an abrupt end for a cut.
+    The features of such silence lie far outside the range of the others, and can make the model
+    miss the speech. Speech that itself fades into silence keeps the silence, since the model would
+    take an abrupt end for a cut.
     """
     sounding = np.flatnonzero(np.abs(samples) > _SILENT_SAMPLE)
     start, stop = (int(sounding[0]), int(sounding[-1]) + 1) if len(sounding) > 0 else (0, 0)
@@ -62,17 +64,18 @@ def _without_padding(samples: Samples, hop_samples: int) -> tuple[int, int]:
     return start if start >= hop_samples else 0, stop if is_padded else len(samples)
 
 
-def _spliced(whole: Reading, part: Reading, attempt: repairs.Attempt) -> Reading:
-    parts = repairs.split_tokens(whole.tokens, attempt)
+def _spliced(whole: Reading, part: Reading, attempt: retries.Attempt) -> Reading:
+    """The reading `whole`, in which the result of an attempt, `part`, replaces what it covers."""
+    parts = retries.split_tokens(whole.tokens, attempt)
     first, end = np.searchsorted(whole.times, [attempt.start, attempt.stop])
     return Reading(
-        parts[0] + repairs.without_echoes(part.tokens, parts) + parts[2],
+        parts[0] + retries.without_repeats(part.tokens, parts) + parts[2],
         np.concatenate([whole.frames[:first], part.frames, whole.frames[end:]]),
         np.concatenate([whole.times[:first], part.times, whole.times[end:]]),
     )
 
 
-class Listener:
+class PieceDecoder:
     """A model with the options of its search. The weights load when they are first needed."""
 
     def __init__(
@@ -100,27 +103,30 @@ class Listener:
         with _LOADING:
             return self._decoder
 
-    def hear(self, excerpts: Sequence[Excerpt]) -> list[Reading]:
-        """The best reading of each excerpt."""
-        readings = self._read([(x, x.piece.start, x.piece.stop) for x in excerpts])
-        tried = {(index, x.piece.start, x.piece.stop) for index, x in enumerate(excerpts)}
-        for plan in repairs.ROUNDS:
+    def decode(self, pieces: Sequence[PieceAudio]) -> list[Reading]:
+        """The best reading of each piece, after every round of retries."""
+        readings = self._read([(x, x.piece.start, x.piece.stop) for x in pieces])
+        tried = {(index, x.piece.start, x.piece.stop) for index, x in enumerate(pieces)}
+        for plan in retries.ROUNDS:
             attempts = [
                 (index, attempt)
-                for index, x in enumerate(excerpts)
+                for index, x in enumerate(pieces)
                 for attempt in plan(x.survey, x.piece, readings[index].tokens)
                 if (index, attempt.start, attempt.stop) not in tried
             ]
             tried.update((index, x.start, x.stop) for index, x in attempts)
-            parts = self._read([(excerpts[index], x.start, x.stop) for index, x in attempts])
+            parts = self._read([(pieces[index], x.start, x.stop) for index, x in attempts])
             for (index, attempt), part in zip(attempts, parts, strict=True):
-                old = repairs.split_tokens(readings[index].tokens, attempt)[1]
-                if repairs.is_better(excerpts[index].survey, attempt, part.tokens, old):
+                old = retries.split_tokens(readings[index].tokens, attempt)[1]
+                if retries.is_better(pieces[index].survey, attempt, part.tokens, old):
                     readings[index] = _spliced(readings[index], part, attempt)
         return readings
 
-    def _read(self, stretches: Sequence[tuple[Excerpt, int, int]]) -> list[Reading]:
-        """Each stretch is encoded by itself, and decoded from its start, as in training."""
+    def _read(self, stretches: Sequence[tuple[PieceAudio, int, int]]) -> list[Reading]:
+        """Encodes each stretch by itself, and decodes it from its start, as in training.
+
+        A stretch is a piece with the frames at which to start and stop.
+        """
         if not stretches:
             return []
         firsts, utterances = zip(*(self._cut(*stretch) for stretch in stretches), strict=True)
@@ -134,10 +140,11 @@ class Listener:
         if self._is_greedy:
             return readings
 
-        # Saying nothing can be likelier than any one spelling of hard speech, so a beam finds it.
+        # No words can be likelier than any one spelling of hard speech, and a beam then finds none.
+        # So greedy decoding is tried too, where voice is left without words.
         def lack(index: int, reading: Reading) -> int:
-            excerpt, start, stop = stretches[index]
-            return repairs.wordless_frames(excerpt.survey, reading.tokens, start, stop)
+            audio, start, stop = stretches[index]
+            return retries.wordless_frames(audio.survey, reading.tokens, start, stop)
 
         if lacking := [index for index, x in enumerate(readings) if lack(index, x)]:
             greedy = self._decode(self._greedy_decoder, [blank[index] for index in lacking])
@@ -146,11 +153,11 @@ class Listener:
                     readings[index] = reading
         return readings
 
-    def _cut(self, excerpt: Excerpt, start: int, stop: int) -> tuple[float, Samples]:
+    def _cut(self, audio: PieceAudio, start: int, stop: int) -> tuple[float, Samples]:
         """Where the samples to encode begin, in frames of the recording, and those samples."""
-        size, origin = self._model.frame_samples, excerpt.piece.start
-        samples = excerpt.samples[(start - origin) * size : (stop - origin) * size]
-        if not excerpt.survey.voice[start:stop].any():
+        size, origin = self._model.frame_samples, audio.piece.start
+        samples = audio.samples[(start - origin) * size : (stop - origin) * size]
+        if not audio.survey.voice[start:stop].any():
             return start, samples
         first, end = _without_padding(samples, self._model.hop_samples)
         return start + first / size, samples[first:end]

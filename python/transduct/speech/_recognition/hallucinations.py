@@ -10,11 +10,13 @@ from transduct.speech._words import HeardWord
 
 # Where there is no voice, a word stays if all its tokens are likely, or their mean is high.
 _CONFIDENT, _CONFIDENT_MEAN = 0.6, 0.85
-_PLAUSIBLE = 0.4  # Where there may be faint voice, tokens need to be only so likely.
-# The detector goes on for some frames after the last word, while its sound dies away.
-_FADE_SECONDS, _FADED_SHARE = 0.32, 0.03  # 15 dB below that word.
+_PLAUSIBLE = 0.4  # Where there may be faint voice, this confidence is enough.
+# The detector still finds voice for some frames after the last word, while its sound fades. Sound
+# counts as that fade if it has less than this share of the word's power.
+_FADE_SECONDS, _FADED_SHARE = 0.32, 0.03  # 15 dB.
 _CONFIDENT_IN_FADE = 0.8
-# The detector may take one note for voice: it is brief, and the sound round it is about as loud.
+# The detector may take a musical note for voice. A note is brief, and the sound round it is about
+# as loud.
 _NOTE_SECONDS, _ROUND_SECONDS, _MUSIC_SHARE = 0.32, 1, 0.1
 
 
@@ -42,7 +44,10 @@ def _is_in_music(survey: Survey, near: slice) -> bool:
 
 
 def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord | None) -> bool:
-    """`mean` is the mean confidence of the word's tokens, and `before` the last credible word."""
+    """Whether a heard word is kept.
+
+    `mean` is the mean confidence of its tokens, and `before` is the last word that was kept.
+    """
     if mean >= _CONFIDENT_MEAN:
         return True
     if before is not None and word.text.isalpha() and _is_in_fade(survey, word, before):
