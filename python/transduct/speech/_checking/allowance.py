@@ -17,7 +17,7 @@ _OTHER_WORDS = 10.5  # The two sides have different words.
 _UNEVEN_WORDS = 7.0  # The two sides have different words, and one side has far more.
 _UNEVEN_LETTERS = 8  # "Far more" means this many letters more.
 _FURTHER_WORD = 2.5  # Added for each further word, since hard speech costs something in each.
-_DOUBT = 8.0  # Added if the model has no confidence in its own words,
+_DOUBT = 8.0  # Added if the model has no confidence in its own words.
 _LIKENESS = 28.0  # Added if the two sides have all their letters in common.
 _UNLIKE_SHARE = 0.6  # If this share of their letters differs, two sides have nothing in common.
 # In a line of this few words the model may mistake the language, which adds this.
