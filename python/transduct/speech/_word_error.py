@@ -10,7 +10,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from transduct.speech._numbers import letters_of, readings
+from transduct.speech._letters import letters
+from transduct.speech._numbers import readings
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In Japanese and Chinese, each character is a word.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"
@@ -49,7 +50,7 @@ class Difference(NamedTuple):
 
 
 def terms_of(text: str) -> list[Term]:
-    """Its words and numbers."""
+    """The text's words and numbers."""
     found = []
     for match in _TERM.finditer(text):
         if match["number"]:
@@ -63,7 +64,7 @@ def terms_of(text: str) -> list[Term]:
 
 
 def normalize(text: str) -> str:
-    """Its words in lower case, without punctuation, and with one space between them."""
+    """The text's words in lower case, without punctuation, and with one space between them."""
     return " ".join(term.key for term in terms_of(text))
 
 
@@ -91,13 +92,13 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
 
 
 def _in_digits(terms: Sequence[Term], digits_of: dict[str, str]) -> list[Term]:
-    """The longest runs of words that say one of these numbers become its digits."""
-    letters = [letters_of(term.key) for term in terms]
+    """Replaces each longest run of words that says a number in `digits_of` by its digits."""
+    spelt = [letters(term.key) for term in terms]
     found, start = [], 0
     while start < len(terms):
         ends = range(min(start + _MOST_NUMBER_WORDS, len(terms)), start, -1)
-        end = next((x for x in ends if "".join(letters[start:x]) in digits_of), start + 1)
-        key = digits_of.get("".join(letters[start:end]), terms[start].key)
+        end = next((x for x in ends if "".join(spelt[start:x]) in digits_of), start + 1)
+        key = digits_of.get("".join(spelt[start:end]), terms[start].key)
         found.append(terms[start]._replace(key=key, end=terms[end - 1].end))
         start = end
     return found
@@ -119,7 +120,7 @@ def _digits_and_words(terms: Sequence[Term]) -> tuple[str, int]:
 
 
 def _is_tenfold(written: Sequence[Term], heard: Sequence[Term]) -> bool:
-    """For the same digits: whether each side is one number, and only one has a decimal point."""
+    """Whether two sides with the same digits are numbers such as 2.5 and 25."""
     return len(written) == len(heard) == 1 and written[0].has_tenths != heard[0].has_tenths
 
 
@@ -143,7 +144,7 @@ def _trimmed(
 ) -> tuple[slice, slice]:
     """A stretch without the words at its ends that differ only in accents and spaces."""
     sides = [
-        [letters_of(x.key) + "." * x.has_tenths for x in terms]
+        [letters(x.key) + "." * x.has_tenths for x in terms]
         for terms in (written[left], heard[right])
     ]
     heads = _same_letters(*sides)
@@ -158,10 +159,11 @@ def _trimmed(
 def differences(
     text: str, hypothesis: str, spell_numbers: bool = True, trims: bool = False
 ) -> list[Difference]:
-    """In order. Without `spell_numbers`, "5" differs from "five".
+    """The stretches in which the two texts differ, in order.
 
-    With `trims`, a stretch neither begins nor ends with words that differ only in accents and
-    spaces. A word that is missing beside those is then a difference of its own.
+    Without `spell_numbers`, "5" differs from "five". With `trims`, a stretch neither begins nor
+    ends with words that differ only in accents and spaces. A word that is missing beside those is
+    then a difference of its own.
     """
     written, heard = terms_of(text), terms_of(hypothesis)
     stretches = _compare(written, heard)
@@ -186,7 +188,7 @@ def differences(
             continue
         written_digits, written_words = _digits_and_words(written[left])
         heard_digits, heard_words = _digits_and_words(heard[right])
-        # Words can stand only for a sign that their own side lacks.
+        # A side may have extra words only for a sign, such as %, that the other side has.
         surplus = _count_symbols(text, written, left) - _count_symbols(hypothesis, heard, right)
         is_same = (
             spell_numbers
@@ -203,7 +205,7 @@ def differences(
 
 
 def _count_words(terms: Sequence[Term]) -> int:
-    """Letters and digits that touch, as in "MP3", are one word."""
+    """The number of words. Letters and digits that touch, as in "MP3", are one word."""
     touching = (
         a.end == b.start and (a.key.isdecimal() or b.key.isdecimal())
         for a, b in itertools.pairwise(terms)
@@ -212,7 +214,7 @@ def _count_words(terms: Sequence[Term]) -> int:
 
 
 def count_errors(text: str, hypothesis: str, spell_numbers: bool = True) -> tuple[int, int]:
-    """The words that were replaced, left out or put in, and the words of the text."""
+    """How many words were replaced, left out or put in, and how many words the text has."""
     found = differences(text, hypothesis, spell_numbers)
     errors = sum(max(_count_words(x.written), _count_words(x.heard)) for x in found)
     return errors, _count_words(terms_of(text))

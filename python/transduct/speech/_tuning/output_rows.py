@@ -1,28 +1,25 @@
-"""Spares the output layer's tokens of other scripts, and speeds up its new tokens.
+"""Keeps training from unlearning other scripts, and makes it learn new tokens faster.
 
 Text in one script teaches a model that no other script ever occurs, and it then writes English in
-Cyrillic. So during a step, the tokens of the scripts that the text lacks have their logits lowered.
-That accounts for their absence, and the weights need not (logit adjustment; Menon et al., 2021).
+Cyrillic. So during a step, the logits of the foreign tokens, whose scripts the text lacks, are
+lowered. That explains their absence, so the weights need not (logit adjustment; Menon et al.,
+2021).
 """
 
 import collections
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import transformers
 
+from transduct.speech._letters import script_of, scripts_of
 from transduct.speech._processor import Processor
 
 _LOWERED_NATS = 3.0  # More would keep the model from learning to leave those scripts.
 _SILENCING_NATS = 100.0
-_RARE_SCRIPT = 0.05  # As a share of the text's letters.
+_RARE_SCRIPT = 0.05  # A script is rare if it has at most this share of the text's letters.
 _NEW_ROW_SPEED = 10  # A new token starts far below the old ones that it must displace.
-
-
-def _script_of(letter: str) -> str:
-    return unicodedata.name(letter, "").partition(" ")[0]
 
 
 def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
@@ -30,27 +27,31 @@ def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
     characters = collections.Counter(x for text in texts for x in text)
     letters: collections.Counter[str] = collections.Counter()
     for character, count in characters.items():
-        letters[_script_of(character)] += count * character.isalpha()
+        letters[script_of(character)] += count * character.isalpha()
     common = {x for x, count in letters.items() if count > _RARE_SCRIPT * letters.total()}
-    rare = {x for x in characters if x.isalpha() and _script_of(x) not in common}
+    rare = {x for x in characters if x.isalpha() and script_of(x) not in common}
     used = {token for x in texts if not rare.isdisjoint(x) for token in processor.tokens(x)}
     return [
         token
         for token, piece in processor.speller.vocabulary().items()
-        if (scripts := {_script_of(x) for x in piece if x.isalpha()})
-        and scripts.isdisjoint(common)
-        and token not in used
+        if (scripts := scripts_of(piece)) and scripts.isdisjoint(common) and token not in used
     ]
 
 
 def silence_unknown(layer: Any, processor: Processor) -> None:
-    """No label is `<unk>`, but a pretrained model has learnt it too well to unlearn it soon."""
+    """Stops the model emitting `<unk>`.
+
+    No label has it, but training would unlearn it too slowly.
+    """
     if (unknown := processor.tokenizer.unk_token_id) is not None:
         layer.bias.detach()[unknown] -= _SILENCING_NATS
 
 
 class OutputRows(transformers.TrainerCallback):  # type: ignore[misc]
-    """Between steps the layer is a plain one, whose foreign rows are the starting model's."""
+    """Lowers and freezes the foreign tokens' rows during each step, and speeds up the new rows.
+
+    Between steps the output layer is a plain one, whose foreign rows are the starting model's.
+    """
 
     def __init__(self, layer: Any, foreign: list[int], new: Sequence[int]) -> None:
         self._layer, self._foreign, self._new = layer, foreign, list(new)
