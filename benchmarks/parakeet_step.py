@@ -65,7 +65,7 @@ def training_step(page: Page) -> Iterator[Figure]:
     whole = [step_of(name, x, inputs, list(x.parameters())) for name, x in models.items()]
     steps = {
         "After the encoder": (ours, theirs),
-        "Whole, encoder included": page.measure(whole, 0, patience=0).values(),
+        "Whole, encoder included": page.measure(whole, 3, patience=60).values(),
     }
     rows = [
         [name, milliseconds(a), milliseconds(b), megabytes(a), megabytes(b)]

@@ -5,7 +5,8 @@ the output layer's weight and never calls the joiner. So if only the joiner is w
 forward never runs, and each rank would train a different layer without any error.
 
 A parameter has no reference to its DDP wrapper, so a global hook records every wrapper as it is
-constructed. The loss then looks for its weight among their parameters.
+constructed. The loss then looks among their parameters for its weight, or for those that the weight
+is computed from.
 """
 
 import weakref
@@ -48,6 +49,19 @@ def _note_backward(wrapper: DistributedDataParallel) -> None:
         handle = wrapper.register_forward_pre_hook(note_forward)
 
 
+def _leaves_of(tensor: Tensor) -> set[Tensor]:
+    """The tensors that get a gradient through `tensor`, such as the two factors of weight norm."""
+    if tensor.grad_fn is None:
+        return {tensor}
+    nodes: list[Any] = [tensor.grad_fn]
+    seen = set(nodes)
+    for node in nodes:
+        earlier = {x for x, _ in node.next_functions if x is not None} - seen
+        nodes += earlier
+        seen |= earlier
+    return {node.variable for node in nodes if hasattr(node, "variable")}
+
+
 def with_averaging_check(weight: Tensor) -> Tensor:
     """`weight`, or an alias whose backward raises if its DDP wrapper will not average it."""
     if torch.compiler.is_compiling() or not _wrappers or not torch.distributed.is_initialized():
@@ -56,7 +70,8 @@ def with_averaging_check(weight: Tensor) -> Tensor:
     is_inside = running is not None and len(_wrappers) == 1  # The usual case needs no search.
     if is_inside or not (torch.is_grad_enabled() and weight.requires_grad):
         return weight
-    owners = [x for x in _wrappers if any(weight is y for y in x.parameters())]
+    leaves = _leaves_of(weight)
+    owners = [x for x in _wrappers if not leaves.isdisjoint(x.parameters())]
     if not owners or any(x is running or not x.require_backward_grad_sync for x in owners):
         return weight
     finished = set(_finished)

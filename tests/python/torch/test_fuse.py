@@ -226,6 +226,14 @@ def test_training_past_the_wrapper_is_refused(process_group):
             step_of()(wrapper)
 
 
+def test_a_computed_weight_past_the_wrapper_is_refused(process_group):
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 3))
+    wrapper, one = torch.nn.parallel.DistributedDataParallel(layer), torch.tensor([1])
+    hidden = torch.ones(1, 2, 4)
+    with pytest.raises(RuntimeError, match="would not be averaged"):
+        JointRNNTLoss(wrapper.module, blank=0)(hidden, hidden, one[None], one, one).backward()
+
+
 def test_a_loss_after_the_wrappers_forward_is_averaged(process_group):
     model = torch.nn.Linear(4, 4)
     model.output = torch.nn.Linear(4, 3)
