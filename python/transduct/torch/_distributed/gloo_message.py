@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -23,7 +24,7 @@ from transduct._arrays.torch_tensors import dtype_name
 from transduct._torch_internals import source_rank_of
 
 _HEADER = struct.Struct("<qqi44s")  # The count, the bytes, the tag of the data, and the dtype.
-_MOST_ENCLOSED = 16 << 10  # Bytes.
+_MOST_ENCLOSED = 256 << 10  # Bytes.
 _MOST_SPARE_ENVELOPES = 16
 _TAGS = 1 << 31
 
@@ -32,7 +33,8 @@ class _Envelope:
     """A header and room for `room` bytes of data, with the view of them that Gloo takes."""
 
     def __init__(self, room: int) -> None:
-        self.memory = bytearray(_HEADER.size + room)
+        # The memory is not cleared, so a receive takes only the pages that its message fills.
+        self.memory = np.empty(_HEADER.size + room, np.uint8).data
         self.tensors = [torch.frombuffer(self.memory, dtype=torch.uint8)]
         self._data_address = self.tensors[0].data_ptr() + _HEADER.size
 
