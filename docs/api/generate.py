@@ -30,7 +30,7 @@ def public_modules() -> list[Module]:
 def public_members(owner: Namespace) -> Iterator[Doc]:
     """A module's classes and functions, or a class's own methods and properties."""
     for name, member in owner.members.items():
-        if name.startswith("_"):
+        if (name.startswith("_") and name != "__call__") or "@private" in member.docstring:
             continue
         if isinstance(owner, Class) and name not in vars(owner.obj):  # It is inherited.
             continue

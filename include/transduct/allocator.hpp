@@ -60,7 +60,7 @@ class TRANSDUCT_API Allocator {
   Device device() const;
 
   /// A block of at most 2^46 bytes for the later work of `stream`, which holds one reference.
-  /// Only at the limit does it wait, for pending releases.
+  /// The call waits for pending releases only at the limit, or when the device is full.
   Block allocate(std::size_t nbytes, const Stream& stream = {});
   /// Gives `stream` a reference, and orders it after the block's allocation if it is not already.
   /// The contents need the caller's own event.

@@ -8,7 +8,8 @@ namespace transduct {
 /// the cores that the process may run on, or its container's CPU quota if that is less.
 TRANSDUCT_API int num_threads();
 
-/// Sets it, from 1 to 1024. Results do not depend on it.
+/// Sets that number, from 1 to 1024. Only the fused loss's results may depend on it, and then only
+/// by rounding.
 TRANSDUCT_API void set_num_threads(int count);
 
 /// A host program's thread pool. Calls `body(argument)` `count` times, as concurrently as it

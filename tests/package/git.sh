@@ -15,6 +15,6 @@ cd "$scratch"
 "${PYTHON:-python3}" -m venv venv
 venv/bin/pip wheel --quiet --no-deps --config-settings=cmake.define.TRANSDUCT_CUDA=OFF \
   --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
-  --config-settings=build-dir="$scratch/build" "git+file://$checkout"
+  --config-settings=build-dir="$scratch/build" "transduct @ git+file://localhost$checkout"
 venv/bin/python "$checkout/tests/package/optimised.py" build/compile_commands.json
 "$checkout/tests/package/install.sh" "${PYTHON:-python3}" "$scratch"/transduct-*.whl "${extra[@]}"

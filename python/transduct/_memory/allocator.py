@@ -181,7 +181,8 @@ class Allocator:
     def allocate(self, nbytes: int, stream: Stream | None = None) -> Block:
         """A block of at most 2**46 bytes for the later work of `stream`, which holds a reference.
 
-        Only at the limit does it wait, for pending releases. If that fails it raises MemoryError.
+        The call waits for pending releases only at the limit, or when the device is full. If there
+        is still no room, it raises MemoryError.
         """
         return Block(self._native.allocate(_size(nbytes, "nbytes"), native_stream(stream)))
 

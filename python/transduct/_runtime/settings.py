@@ -10,7 +10,10 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Set the number of threads, from 1 to 1024. Results do not depend on it."""
+    """Set the number of threads, from 1 to 1024.
+
+    Only the fused loss's results may depend on it, and then only by rounding.
+    """
     _core.set_num_threads(max(-(2**31), min(integer(count, "count"), 2**31 - 1)))
 
 

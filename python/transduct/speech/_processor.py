@@ -63,7 +63,7 @@ class Processor:
 
     Args:
         name: A transducer of transformers: its name on the model hub, or a folder.
-        **options: For `AutoProcessor.from_pretrained`, such as `revision`.
+        options: Keywords for `AutoProcessor.from_pretrained`, such as `revision`.
     """
 
     def __init__(self, name: str | os.PathLike[str], **options: Any) -> None:

@@ -25,6 +25,7 @@ class Transcript:
     """The words of a recording with their times, and whatever went wrong with it."""
 
     words: list[Word]
+    """The words, in the order in which they were said."""
     duration: float
     """The recording's length in seconds."""
     audio: Path | None = None

@@ -13,7 +13,7 @@ void check_device(int index) {
   fail(ErrorCode::unsupported, "device cuda:", index,
        ": this build of transduct has no CUDA back end. To get it, put nvcc (toolkit 12 or 13) on "
        "PATH and build again: pip install --force-reinstall --no-deps --no-cache-dir . "
-       "-Ccmake.define.TRANSDUCT_CUDA=ON, or cmake -DTRANSDUCT_CUDA=ON");
+       "--config-settings=cmake.define.TRANSDUCT_CUDA=ON, or cmake -DTRANSDUCT_CUDA=ON");
 }
 
 // check_device has refused before these are reached.
