@@ -115,6 +115,37 @@ def test_an_avi_file_whose_index_is_of_no_use(tmp_path, read):
         assert (place_of(5.6, samples), len(damage)) == (on_time, holes)
 
 
+def test_frames_that_are_lost_inside_the_chunks_of_an_avi_file(tmp_path, read):
+    """At a constant bit rate, many writers, though not FFmpeg, count time in bytes."""
+    content = bytearray(write_without_timestamps(tmp_path / "a.avi", "mp2", states_length=False))
+    header = content.index(b"auds")
+    form = content.index(b"strf", header) + 8
+    content[header + 20 : header + 28] = struct.pack("<I", 1) + content[form + 8 : form + 12]
+    content[header + 44 : header + 48], content[form + 12 : form + 14] = b"\1\0\0\0", b"\1\0"
+    healthy, damage = read("a.avi", content)
+    assert damage == ()
+    for found in [*re.finditer(rb"\d\dwb(..)\0\0", bytes(content), re.S)][100:110]:
+        size = int.from_bytes(found[1], "little")
+        content[found.end() : found.end() + size] = bytes(size)
+    samples, [message] = read("a.avi", content)
+    assert "is damaged" in message and len(samples) == len(healthy)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_in_the_index_of_an_avi_file_loses_no_audio(tmp_path, read, seed):
+    write_media(tmp_path / "a.avi", "mp2", 48000, sound(48000, 24), video_seconds=24)
+    whole = (tmp_path / "a.avi").read_bytes()
+    healthy, _ = read("a.avi", whole)
+    garbled = whole[:-9000] + np.random.default_rng(seed).bytes(4000) + whole[-5000:]
+    samples, damage = read("a.avi", garbled)
+    assert np.array_equal(samples, healthy) and damage == ()
+    np.testing.assert_allclose(
+        read_samples(tmp_path / "a.avi", RATE, 22, 1)[200:-200],
+        healthy[22 * RATE :][200 : RATE - 200],
+        atol=1e-3,
+    )
+
+
 @pytest.mark.parametrize("padding", [0, 3])
 def test_an_avi_chunk_with_the_wrong_padding_is_no_hole(tmp_path, read, padding):
     whole = write_without_timestamps(tmp_path / "a.avi", "aac", states_length=False)
@@ -123,6 +154,62 @@ def test_an_avi_chunk_with_the_wrong_padding_is_no_hole(tmp_path, read, padding)
     end = len(whole) // 2 + odd.end() + int.from_bytes(odd[1], "little")
     samples, damage = read("a.avi", whole[:end] + bytes(padding) + whole[end + 1 :])
     assert (len(samples), damage) == (len(read("a.avi", whole)[0]), ())
+
+
+def chunk(name, content):
+    return name + struct.pack("<I", len(content)) + content
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_an_avi_file_with_the_chunks_of_editors_is_whole(tmp_path, read, has_index):
+    bare = write_without_timestamps(tmp_path / "a.avi", "mp2")
+    whole = (tmp_path / "a.avi").read_bytes() if has_index else bare
+    healthy, _ = read("a.avi", whole)
+    unpadded = chunk(b"LIST", b"INFO" + chunk(b"INAM", b"title") + chunk(b"IART", b"someone"))
+    for content in (
+        whole.replace(b"JUNK", b"_PMX"),
+        chunk(b"RIFF", whole[8:] + chunk(b"_PMX", b"<x:xmpmeta/>")),
+        chunk(b"RIFF", whole[8:] + chunk(b"LIST", b"Tdat" + chunk(b"tc_O", bytes(18)))),
+        chunk(b"RIFF", whole[8:] + unpadded),
+        chunk(b"RIFF", whole[8:] + bytes(500 * has_index)),
+    ):
+        samples, damage = read("a.avi", content)
+        assert (len(samples), damage) == (len(healthy), ())
+
+
+@pytest.mark.parametrize("codec", ["eac3", "mp2"])
+def test_the_frames_of_an_avi_file_follow_one_another(tmp_path, read, codec):
+    """FFmpeg gives E-AC-3 timestamps that are 192 frames apart."""
+    write_media(tmp_path / "a.avi", codec, 48000, sound(48000, 24), video_seconds=24)
+    whole = (tmp_path / "a.avi").read_bytes()
+    stretch = read_samples(tmp_path / "a.avi", RATE, 22, 1)
+    samples, damage = read("a.avi", whole)
+    assert (len(samples) / RATE, damage) == (pytest.approx(24, abs=0.05), ())
+    np.testing.assert_allclose(stretch[200:-200], samples[22 * RATE :][200 : RATE - 200], atol=1e-3)
+    joined, damage = read("a.avi", 2 * whole)
+    assert (len(joined), damage) == (2 * len(samples), ())
+    holed, damage = read("a.avi", with_hole(whole, share=0.1))
+    assert len(damage) == 1
+    for second in (0.5, 5.6):
+        assert place_of(second, holed) == pytest.approx(place_of(second, samples), abs=0.005)
+
+
+def test_asf_with_video_that_is_cut_short_or_joined(tmp_path, read):
+    write_media(tmp_path / "a.asf", "libmp3lame", 48000, sound(48000), video_seconds=SECONDS)
+    whole = (tmp_path / "a.asf").read_bytes()
+    healthy, _ = read("a.asf", whole)
+    samples, damage = read("a.asf", 2 * whole)
+    assert (len(samples), damage) == (2 * len(healthy), ())
+    for share in (0.2, 0.5, 0.8, 0.95):
+        [message] = read("a.asf", whole[: round(share * len(whole))])[1]
+        assert "cut short" in message
+    assert read("a.asf", whole[:-20])[1] == ()  # Only the index is cut.
+
+
+def test_zeros_after_all_the_frames_that_a_wav_file_counts_are_padding(tmp_path, read):
+    whole = write_without_timestamps(tmp_path / "a.wav", "libmp3lame")
+    head, _, data = whole[8:].partition(b"data")
+    assert read("a.wav", chunk(b"RIFF", head + chunk(b"data", data[4:] + bytes(5000))))[1] == ()
 
 
 @pytest.mark.parametrize("name", ["a.w64", "a.avi"])

@@ -34,6 +34,22 @@ def test_what_libsndfile_writes(tmp_path, kind, subtype, endian):
     assert np.corrcoef(samples, TONES)[0, 1] > 0.97
 
 
+@pytest.mark.parametrize("kilobits", [16, 24, 32])
+@pytest.mark.parametrize("endian", ["LITTLE", "BIG"])
+def test_nms_adpcm_is_refused(tmp_path, kilobits, endian):
+    soundfile.write(tmp_path / "a.wav", TONES, RATE, f"NMS_ADPCM_{kilobits}", endian)
+    with pytest.raises(ValueError, match=r"a\.wav can't be read as audio: .* NMS ADPCM"):
+        open_recording(tmp_path / "a.wav")
+
+
+def test_amr_under_the_number_of_nms_adpcm_is_read(tmp_path):
+    frames = b"".join(b"\x3c" + np.random.default_rng(x).bytes(31) for x in range(50))
+    form = struct.pack("<4sIHHIIHH", b"fmt ", 16, 0x38, 1, RATE, 1600, 32, 0)
+    body = b"WAVE" + form + b"data" + struct.pack("<I", len(frames)) + frames
+    (tmp_path / "a.wav").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+    assert len(read_samples(tmp_path / "a.wav", RATE)) == RATE
+
+
 def test_bare_samples_are_refused_since_their_rate_is_unknown(tmp_path):
     soundfile.write(tmp_path / "a.ul", TONES, RATE, "ULAW", format="RAW")
     with pytest.raises(ValueError, match="not in a known format"):

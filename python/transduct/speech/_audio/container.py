@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,8 @@ _NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_white
 _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 )
+# FFmpeg takes a WAV file of NMS ADPCM for AMR, which has the same number but other block sizes.
+_NMS_ADPCM = re.compile(rb"RIF..{4}WAVEfmt .{4}(\x38\0.{10}[*>R]\0|\0\x38.{10}\0[*>R])", re.S)
 # A damaged header can also make FFmpeg seek to a place that no file has.
 READ_ERRORS = (av.FFmpegError, OSError)
 
@@ -44,14 +47,17 @@ def _cause(path: Path, start: int) -> str:
 def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterator[Any]:
     """Opens the part of the file that begins at the byte `start`.
 
-    The positions of its packets count from that byte. Only a part that begins at 0 can seek.
+    The positions of its packets count from that byte. Only a part that begins at 0 can seek, and
+    the option "seekable": "0" forbids that too, which keeps FFmpeg from reading an index.
     """
     if path.stat().st_size == 0:
         raise ValueError(f"{path} can't be read as audio: it is empty")
+    if _NMS_ADPCM.match(read_bytes(path, start, 34)):
+        raise ValueError(f"{path} can't be read as audio: FFmpeg has no decoder for NMS ADPCM")
     # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.
     with io.FileIO(str(path)) as file:
         file.seek(start)
-        seeking = {} if start else {"seek": file.seek, "tell": file.tell}
+        seeking = {} if start or "seekable" in options else {"seek": file.seek, "tell": file.tell}
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
         try:
             container = av.open(

@@ -1,7 +1,7 @@
 """Reads a file for which FFmpeg makes up the timestamps, by counting the frames that it finds.
 
 Those timestamps are too early after a hole, so the hole's length is estimated from its bytes. This
-concerns AVI without an index, MP3 and the like inside WAV, and bare streams such as DTS.
+concerns AVI without a usable index, MP3 and the like inside WAV, and bare streams such as DTS.
 """
 
 from typing import Any
@@ -12,14 +12,16 @@ from transduct.speech._audio.timed_part import TimedPart
 
 MOST_FRAME_BYTES = 2**15  # A longer packet is a frame that FFmpeg has joined to unreadable bytes.
 _LAST_FRAMES_SECONDS = 0.15  # Up to this much may be left undecoded at the end of a whole file.
-_UNTIMED_FORMATS = ("wav", "w64", "dts", "loas", "mlp", "truehd")
 _SEARCHED_CODECS = ("mp2", "mp3", "ac3", "eac3", "dts", "aac_latm", "mlp", "truehd")
+# In these formats frames follow one another with nothing between, and FFmpeg searches for each.
+_UNTIMED_CODECS = dict.fromkeys(("wav", "w64", "dts", "loas", "mlp", "truehd"), _SEARCHED_CODECS)
+_MISCOUNTED_IN_AVI = ("dts", "eac3", "vorbis")  # FFmpeg may count each frame of these as hundreds.
 
 
-def has_bare_frames(container: Any, stream: Any) -> bool:
-    """Whether the frames follow one another with nothing between, and FFmpeg searches for each."""
-    codec = stream.codec_context.codec.canonical_name
-    return format_of(container) in _UNTIMED_FORMATS and codec in _SEARCHED_CODECS
+def lacks_timestamps(container: Any, stream: Any) -> bool:
+    """Whether the codec, in this format, has no timestamps that can be trusted."""
+    codec, name = stream.codec_context.codec.canonical_name, format_of(container)
+    return codec in (_MISCOUNTED_IN_AVI if name == "avi" else _UNTIMED_CODECS.get(name, ()))
 
 
 class CountedPart(TimedPart):
@@ -28,9 +30,16 @@ class CountedPart(TimedPart):
     _good_end = _decoded_end = 0  # The bytes after the last good frame, and the last that decoded.
     _sizes: frozenset[int] = frozenset()  # The first few different sizes of good frames.
 
+    def _inspect(self, packet: Any) -> bool:
+        """With an index, FFmpeg may read the video far ahead, and so meet a hole too early."""
+        is_own = packet.stream_index == self.stream.index
+        return (is_own or self._framing.lacks_index) and super()._inspect(packet)
+
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
         """Noise may decode too, so a frame is good only if it follows another that decoded."""
         if packet is None or self._format == "avi":
+            if packet and self._packets > 1 and lacks_timestamps(self._container, self.stream):
+                packet.pts = packet.dts = None  # Only the first timestamp, a late start, is right.
             return super()._decode(codec, packet)
         position = self._start + packet.pos
         self._good_end = self._good_end or after_tags(self._path, position)
@@ -59,16 +68,19 @@ class CountedPart(TimedPart):
         is_long = bool(self._sizes) and seconds > _LAST_FRAMES_SECONDS
         # FFmpeg may have joined the last frame to the tag or the padding that follows it.
         firsts = first, first + max(self._sizes, default=0)
-        zeros_count = self._framing.states_length
+        zeros_count = self._framing.states_length and self._missing_seconds() > 0
         if is_long and all(holds_audio(self._path, x, stop, zeros_count) for x in firsts):
             self._damage.cut(self.seconds, None)
         else:
             self._shift = self._first_second  # The header's length includes the holes.
             super()._check_end()
 
+    def _missing_seconds(self) -> float:
+        stated = (self.stream.frames or self.stream.duration or 0) * self.stream.time_base
+        return float(stated) - (self.seconds - self._first_second)
+
     def _seconds_per_lost_byte(self) -> float:
-        stream = self.stream
-        missing = float((stream.frames or stream.duration or 0) * stream.time_base) - self.seconds
+        missing = self._missing_seconds()
         # At a constant bit rate, the bytes give the length more exactly than the header does.
         if self._framing.states_length and missing >= 0 and not 0 < len(self._sizes) < 4:
             return missing / self._lost_bytes

@@ -12,7 +12,7 @@ import numpy as np
 
 from transduct.speech._audio.buffers import BUFFER_VALUES, MOST_RATE, Buffer, as_floats
 from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
-from transduct.speech._audio.counted_part import MOST_FRAME_BYTES, CountedPart, has_bare_frames
+from transduct.speech._audio.counted_part import MOST_FRAME_BYTES, CountedPart, lacks_timestamps
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
 from transduct.speech._audio.part import RAW_OPTIONS, Part
@@ -34,14 +34,14 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
     decoding them. `size` and `modified` serve only as the key of the cache.
     """
     framing = inspect_framing(path, 0)
-    if framing.next_part is not None or framing.holes:
+    if framing.next_part is not None or framing.holes or "seekable" in framing.options:
         return 0
     with open_container(path, 0, framing.options) as container:
         stream, name = choose_stream(path, container), format_of(container)
-        is_bare = name in RAW_FORMATS or has_bare_frames(container, stream)
+        is_bare = name in RAW_FORMATS or lacks_timestamps(container, stream)
         if name in _INDEXED_FORMATS and not is_bare:
             return math.inf
-        if name in ("ac3", "eac3"):  # Their timestamps are sums of rounded lengths, and drift.
+        if is_bare and name in ("ac3", "eac3", "avi"):  # Their timestamps drift, or leap ahead.
             return 0
         latest, packed, sync = -math.inf, 0, b""
         try:
@@ -87,10 +87,7 @@ class Decoding:
                 return
 
     def _after_seek(self, start: float) -> Iterator[Buffer]:
-        """The buffers from `start` on.
-
-        If the seek fails or lands too late, it reads from 0 instead.
-        """
+        """The buffers from `start` on, or from 0 if the seek fails or lands too late."""
         buffers = self._from(start)
         with contextlib.suppress(*READ_ERRORS):
             landing = next((buffer for buffer in buffers if buffer.end > start), None)
@@ -107,25 +104,21 @@ class Decoding:
         with contextlib.ExitStack() as stack:
             framing = inspect_framing(path, start)
             container = stack.enter_context(open_container(path, start, framing.options))
-            name = format_of(container)
-            if name in _INDEXED_FORMATS and (seek_to or 0) * av.time_base > (
-                container.duration or 0
-            ):
-                # That time is past this part, so at best in a file that was appended.
-                seek_to = None
+            stream, name = choose_stream(path, container), format_of(container)
+            length = (container.duration or 0) / av.time_base
+            if name in _INDEXED_FORMATS and (seek_to or 0) > length:
+                seek_to = None  # That time is past this part, so at best in an appended file.
             if name in RAW_FORMATS and seek_to is None:
                 if name in RAW_OPTIONS:
                     container = stack.enter_context(open_container(path, start, RAW_OPTIONS[name]))
                 part: Part = RawPart(path, start, container, seconds, self.damage)
-            elif seek_to is None and (
-                framing.lacks_index or has_bare_frames(container, choose_stream(path, container))
-            ):
+            elif seek_to is None and (framing.lacks_index or lacks_timestamps(container, stream)):
                 part = CountedPart(path, start, container, seconds, self.damage)
             else:
                 part = TimedPart(path, start, container, seconds, self.damage, seek_to)
             tracks = list(container.streams.audio)
             if len(tracks) > 1 and start == 0:
-                number = tracks.index(part.stream) + 1
+                number = tracks.index(stream) + 1
                 self.notes = [f"it has {len(tracks)} audio tracks, and only track {number} is read"]
             yield part
 

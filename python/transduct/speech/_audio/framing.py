@@ -30,8 +30,9 @@ _PROGRAM_PACK = b"\0\0\1\xba"
 _PROGRAM_PACKET = re.compile(rb"\x00\x00\x01[\xbb-\xff](..)", re.S)
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _AVI_CHUNK = re.compile(rb"\d\d(?:wb|db|dc)|idx1")
-# The sizes or the flag that an AIFF, CAF or ASF file has if it was written to a pipe.
-_PIPED = re.compile(rb"FORM\x7f\0|caff.*data\xff{8}|0&\xb2u.*\xa1\xdc\xab\x8c.{84}[\x01\x03]", re.S)
+_PIPED = re.compile(rb"FORM\x7f\0|caff.*data\xff{8}", re.S)  # AIFF or CAF, written to a pipe.
+_ASF_SLACK = 1.04  # If less is missing, it may be the index, and the header's length decides.
+_ASF_HEADER = re.compile(rb"0&\xb2u.*?\xa1\xdc\xab\x8c.{36}(?P<size>.{8}).{40}(?P<flags>.)", re.S)
 
 
 @dataclass(frozen=True)
@@ -98,20 +99,25 @@ def _avi(file: BinaryIO, start: int, size: int) -> Framing:
     stated = int.from_bytes(file.read(8)[4:], "little")
     is_open = stated in _OPEN_SIZES[1]
     is_cut = stated > size - start and not is_open
-    position, end, holes, has_index = start + 12, start + 8 + stated, dict[int, int](), False
-    has_first_frame = False  # FFmpeg needs that frame to make sense of the index.
+    position, end, holes, next_part = start + 12, start + 8 + stated, dict[int, int](), None
+    has_index = is_garbled = has_first_frame = False
     while position + 12 <= size:
         file.seek(position)
         name, length, kind = struct.unpack("<4sI4s", file.read(12))
         if position == end and kind != b"AVIX":  # A file above 1 GiB goes on in such lists.
+            next_part = position - start if kind == b"AVI " else None
             break
-        if name in (b"RIFF", b"LIST"):
+        if name in (b"RIFF", b"LIST") and kind != b"INFO":
             position, end = position + 12, position + 8 + length if name == b"RIFF" else end
-        elif name.replace(b" ", b"").isalnum() and (is_cut or position + length <= size):
+        elif name.translate(None, b" _").isalnum() and (is_cut or position + length <= size):
             has_first_frame = has_first_frame or bool(_AVI_CHUNK.match(name) and not holes)
             has_index |= name in (b"idx1", b"indx") and not is_cut
             position += 8 + length + length % 2
-            is_cut &= not (name == b"idx1" and holes)  # Then the bytes were lost in the middle.
+            if name == b"idx1":  # No audio follows it, and bytes that were lost lay in the holes.
+                position, is_cut = (position, False) if holes else (max(position, end), is_cut)
+                # Each entry has 16 bytes, and begins with a stream's number or with "rec ".
+                initials = (kind + file.read(min(length, size)))[:length:16]
+                is_garbled = bool(initials.strip(b"0123456789r"))
         else:
             is_frame = bool(_AVI_CHUNK.match(name))  # Some writers pad too little or too much.
             chunk = _search(file, _AVI_CHUNK, position + (1 if is_frame else -1), size)
@@ -119,10 +125,11 @@ def _avi(file: BinaryIO, start: int, size: int) -> Framing:
                 holes[position - start] = chunk - position
             is_cut |= chunk == size and is_frame
             position = chunk
-    has_index &= has_first_frame
-    # With this flag FFmpeg follows the index, which keeps the times after a hole.
+    has_index &= has_first_frame and not is_garbled  # FFmpeg needs that frame to use the index.
+    # With this flag FFmpeg follows the index, which keeps the times after a hole. A garbled index
+    # would make it skip audio.
     options = {"fflags": "+sortdts"} if holes and has_index else {}
-    found = Framing(is_cut, holes=holes, options=options)
+    found = Framing(is_cut, None, holes, next_part, {"seekable": "0"} if is_garbled else options)
     return replace(found, states_length=not (is_cut or is_open), lacks_index=not has_index)
 
 
@@ -222,6 +229,9 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
         return Framing(is_cut=_ends_inside_packet(tail) or None)
     if head.startswith(b"riff"):  # Wave64.
         return Framing(size - start < int.from_bytes(head[16:24], "little") < 2**62 or None)
+    if asf := _ASF_HEADER.match(head):  # The lowest flag marks a file that was written to a pipe.
+        stated = 0 if asf["flags"][0] & 1 else int.from_bytes(asf["size"], "little")
+        return Framing(stated > size - start and (stated > _ASF_SLACK * (size - start) or None))
     if _PIPED.match(head):
         return Framing(is_cut=False)
     for packet in _TRANSPORT_PACKET_BYTES:

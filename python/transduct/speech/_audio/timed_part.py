@@ -2,7 +2,7 @@
 
 Time 0 is where the first of its tracks begins, as in a player. A gap in the timestamps becomes
 silence. It is damage only if something failed or bytes were skipped there, since a recorder may
-also pause, or send nothing while nobody speaks.
+also pause, or send nothing while nobody speaks. Only in AVI is every gap after the start damage.
 """
 
 import math
@@ -34,8 +34,9 @@ _FILE_PRECISION = {"matroska": 0.15, "flv": 0.3, "asf": 0.5}
 _OTHER_PRECISION = 3  # Of the length that FFmpeg reads or estimates for any other format.
 # FFmpeg stops at the end of a file in these formats. A file that was appended to it is found by
 # these bytes of its header, which both files share.
-_SIGNATURES = {"mov": slice(4, 12), "w64": slice(0, 16), "voc": slice(0, 16), "flv": slice(0, 9)}
-_SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16)) | {"wv": slice(0, 4)}
+_SIGNATURES = {"mov": slice(4, 12), "flv": slice(0, 9), "wv": slice(0, 4)}
+_SIGNATURES |= dict.fromkeys(("w64", "voc", "asf"), slice(0, 16))
+_SIGNATURES |= dict.fromkeys(("wav", "aiff", "avi"), slice(8, 16))
 # FFmpeg marks only the first packet of a damaged block, so this many more are suspect.
 _CORRUPT_REACH = 32
 _PREROLL_SECONDS = 2  # A decoder has its full state this long after a seek.
@@ -88,8 +89,7 @@ class TimedPart(Part):
                 self._skipped = max(self._skipped, position - self._read_to)
         self._read_to = max(self._read_to, position or 0) + packet.size
         if packet.pts is not None and self._format not in _TRACK_PRECISION:
-            base = packet.time_base
-            end = (packet.pts + (packet.duration or 0)) * base.numerator / base.denominator
+            end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
             self._reached = max(self._reached, end)
         if packet.stream_index != self.stream.index:
             return False
@@ -143,7 +143,7 @@ class TimedPart(Part):
     def _gap_before(self, frame: Any, packet: Any) -> float:
         time, skipped, self._skipped = frame.time, self._skipped, 0
         if time is None:
-            time = self.seconds - (self._shift or 0)
+            time = 0 if self._shift is None else self.seconds - self._shift
         is_first = self._shift is None
         if self._shift is None:
             self._shift = self.seconds - self._origin(time)
@@ -160,7 +160,8 @@ class TimedPart(Part):
         has_failed = self._failures and (not is_first or gap > 2 * _JITTER_SECONDS)
         is_lost = skipped > _OVERHEAD_BYTES.get(self._format, math.inf)
         is_lost |= self._packets < self._corrupt_until
-        if has_failed or (gap and (is_lost or (self._format == "avi" and self._lost_bytes))):
+        is_lost |= self._format == "avi" and bool(self._lost_bytes or not is_first)
+        if has_failed or (gap and is_lost):
             self._note_hole(gap, self.seconds)
         elif gap:
             self._last_pause = gap, self.seconds
@@ -222,7 +223,8 @@ class TimedPart(Part):
         seconds = unread * self._reached / max(self._read_to, 1)
         if self._format == "voc":
             return seconds > _JITTER_SECONDS and holds_audio(self._path, first, first + unread)
-        missing = float(self._container.duration or 0) / av.time_base - self._reached
+        stated = self._stated_end() or float(self._container.duration or 0) / av.time_base
+        missing = stated - self._reached
         return _FILE_PRECISION.get(self._format, _OTHER_PRECISION) < missing < 2 * seconds
 
     def _check_end(self) -> None:
@@ -233,8 +235,9 @@ class TimedPart(Part):
             self.padding = excess if 0 < excess < _TRACK_PRECISION["mov"] else 0
         if stated is not None and self.seconds - shift > stated + _RESTART_SECONDS:
             stated = None  # The header was not brought up to date.
-        is_fragmented = self._format == "mov" and not self.stream.frames
-        if is_fragmented and framing.is_cut:
+        # FFmpeg only guesses the length of an MP4 file in fragments, or of an ASF file that is cut.
+        is_guessed = {"mov": not self.stream.frames, "asf": framing.is_cut}.get(self._format)
+        if is_guessed and framing.is_cut:
             is_cut = True
         elif stated is not None and self._format != "avi":
             is_cut = self._is_short(stated, self.seconds - shift)
@@ -246,11 +249,9 @@ class TimedPart(Part):
             if framing.holes and stated is not None:  # An AVI file's index may be damaged too.
                 is_cut = is_cut or self._is_short(stated, self.seconds - shift)
         if is_cut:
-            end = None if stated is None or is_fragmented else stated + shift
-            if framing.present_share:
-                end = (
-                    self._first_second + (self.seconds - self._first_second) / framing.present_share
-                )
+            end = None if stated is None or is_guessed else stated + shift
+            if share := framing.present_share:
+                end = self._first_second + (self.seconds - self._first_second) / share
             self._damage.cut(self.seconds, end)
         elif framing.is_cut and self._longest_pause[0] and not self._has_hole:
             # The file lacks bytes, yet its audio reaches the end. So they were lost in the middle,
