@@ -63,7 +63,7 @@ class TRANSDUCT_API Allocator {
   /// Only at the limit does it wait, for pending releases.
   Block allocate(std::size_t nbytes, const Stream& stream = {});
   /// Gives `stream` a reference, and orders it after the block's allocation if it is not already.
-  /// The contents need the caller's own event.
+  /// `stream` does not wait for writes to the block. For that, make it wait for an event.
   void share(const Block& block, const Stream& stream);
   /// Drops a reference of `stream`. Work that is queued there already may still use the block.
   void release(const Block& block, const Stream& stream = {});
@@ -74,8 +74,8 @@ class TRANSDUCT_API Allocator {
   /// null stream. Work that is queued there already may still use it.
   void detach(const Block& block, const Stream& stream);
   /// Makes a block of outside memory, with one reference for `stream`. Once it is released and its
-  /// uses are complete, that call or a later one (`trim` and `stats` always look) runs `deleter`,
-  /// which must not throw.
+  /// uses are complete, the allocator runs `deleter`, which must not throw. It does so within some
+  /// call of its own, at the latest `trim` or `stats`.
   Block adopt(void* ptr, std::size_t nbytes, std::function<void()> deleter,
               const Stream& stream = {});
 

@@ -5,6 +5,7 @@
 namespace transduct::detail::decode {
 namespace {
 
+/// Checks the options too, since the joiner is the first member that a model makes.
 Joiner checked_joiner(const DecoderModel& given, const DecoderOptions& options) {
   require(options.beam >= 1 && options.beam <= max_beam, "beam is ", options.beam,
           ", but must be from 1 to ", max_beam);
@@ -28,7 +29,7 @@ Model::Model(const DecoderModel& given, const DecoderOptions& options)
       settings{joiner.rules(),
                options.beam,
                options.max_symbols,
-               {options, joiner.rules()},
+               {options, joiner.rules()},  // The hotwords.
                options.restart_after} {
   const PredictorContext context{.hidden = joiner.hidden(),
                                  .tokens = joiner.rules().tokens,

@@ -3,9 +3,10 @@
 // sources:
 //   1. An idle page, which is mapped elsewhere but wholly free. It is remapped at once.
 //   2. A movable page of the requesting stream's pool. Queued work may still use its old address,
-//   so
-//      that address stays mapped until the stream has passed the move.
+//      so that address stays mapped until the stream has passed the move.
 //   3. A new page from the system, within the limit.
+// `Pages::reserve` takes only addresses. DevicePool's `reserved` and `reservations` count the
+// mapped pages.
 #include <sys/resource.h>
 
 #include <deque>

@@ -18,7 +18,7 @@ class Pickle {
     return little_endian(number, width);
   }
 
-  /// `text` is a literal. Each is written once, and referred to by one byte after that.
+  /// `text` is one of at most 256 literals. Each is written once, and then referred to by a byte.
   Pickle& put(std::string_view text) {
     const auto known = std::ranges::find(memo_, text);
     const auto index = static_cast<char>(known - memo_.begin());

@@ -12,13 +12,13 @@ namespace transduct::detail {
 struct Snapshot {
   struct Block {
     Range range;
-    /// The stream of each reference. A pending block has none.
+    /// The stream of each reference. A released block that is not yet back in its pool has none.
     std::vector<std::uint64_t> holders = {};
   };
 
   int device_index = 0;
-  std::vector<Range> reservations;  ///< By address.
-  std::vector<Block> blocks;        ///< By address.
+  std::vector<Range> reservations;  ///< The runs of mapped memory, by address.
+  std::vector<Block> blocks;        ///< By address. Adopted blocks are left out.
   std::vector<AllocatorRecord> records;
 };
 

@@ -4,8 +4,7 @@ import argparse
 import json
 
 from transduct._cli.bench import command as bench
-from transduct._cli.speech import command as speech
-from transduct._cli.speech import finetune, preparing
+from transduct._cli.speech import finetune, preparing, recognizing
 from transduct._runtime.machine import describe_machine
 
 
@@ -32,8 +31,10 @@ def make_parser() -> argparse.ArgumentParser:
     info.add_argument("--json", action="store_true", help="print JSON")
     info.set_defaults(run=_info)
     bench.add_arguments(commands.add_parser("bench", help="time, memory and error, beside peers"))
-    speech.add_transcribe_arguments(commands.add_parser("transcribe", help="speech to timed words"))
-    speech.add_align_arguments(
+    recognizing.add_transcribe_arguments(
+        commands.add_parser("transcribe", help="speech to timed words")
+    )
+    recognizing.add_align_arguments(
         commands.add_parser("align", help="the times of a transcript's words")
     )
     preparing.add_segment_arguments(

@@ -75,9 +75,9 @@ class _Upstream:
 class Block:
     """Memory from an `Allocator`, with a count of references for each stream.
 
-    It keeps its allocator and its holders alive, and releases what is left when it is deleted.
-    DLPack and `np.asarray` show it as uint8. Such an array must not be used after the last
-    release.
+    It keeps its allocator alive, and the streams that hold references. When it is deleted, it
+    releases the references that are left. DLPack and `np.asarray` show it as uint8. Such an array
+    must not be used after the last release.
     """
 
     def __init__(self, native: _core.Block) -> None:
@@ -96,7 +96,7 @@ class Block:
     def share(self, stream: Stream | None) -> None:
         """Give `stream` a reference, and order it after the allocation if it is not already.
 
-        The contents need the caller's own event.
+        `stream` does not wait for writes to the block. For that, make it wait for an event.
         """
         self._native.share(native_stream(stream))
 
@@ -105,7 +105,10 @@ class Block:
         self._native.release(native_stream(stream))
 
     def detach(self, stream: Stream | None) -> None:
-        """Move to the device pool, so as to outlive `stream`, whose references pass to None."""
+        """Pass the references of `stream` to the host (None), so that the block can outlive it.
+
+        When the block is freed, its memory goes to the device pool, and not to a stream's pool.
+        """
         self._native.detach(native_stream(stream))
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -113,7 +116,7 @@ class Block:
         return (_DLPACK_CUDA, index) if cuda else (_DLPACK_CPU, 0)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """For `np.asarray`. Unlike `np.from_dlpack` before NumPy 2.2.5, that is writable."""
+        """A writable array for `np.asarray`. Before NumPy 2.2.5, `from_dlpack`'s is read-only."""
         device = self._native.device()
         if device != "cpu":
             raise TypeError(f"the block is on {device}, which NumPy can't read")
@@ -198,8 +201,8 @@ class Allocator:
     ) -> Block:
         """A block over a contiguous array, with one reference for `stream`.
 
-        Once it is released and its uses are complete, that call or a later one (`trim` and
-        `stats` always look) calls `deleter` and lets go of the array.
+        Once the block is released and its uses are complete, the allocator calls `deleter` and lets
+        go of the array. It does so within some call of its own, at the latest `trim` or `stats`.
         """
         ptr, nbytes = _extent(array, "array", self.device)
         if deleter is not None and not callable(deleter):

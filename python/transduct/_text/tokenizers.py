@@ -19,7 +19,8 @@ class Tokenizer:
 
     Attributes:
         decode: None if the tokenizer can't be read back, so that its spelling must be trusted.
-        controls: The tokens that are not text, such as the blank and `<unk>`.
+        controls: The tokens that are not text, such as the blank and `<unk>`. It may hold None,
+            for one that the tokenizer lacks.
         added: Finds the added tokens that are text, whose characters need no tokens of their own.
         knows_only_words: Whether it can't spell a word from its characters.
     """
@@ -32,7 +33,10 @@ class Tokenizer:
 
 
 def _pattern(tokens: list[str]) -> re.Pattern[str]:
-    """It has one group, and prefers the longest token."""
+    """A pattern that finds these tokens, the longest first. Its one group makes `split` keep them.
+
+    A token that begins with the mark of a word's start is found, without the mark, only there.
+    """
     choices = (
         rf"(?<!\S){re.escape(x[1:])}" if x.startswith(WORD_START) else re.escape(x)
         for x in sorted(tokens, key=len, reverse=True)
@@ -40,24 +44,27 @@ def _pattern(tokens: list[str]) -> re.Pattern[str]:
     return re.compile(f"({'|'.join(choices)})")
 
 
-def _in_one_piece(backend: Any, reserved: set[int | None], blank: int | None) -> Tokenizer:
-    """Spells as SentencePiece does, and so as the model was trained.
+def _from_backend(backend: Any, reserved: set[int | None], blank: int | None) -> Tokenizer:
+    """Makes `backend` spell as SentencePiece does, and so as the model was trained.
 
     A `tokenizers.Tokenizer` cuts its added tokens out of the text and spells the rest in parts,
     which moves spaces. Parakeet's digits are such tokens: "Area 51" becomes "Area51", and "15th"
     "15 th". In the copy made here each added token is a private character, which cuts nothing.
+    `reserved` has the control tokens that the caller knows of.
     """
     layout = json.loads(backend.to_str()) | {"padding": None, "truncation": None}
     model, controls = layout["model"], {*reserved, blank}
     controls.add(model.get("unk_id", backend.token_to_id(model.get("unk_token") or "")))
     for token in layout["added_tokens"]:
-        is_users = blank and token["id"] > blank  # The blank is the last of a model's own tokens.
-        if not is_users and (token["special"] or _CONTROL_TOKEN.fullmatch(token["content"])):
+        # A blank other than 0 is the last of a model's own tokens. Those after it are text.
+        is_from_user = blank and token["id"] > blank
+        if not is_from_user and (token["special"] or _CONTROL_TOKEN.fullmatch(token["content"])):
             controls.add(token["id"])
     added = {x["content"]: x["id"] for x in layout["added_tokens"] if x["id"] not in controls}
-    added.pop(WORD_START, None)
+    added.pop(WORD_START, None)  # The mark alone has no text to find.
     private = {text: chr(_PRIVATE_CHARACTERS + index) for index, text in enumerate(added)}
     pattern = _pattern(list(added)) if added else None
+    # Only a BPE that starts from plain characters, not bytes or affixes, can take private ones.
     has_characters = model["type"] == "BPE" and "ByteLevel" not in str(layout["pre_tokenizer"])
     has_characters &= not (
         model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
@@ -69,7 +76,9 @@ def _in_one_piece(backend: Any, reserved: set[int | None], blank: int | None) ->
             if text.startswith(WORD_START) and WORD_START in model["vocab"]:
                 model["vocab"][WORD_START + character] = added[text]
                 model["merges"].append([WORD_START, character])
-    else:  # Added tokens that the model has can stay in the text. Others keep their numbers so.
+    else:
+        # If the base vocabulary has every added token, none need be cut out. Otherwise all must
+        # remain added tokens, since dropping some would renumber the others.
         has_new = any(backend.model.token_to_id(text) is None for text in added)
         layout["added_tokens"] = layout["added_tokens"] if has_new else []
     copy = type(backend).from_str(json.dumps(layout))
@@ -89,16 +98,16 @@ def _in_one_piece(backend: Any, reserved: set[int | None], blank: int | None) ->
 
 
 def adapt(tokenizer: Any, blank: int | None = None) -> Tokenizer:
-    """Takes a tokenizer, a processor that has one, or a function from text to tokens."""
+    """Wraps a tokenizer, a processor that has one, or a function from text to tokens."""
     if hasattr(tokenizer, "text_to_ids"):  # NeMo's.
         unknown = getattr(tokenizer, "unk_id", None)
         return Tokenizer(tokenizer.text_to_ids, tokenizer.ids_to_text, frozenset([unknown]))
     if is_instance(tokenizer, "tokenizers", "Tokenizer"):
-        return _in_one_piece(tokenizer, set(), blank)
+        return _from_backend(tokenizer, set(), blank)
     if hasattr(tokenizer, "convert_ids_to_tokens"):  # transformers'.
         reserved = {getattr(tokenizer, f"{x}_token_id", None) for x in ("unk", "pad", "bos", "eos")}
         if is_instance(getattr(tokenizer, "backend_tokenizer", None), "tokenizers", "Tokenizer"):
-            return _in_one_piece(tokenizer.backend_tokenizer, reserved, blank)
+            return _from_backend(tokenizer.backend_tokenizer, reserved, blank)
         return Tokenizer(
             lambda text: tokenizer.encode(text, add_special_tokens=False),
             # Its own `decode` may merge repeated tokens, as is right for CTC alone.

@@ -11,7 +11,8 @@ namespace transduct::detail::comm {
 /// UCX's settings: the user's variables, and our defaults for those that are not set.
 class UcxConfig {
  public:
-  /// By default, UCX uses TCP on the network interface that has the address `local`.
+  /// By default, UCX uses TCP on the network interface that has the address `local`, which is
+  /// this rank's end of the socket to its first peer on another host.
   explicit UcxConfig(const Address& local) {
     ucp_config_t* config = nullptr;
     ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
@@ -23,11 +24,14 @@ class UcxConfig {
   }
 
   const ucp_config_t* get() const { return config_.get(); }
+  /// Whether UCX can use only TCP. That is so unless UCX_NET_DEVICES allows an RDMA device.
   bool uses_tcp() const { return uses_tcp_; }
-  /// The sizes of the segments that UCX sends and receives. An empty size is UCX's own default.
+  /// The sizes of the segments that UCX sends and receives, as in "1M,1M". An empty size is UCX's
+  /// own default. Peers compare this text, since they can talk only if their sizes agree.
   const std::string& segment_sizes() const { return segment_sizes_; }
 
  private:
+  /// The environment variable UCX_`name`, which is empty if it is not set.
   static std::string user_setting(const std::string& name) {
     return variable(("UCX_" + name).c_str());
   }

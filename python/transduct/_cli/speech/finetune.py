@@ -54,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _finetune(arguments: argparse.Namespace) -> int:
-    model_files(arguments.model)
+    """Calls `finetune`, which has a keyword of the same name for every argument."""
+    model_files(arguments.model)  # Refuses a path that holds no model.
     options = {name: value for name, value in vars(arguments).items() if name != "run"}
     try:
         with saying_warnings():

@@ -12,7 +12,7 @@ import transformers
 from torch import nn
 
 from transduct._models.registry import all_families
-from transduct.speech._model.adapter import attach, grow, merged
+from transduct.speech._model.adapter import attach, merged, restore_added_tokens
 from transduct.speech._model.source import Source, base_of
 from transduct.speech._model.stored_weights import StoredWeights
 from transduct.speech._notices import require
@@ -104,7 +104,7 @@ class Checkpoint:
             weights = StoredWeights(network, files)
             if self._added_tokens:
                 base_processor = Processor(self._base.name, revision=self._base.revision)
-                grow(network, base_processor, self.processor.tokenizer)
+                restore_added_tokens(network, base_processor, self.processor.tokenizer)
             if self._own is not self._base:
                 attach(network, self.name, self._own.revision)
             merged(network.eval(), passed_over=network.encoder.layers)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from transduct.speech._segmenting.pauses import CLEAR_PAUSE, Cut
 
-_LONG_PAUSE = 0.3
-# What a cut costs. A cut between words that run together is the last resort.
+_LONG_PAUSE = 0.3  # In seconds. A longer pause is no better for a cut.
+# What a cut costs, in the sum of all that apply. A cut between words that run together is the last
+# resort.
 _IN_NO_PAUSE, _IN_SHORT_PAUSE, _IN_CLEAR_PAUSE, _IN_SENTENCE = 1e4, 100, 2, 3
 
 
@@ -23,8 +24,11 @@ def _cost(cut: Cut, ends_sentence: bool) -> float:
 def choose_cuts(cuts: Sequence[Cut], ends_sentence: Sequence[bool], seconds: float) -> list[int]:
     """The positions of the cheapest cuts that leave no line longer than `seconds`.
 
-    The first and the last cut are always chosen. Only a line of one word can be too long.
+    `cuts` has the place before each word, and that after the last. A line lasts from one cut's
+    `start` to the next chosen cut's `end`. The first and the last cut are always chosen. Only a
+    line of one word can be too long.
     """
+    # For each cut: the least cost of the cuts up to it, and the one that is then chosen before it.
     totals, previous = [0.0], [0]
     # The cuts that may precede the next one, in order of rising total.
     candidates = collections.deque([0])

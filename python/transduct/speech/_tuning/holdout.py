@@ -31,6 +31,7 @@ def shared_audio(lines: Sequence[Utterance]) -> Iterator[Link]:
 
 
 def _shared_text(texts: Sequence[str]) -> Iterator[Link]:
+    """Pairs of indices that connect each text with its first occurrence."""
     first: dict[str, int] = {}
     return ((first.setdefault(text, index), index) for index, text in enumerate(texts))
 
@@ -56,12 +57,14 @@ def hold_out(lines: Sequence[Utterance], seed: int) -> tuple[list[Utterance], li
     texts = [normalize(x.text) for x in lines]
     wanted = min(math.ceil(_SHARE * len(lines)), _MOST_LINES)
     same_audio = list(shared_audio(lines))
-    choices = (
+    # The first attempt that finds enough lines wins. Each has the links that keep lines together,
+    # and the size of the largest group that may be held out, lest one group fill the whole set.
+    attempts = (
         ([*same_audio, *_shared_text(texts)], max(wanted // 4, 1)),
         (same_audio, wanted),
         (same_audio, len(lines) // 2),
     )
-    for links, largest in choices:
+    for links, largest in attempts:
         groups, held = _groups(len(lines), links), set[int]()
         for index in np.random.default_rng(seed).permutation(len(groups)):
             group = groups[index]

@@ -24,8 +24,8 @@ class Utterance:
     offset: float
     duration: float | None
     text: str
-    audio_digest: str = ""
-    seconds: float = 0.0
+    audio_digest: str = ""  # The digest of the whole file's bytes, so copies of a file are equal.
+    seconds: float = 0.0  # The length of the audio that was read, which `duration` only limits.
 
     @property
     def where(self) -> str:

@@ -38,6 +38,7 @@ class _Envelope:
 
     def enclose(self, tensor: torch.Tensor) -> None:
         """Copy a tensor that fits the room, and is not empty, into the envelope."""
+        # A tensor that only wraps others has no memory of its own, and gives the address 0.
         if tensor.is_contiguous() and (address := tensor.data_ptr()):
             ctypes.memmove(self._data_address, address, tensor.nbytes)  # Quicker than `copy_`.
         else:
@@ -60,7 +61,9 @@ class GlooMessage:
     """A send or a receive that has been started."""
 
     peer: int | None  # A receive from any source learns it from the envelope.
-    is_long = False  # True for a receive whose data will not fit in the envelope.
+    # True for a receive whose data will not fit in the envelope. Its sender can't finish until a
+    # thread takes the receive's steps.
+    is_long = False
 
     def steps(self) -> Iterator[dist.Work]:
         """Yield Gloo's Works. The caller must wait for each before it asks for the next."""

@@ -71,9 +71,10 @@ def add_align_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace, sources: list[Source]) -> int:
+    """Checks all that it can before the slow model is loaded, and returns the exit status."""
     require("av", "tqdm", "torch", "transformers", *(["matplotlib"] if arguments.plot else []))
     if arguments.script is not None:
-        script_names(arguments.script)
+        script_names(arguments.script)  # Refuses an unknown script.
     hotword_files = [arguments.hotwords] if arguments.hotwords else []
     jobs = plan_jobs(
         sources,
