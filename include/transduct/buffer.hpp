@@ -24,7 +24,8 @@ class TRANSDUCT_API Buffer {
   std::size_t size() const { return block_.nbytes; }
   const Stream& stream() const { return stream_; }
 
-  /// A reference to the same memory for `stream`, as `Allocator::share` gives.
+  /// A reference to the same memory for `stream`, as `Allocator::share` gives. `stream` waits for
+  /// the allocation, but not for writes to the memory.
   [[nodiscard]] Buffer share(Stream stream) const;
   /// Releases the reference now.
   void reset() { *this = Buffer(); }

@@ -84,7 +84,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   Use use() const { return connections_.lock(); }
   const Roster& roster() const { return connector_.roster(); }
+  /// Throws in the child of a fork.
   void check_process() const;
+
+  // The steps of a transfer, and then those of closing, are described where they are defined: in
+  // engine.cpp and engine_lifetime.cpp.
   void exchange(std::span<const Call> calls);
   void admit(Transfer& transfer);
   void attach(Channel& channel, DeviceContext& device) const;
@@ -99,10 +103,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void free_connections();
 
   const unsigned generation_ = os::fork_generation();
-  std::atomic<CloseReason> ended_{CloseReason::none};
+  std::atomic<CloseReason> ended_{CloseReason::none};  // Set by the first `close` or `abort`.
   FailureLog failures_;
   const Settings settings_;
-  std::atomic<bool> is_freed_{false};
+  std::atomic<bool> is_freed_{false};  // Set once the last `Use` has freed the connections.
   std::mutex owner_mutex_;
   // The engine's own reference, under `owner_mutex_`. It is null once the engine has ended.
   Use owner_;
@@ -115,7 +119,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::mutex order_mutex_;
   // The transfers that were given to `wait_on`. `order_mutex_` guards the list.
   std::vector<std::shared_ptr<Transfer>> held_for_;
+  // The device of the first transfer of device memory. Transfers on any other are refused.
   std::atomic<DeviceContext*> device_{nullptr};
+  // Whether `device_` has been attached to the channels of all ranks on this host.
   std::atomic<bool> attached_to_host_{false};
 };
 

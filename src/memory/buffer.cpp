@@ -39,7 +39,8 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   return *this;
 }
 
-Buffer::~Buffer() {  // NOLINT(bugprone-exception-escape): the reference is our own.
+// `release` throws for a reference that the stream does not hold, but a Buffer holds its own.
+Buffer::~Buffer() {  // NOLINT(bugprone-exception-escape)
   if (allocator_ != nullptr) allocator_->release(block_, stream_);
 }
 

@@ -1,4 +1,8 @@
-"""The losses of a joiner's logits, whole or pruned."""
+"""The losses of a joiner's logits, whole or pruned.
+
+The package's docstring explains B, S, C, `boundary` and `return_grad`. The functions of
+`_logprobs.py` that take logits share the checks that are here.
+"""
 
 from torch import Tensor
 
@@ -15,7 +19,7 @@ from transduct.k2._lattice import Result, lattice_loss
 
 
 def check_whole(logits: Tensor, symbols: Tensor, boundary: Tensor | None) -> Boundary:
-    """The shapes of a whole joiner's logits and symbols, and the boundary."""
+    """Check the shapes for a whole joiner's logits, and return the boundary."""
     check_tensor(logits, "logits", "[B, T, S+1, C]", (None,) * 4)
     batch, frames = logits.shape[:2]
     labels = labels_of(logits, "logits", 2)
@@ -26,7 +30,7 @@ def check_whole(logits: Tensor, symbols: Tensor, boundary: Tensor | None) -> Bou
 def check_pruned(
     logits: Tensor, symbols: Tensor, ranges: Tensor, boundary: Tensor | None
 ) -> tuple[Boundary, Tensor]:
-    """Check the shapes for pruned logits. Returns the boundary, and the ranges on their device."""
+    """Check pruned logits' shapes. Returns the boundary, and the ranges on the logits' device."""
     check_tensor(logits, "logits", "[B, T, s_range, C]", (None,) * 4)
     batch, frames, width, _ = logits.shape
     check_tensor(symbols, "symbols", "[B, S]", (batch, None), integers=True)

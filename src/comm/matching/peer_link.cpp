@@ -110,7 +110,7 @@ bool PeerLink::advance() {
   if (!ending_.empty()) return false;
   Health& health = channel_.health;
   // The departure is read before the ring, so that no packet which the peer published before it
-  // left is missed.
+  // left is missed. The loop below reads a whole ring, and so all of those packets.
   const bool departed = health.departure() != CloseReason::none;
   const std::uint64_t read = incoming_.passed(), written = outgoing_.passed();
   try {

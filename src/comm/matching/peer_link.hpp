@@ -40,7 +40,8 @@ class PeerLink {
   /// Says why nothing more can move, or is empty while the link works. Eager messages that had
   /// arrived by then can still be received.
   const std::string& ending() const { return ending_; }
-  /// Whether the peer has gone without closing.
+  /// Whether the link has ended in any other way than by the peer's closing in order. That includes
+  /// a link that this rank has broken off.
   bool has_lost_peer() const;
 
   /// Whether a send is in the ring, and waits for its ack.
@@ -50,6 +51,7 @@ class PeerLink {
 
   void send(std::shared_ptr<Transfer> transfer);
   /// Sends a packet that does nothing. `probe` ends like a send, when the packet has arrived.
+  /// A new process group finds out in this way whether UCX reaches another host.
   void ping(std::shared_ptr<Transfer> probe);
   /// Gives an eager message or a request to send to the receive that matches it.
   void deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive);

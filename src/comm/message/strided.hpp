@@ -28,7 +28,8 @@ struct Strided {
                     const std::int64_t* extents, const std::int64_t* strides);
 
   bool is_contiguous() const { return dimensions == 1 && strides[0] == word; }
-  /// Whether several indices name the same memory, as in a broadcast array.
+  /// Whether a stride is 0, as in a broadcast array, which can't take a message. Other overlaps,
+  /// such as those of sliding windows, are not detected.
   bool repeats() const;
 
   /// The distance in bytes from the array's start to its word of this index.
@@ -53,6 +54,7 @@ struct Copy {
   bool sending;  ///< True to copy from the array to the slot, and false for the other way.
 };
 
+/// Makes the copy on the calling thread. The array and the slot must both be in host memory.
 void copy_on_host(const Copy& copy);
 
 }  // namespace transduct::detail::comm

@@ -38,7 +38,9 @@ def layout_of(tensor: Tensor, name: str) -> _core.View:
 class Arguments:
     """The checked shapes and options of a loss of logits, and its integers on the host.
 
-    `integers` are `targets`, the two lengths and `windows`, by name.
+    `integers` are `targets`, the two lengths and `windows`, by name. `starts` is given only for
+    pruned logits, and errors call it "ranges", as `transduct.k2` does. The integers' values are not
+    checked until a plan runs.
     """
 
     def __init__(
@@ -78,7 +80,8 @@ class Arguments:
         """Raise the CPU's error for a bad length, label or window, by running it on zero logits.
 
         The real call runs on a short vocabulary (`short_logits.py`), so its own error would name
-        labels and sizes that the caller never gave.
+        labels and sizes that the caller never gave. So this is called after that call has failed.
+        It returns if the integers are not at fault.
         """
         zeros = np.broadcast_to(np.float32(0), self.logits.shape)
         call = self.plan(self.host.view(zeros, "logits"), self.options)

@@ -21,7 +21,9 @@ class _LayersWithLastKept(list[Any]):
     def __iter__(self) -> Iterator[Any]:
         yield from self[:-1]
         self._encoder.layerdrop = 0.0
-        torch.rand([])  # The draw that the encoder omits, so that dropout's masks stay the same.
+        # With `layerdrop` off, the encoder draws no random number for this layer. Drawing it here
+        # keeps dropout's masks the same as in the model that is not fused.
+        torch.rand([])
         yield self[-1]
 
 
@@ -33,7 +35,7 @@ def safe_layerdrop(encoder: Any) -> Iterator[None]:
         yield
         return
     try:
-        # A replica of DataParallel lists no parameters.
+        # A replica of DataParallel lists no parameters, and must not count as frozen.
         if {x.requires_grad for x in encoder.parameters()} == {False}:
             encoder.layerdrop = 0.0
         else:

@@ -1,4 +1,4 @@
-"""Reads a file for which FFmpeg makes up the timestamps, by counting the frames that it finds.
+"""Reads a file whose timestamps FFmpeg makes up from a count of the frames that it finds.
 
 Those timestamps are too early after a hole, so the hole's length is estimated from its bytes. This
 concerns AVI without a usable index, MP3 and the like inside WAV, and bare streams such as DTS.
@@ -28,10 +28,15 @@ class CountedPart(TimedPart):
     """An AVI file's holes come from its framing. Other holes are the bytes between good frames."""
 
     _good_end = _decoded_end = 0  # The bytes after the last good frame, and the last that decoded.
-    _sizes: frozenset[int] = frozenset()  # The first few different sizes of good frames.
+    # Up to four different sizes of good frames. One to three mean a constant bit rate.
+    _sizes: frozenset[int] = frozenset()
 
     def _inspect(self, packet: Any) -> bool:
-        """With an index, FFmpeg may read the video far ahead, and so meet a hole too early."""
+        """Whether to decode the packet. The base class also counts the holes that precede it.
+
+        With an index, FFmpeg may read the video far ahead, and so meet a hole too early. The base
+        class is then shown only the packets of our own track.
+        """
         is_own = packet.stream_index == self.stream.index
         return (is_own or self._framing.lacks_index) and super()._inspect(packet)
 
@@ -50,12 +55,14 @@ class CountedPart(TimedPart):
         if self._sizes and not follows:
             return []
         lost, self._good_end = position - self._good_end, self._decoded_end
+        # Before the first good frame, up to one frame's bytes are not taken for a hole.
         self._lost_bytes += lost if lost > (0 if self._sizes else MP3_FRAME_BYTES) else 0
         self._good_bytes += packet.size
         self._sizes |= {packet.size} if len(self._sizes) < 4 else set()
         return frames
 
     def _gap_before(self, frame: Any, packet: Any) -> float:
+        """Newly lost bytes become a gap, and the later timestamps are shifted to follow it."""
         if self._lost_bytes == self._estimated_bytes:
             return super()._gap_before(frame, packet)
         gap = self._estimate_hole(1 / frame.sample_rate)
@@ -63,11 +70,13 @@ class CountedPart(TimedPart):
         return gap
 
     def _check_end(self) -> None:
+        """The part is cut short if the bytes after its last good frame seem to have held audio."""
         first, stop = self._good_end, self._start + self._read_to
         seconds = (stop - first) * (self.seconds - self._first_second) / max(self._read_to, 1)
         is_long = bool(self._sizes) and seconds > _LAST_FRAMES_SECONDS
         # FFmpeg may have joined the last frame to the tag or the padding that follows it.
         firsts = first, first + max(self._sizes, default=0)
+        # Zeros count as lost audio, and not as padding, if the header says that audio is missing.
         zeros_count = self._framing.states_length and self._missing_seconds() > 0
         if is_long and all(holds_audio(self._path, x, stop, zeros_count) for x in firsts):
             self._damage.cut(self.seconds, None)
@@ -76,6 +85,7 @@ class CountedPart(TimedPart):
             super()._check_end()
 
     def _missing_seconds(self) -> float:
+        """The length that the header states, less the length that has been read so far."""
         stated = (self.stream.frames or self.stream.duration or 0) * self.stream.time_base
         return float(stated) - (self.seconds - self._first_second)
 

@@ -19,7 +19,7 @@ from transduct.speech._audio.part import RAW_OPTIONS, Part
 from transduct.speech._audio.raw_part import RAW_FORMATS, RawPart, find_join
 from transduct.speech._audio.timed_part import TimedPart
 
-_MOST_SILENCE_SECONDS = 24 * 3600  # The limit on all the gaps in a file's timestamps together.
+_MOST_SILENCE_SECONDS = 24 * 3600  # The limit on all the gaps in one part's timestamps together.
 _LEAST_SEEK_SECONDS = 20  # A stretch that begins sooner is decoded from the start.
 _INDEXED_FORMATS = ("mov", "wav", "w64", "aiff", "au", "caf", "nistsphere")
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
@@ -34,6 +34,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
     decoding them. `size` and `modified` serve only as the key of the cache.
     """
     framing = inspect_framing(path, 0)
+    # The option "seekable" is present only to forbid seeking.
     if framing.next_part is not None or framing.holes or "seekable" in framing.options:
         return 0
     with open_container(path, 0, framing.options) as container:
@@ -43,6 +44,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
             return math.inf
         if is_bare and name in ("ac3", "eac3", "avi"):  # Their timestamps drift, or leap ahead.
             return 0
+        # These are the last timestamp, the byte after the last packet, and a frame's first byte.
         latest, packed, sync = -math.inf, 0, b""
         try:
             for packet in container.demux(stream):
@@ -58,7 +60,8 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                     return float(latest * stream.time_base) - 1
         except (*READ_ERRORS, IndexError):  # PyAV raises IndexError if a track began midway.
             return 0
-        return 0 if name == "aac" and size - packed > 128 else math.inf  # Bytes were skipped.
+        # If more is left over than an ID3v1 tag of 128 bytes, FFmpeg has skipped a hole.
+        return 0 if name == "aac" and size - packed > 128 else math.inf
 
 
 class Decoding:
@@ -70,7 +73,7 @@ class Decoding:
         self._path = path
 
     def buffers(self, start: float = 0, end: float = math.inf) -> Iterator[Buffer]:
-        """The audio between two times."""
+        """The audio between two times, in seconds."""
         status = self._path.stat()
         buffers = self._from(None)
         if start > _LEAST_SEEK_SECONDS and end <= _seekable_seconds(
@@ -100,6 +103,7 @@ class Decoding:
 
     @contextlib.contextmanager
     def _open_part(self, start: int, seconds: float, seek_to: float | None) -> Iterator[Part]:
+        """Opens the part that begins at the byte `start`, and `seconds` into the recording."""
         path = self._path
         with contextlib.ExitStack() as stack:
             framing = inspect_framing(path, start)
@@ -124,7 +128,7 @@ class Decoding:
 
     def _from(self, seek_to: float | None) -> Iterator[Buffer]:
         """The buffers of every part of the file, after a seek if `seek_to` is given."""
-        start: int | None = 0
+        start: int | None = 0  # The byte at which the next part begins.
         seconds = 0.0
         while start is not None:
             with contextlib.ExitStack() as stack:

@@ -62,7 +62,7 @@ class TimedPart(Part):
         # Between a seek and the next frame, this is the time at which an earlier frame ended.
         self._grid_origin: float | None = None
         self._shift: float | None = None  # What to add to a timestamp for the recording's time.
-        self._read_to = 0  # The byte after the last packet.
+        self._read_to = 0  # The byte after the last packet, counted from the part's start.
         self._skipped = 0  # The most bytes between two packets, since the last good frame.
         self._reached = 0.0  # The latest timestamp of any track.
         self._packets = 0

@@ -1,4 +1,8 @@
-"""Tokens with their times in a recording, and the voice that they leave without words."""
+"""Tokens with their times in a recording, and the voice that they leave without words.
+
+All times here are in encoder frames from the start of the recording, and not in seconds. They have
+a fraction where a piece of the recording began within a frame.
+"""
 
 import functools
 import math
@@ -16,7 +20,8 @@ if TYPE_CHECKING:
 
 EARLY_FRAMES = 3  # After silence, a token may come this long before the detector finds its voice.
 _REACH_FRAMES = 2  # A token accounts for the voice within this many frames of its own.
-# In text without spaces, a word is taken to end at a gap this long, or after this many frames.
+# A word is also taken to end at a gap this long, or after this many frames. That holds for any
+# text, and is what divides a text without spaces.
 _WORD_GAP_FRAMES, _WORD_FRAMES = 4, 16
 
 
@@ -27,7 +32,7 @@ class TokenReader:
         self._kind = functools.cache(model.speller.kind)
 
     def __call__(self, hypothesis: Hypothesis, times: Sequence[float]) -> list[Token]:
-        """`times` has the place in the recording of each frame that was decoded."""
+        """`times` has the time in the recording of each frame that was decoded."""
         fields = hypothesis.tokens, hypothesis.frames, hypothesis.durations, hypothesis.confidences
         return [
             Token(token, float(times[frame]), max(duration, 1), confidence, *self._kind(token))
@@ -72,7 +77,8 @@ def covered(tokens: Sequence[Token], start: int, stop: int) -> Mask:
     """Whether each frame from `start` to `stop` is near a token other than punctuation."""
     mask = np.zeros(stop - start, np.bool_)
     for token in tokens:
-        if token.is_spoken or token.text.isspace():  # The space before a number is at its start.
+        # The model emits a lone space as a number begins, and each digit only once it is said.
+        if token.is_spoken or token.text.isspace():
             first, end = int(token.frame) - _REACH_FRAMES, math.ceil(token.end) + _REACH_FRAMES
             mask[max(first - start, 0) : max(end - start, 0)] = True
     return mask
