@@ -1,8 +1,7 @@
 #include "comm/connector.hpp"
 
+#include <strings.h>
 #include <sys/random.h>
-
-#include <algorithm>
 
 namespace transduct::detail::comm {
 namespace {
@@ -28,7 +27,7 @@ Handshake handshake_in(const Frame& frame, FrameKind kind, const Roster& roster)
 void check_segment_sizes(const Handshake& ours, const Frame& frame) {
   Handshake theirs;
   frame.starts_with(theirs);
-  if (std::ranges::equal(ours.segment_sizes, theirs.segment_sizes)) return;
+  if (strncasecmp(ours.segment_sizes, theirs.segment_sizes, sizeof ours.segment_sizes) == 0) return;
   fail(ErrorCode::runtime, "UCX's segment sizes are '", printable(ours.segment_sizes), "' on rank ",
        ours.from_rank, " but '", printable(theirs.segment_sizes), "' on rank ", theirs.from_rank,
        ": give all ranks the same UCX_NET_DEVICES, UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE");

@@ -67,6 +67,18 @@ TEST_P(Matching, AMessageOutlivesItsSender) {
   }
 }
 
+TEST_P(Matching, ASendSucceedsIfItsReceiverAbortsOnceItHasTheMessage) {
+  for (int round = 0; round < 10; ++round) {
+    const Job job(2, GetParam());
+    job.fork_each(2, [&](int rank) {
+      const auto matcher = comm::Matcher::create(job.meet(rank));
+      Bytes data(1'000'000);
+      move_now(*matcher, rank == 0, data, 1 - rank);
+      if (rank == 1) matcher->shut(comm::CloseReason::aborted);
+    });
+  }
+}
+
 TEST_P(Matching, AShortSendThatNobodyAwaitsSurvivesClosing) {
   for (int round = 0; round < 10; ++round) {
     const Job job(2, GetParam());

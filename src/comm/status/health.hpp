@@ -72,8 +72,8 @@ class Health {
     CloseReason why = CloseReason::none;
     if (recv(socket_.get(), &why, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN) return;
     heard_ = why == CloseReason::none ? CloseReason::died : why;
-    // What a peer sent just before it died may still be on its way to the proxy.
-    if (!has_proxy_ || heard() != CloseReason::died) note_departure(heard());
+    // Unless the peer has closed in order, its last chunks and acks may still be on their way.
+    if (!has_proxy_ || heard() == CloseReason::closed) note_departure(heard());
   }
 
   /// The proxy calls this when no more data will come from the peer.
