@@ -9,6 +9,7 @@ constructed. The loss then looks among their parameters for its weight, or for t
 is computed from.
 """
 
+import gc
 import weakref
 from typing import Any
 
@@ -30,10 +31,13 @@ def _note_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None
 
 
 nn.modules.module.register_module_module_registration_hook(_note_wrapper)
+if torch.distributed.is_available() and torch.distributed.is_initialized():
+    # Wrappers may have been constructed before this import.
+    _wrappers.update(x for x in gc.get_objects() if issubclass(type(x), DistributedDataParallel))
 
 
 def data_parallel_wrappers() -> list[DistributedDataParallel]:
-    """Every live DDP wrapper that was constructed after this module was imported."""
+    """Every live DDP wrapper."""
     return list(_wrappers)
 
 

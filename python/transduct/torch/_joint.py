@@ -84,7 +84,10 @@ def joint_rnnt_loss(
     checked, tensors = joint_arguments(
         checked, inputs, targets, logit_lengths, target_lengths, windows, training
     )
-    tensors["weight"] = with_averaging_check(weight)
+    if bias is not None and not weight.requires_grad:
+        tensors["bias"] = with_averaging_check(bias)
+    else:
+        tensors["weight"] = with_averaging_check(weight)
     if uses_torch_operators(encoder_out):
         costs = tiled_costs(checked, **tensors)
     else:

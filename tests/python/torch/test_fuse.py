@@ -3,6 +3,8 @@
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
 from functools import partial, wraps
 
 import accelerate
@@ -226,12 +228,32 @@ def test_training_past_the_wrapper_is_refused(process_group):
             step_of()(wrapper)
 
 
-def test_a_computed_weight_past_the_wrapper_is_refused(process_group):
-    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 3))
+@pytest.mark.parametrize("weight", ["computed", "frozen"])
+def test_a_layer_past_the_wrapper_is_refused_whatever_its_weight(weight, process_group):
+    layer = torch.nn.Linear(4, 3)
+    if weight == "computed":
+        torch.nn.utils.parametrizations.weight_norm(layer)
+    else:
+        layer.weight.requires_grad_(False)
     wrapper, one = torch.nn.parallel.DistributedDataParallel(layer), torch.tensor([1])
     hidden = torch.ones(1, 2, 4)
     with pytest.raises(RuntimeError, match="would not be averaged"):
         JointRNNTLoss(wrapper.module, blank=0)(hidden, hidden, one[None], one, one).backward()
+
+
+def test_a_wrapper_that_is_older_than_our_import_is_seen():
+    program = """if True:
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        wrapper = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 3))
+        from transduct.torch import JointRNNTLoss
+        hidden, one = torch.ones(1, 2, 4), torch.tensor([1])
+        JointRNNTLoss(wrapper.module, blank=0)(hidden, hidden, one[None], one, one).backward()
+    """
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert "would not be averaged" in run.stderr
 
 
 def test_a_loss_after_the_wrappers_forward_is_averaged(process_group):
