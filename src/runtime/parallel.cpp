@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/cache_line.hpp"
 #include "runtime/errors/fail.hpp"
 #include "runtime/observation.hpp"
 #include "runtime/os/cpu_quota.hpp"
@@ -48,6 +49,20 @@ int default_thread_count() {
   return std::clamp(std::min(usable, detail::os::cpu_quota().value_or(usable)), 1, max_threads);
 }
 
+/// Some of a loop's tasks: those from `next` to `end` are left.
+struct alignas(detail::cache_line) Share {
+  std::int64_t next, end;
+
+  std::int64_t take() { return std::atomic_ref(next).fetch_add(1); }
+};
+
+/// The share with which this thread begins, if it helps a caller. The caller's own is share 0.
+int share_of_helper(int shares) {
+  static std::atomic<unsigned> helpers{0};
+  thread_local const unsigned number = helpers++;
+  return shares == 1 ? 0 : 1 + static_cast<int>(number % (shares - 1));
+}
+
 }  // namespace
 
 int num_threads() {
@@ -85,22 +100,34 @@ Team current_team() {
   return {host::run_on_own_threads, nullptr, num_threads()};
 }
 
-void run_tasks(std::int64_t count, void (*task)(const void*, std::int64_t), const void* argument) {
-  std::atomic<std::int64_t> next{0};
+void run_tasks(std::int64_t count, Schedule schedule, void (*task)(const void*, std::int64_t),
+               const void* argument) {
+  const Team team = current_team();
+  const auto threads = static_cast<int>(std::min<std::int64_t>(team.size, count));
+  constexpr int most_shares = 64;
+  const int share_count = schedule == Schedule::in_shares ? std::clamp(threads, 1, most_shares) : 1;
+  Share shares[most_shares];
+  for (int s = 0; s < share_count; ++s) {
+    shares[s] = {count * s / share_count, count * (s + 1) / share_count};
+  }
   std::atomic<int> working{0};  // Threads that are taking tasks. It orders no other memory.
   Observation* const observation = Observation::current();
   const std::thread::id caller = std::this_thread::get_id();
   auto body = [&] {
     const Observation::Scope scope(observation);
+    const bool is_caller = std::this_thread::get_id() == caller;
+    const int own = is_caller ? 0 : share_of_helper(share_count);
     ++working;
-    for (std::int64_t i = next++; i < count && !should_stop(); i = next++) task(argument, i);
+    for (int s = own; s < own + share_count; ++s) {
+      Share& share = shares[s % share_count];
+      for (auto i = share.take(); i < share.end && !should_stop(); i = share.take())
+        task(argument, i);
+    }
     --working;
     // Python runs signal handlers on the caller's thread alone, so that one keeps asking while the
     // others finish a long task.
-    if (std::this_thread::get_id() == caller) watch_until([&] { return working == 0; });
+    if (is_caller) watch_until([&] { return working == 0; });
   };
-  const Team team = current_team();
-  const auto threads = static_cast<int>(std::min<std::int64_t>(team.size, count));
   if (threads <= 1 || is_inside_observer()) {
     body();
   } else {

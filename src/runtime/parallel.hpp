@@ -29,15 +29,26 @@ class ScopedTeam {
 /// The team that `parallel_tasks` would use on this thread.
 Team current_team();
 
-void run_tasks(std::int64_t count, void (*task)(const void*, std::int64_t), const void* argument);
+/// Which task a free thread takes.
+enum class Schedule {
+  in_order,  // The first that is left.
+  // The first of its own share, which is a range of tasks, and after those the others'. Loops that
+  // go over the same data in the same order then find it in the cache of the core that used it
+  // last.
+  in_shares,
+};
 
-/// Runs `task(i)` for i in [0, count), handed out in order to whichever thread is free.
+void run_tasks(std::int64_t count, Schedule schedule, void (*task)(const void*, std::int64_t),
+               const void* argument);
+
+/// Runs `task(i)` for i in [0, count), on whichever thread is free.
 /// Tasks neither throw nor start tasks of their own. If the call is cancelled (see
 /// observation.hpp), the remaining tasks are left out, and this throws.
 template <class Task>
-void parallel_tasks(std::int64_t count, const Task& task) {
+void parallel_tasks(std::int64_t count, const Task& task, Schedule schedule = Schedule::in_order) {
   run_tasks(
-      count, [](const void* self, std::int64_t i) { (*static_cast<const Task*>(self))(i); }, &task);
+      count, schedule,
+      [](const void* self, std::int64_t i) { (*static_cast<const Task*>(self))(i); }, &task);
 }
 
 }  // namespace transduct::detail

@@ -17,7 +17,8 @@ namespace {
 bool runs_each_task_once(int count) {
   std::vector<int> runs(count);
   parallel_tasks(count, [&](std::int64_t i) { ++runs[i]; });
-  return std::count(runs.begin(), runs.end(), 1) == count;
+  parallel_tasks(count, [&](std::int64_t i) { ++runs[i]; }, detail::Schedule::in_shares);
+  return std::count(runs.begin(), runs.end(), 2) == count;
 }
 
 /// Returns only if three tasks run at the same time.
@@ -71,7 +72,7 @@ TEST(Threads, HostCanLendItsOwn) {
   }
   set_parallel_for(nullptr, nullptr);
   EXPECT_TRUE(runs_each_task_once(100));
-  EXPECT_EQ(asked, 4);
+  EXPECT_EQ(asked, 8);
 }
 
 TEST(Threads, IdleCallerCancelsAWorkersLongTask) {
@@ -90,6 +91,14 @@ TEST(Threads, IdleCallerCancelsAWorkersLongTask) {
       while (!detail::should_stop()) std::this_thread::yield();
     });
   }));
+}
+
+TEST(Threads, TakeOverTheShareOfOneThatIsBusy) {
+  set_num_threads(2);
+  std::latch others(9);
+  const auto task = [&](std::int64_t i) { i == 0 ? others.wait() : others.count_down(); };
+  parallel_tasks(10, task, detail::Schedule::in_shares);
+  EXPECT_TRUE(others.try_wait());
 }
 
 TEST(Threads, CountIsChecked) {

@@ -14,11 +14,14 @@ namespace transduct::detail::cpu {
 
 /// `parallel_tasks`, in the kernels' floating-point mode.
 template <class Task>
-void run_tasks(std::int64_t count, const Task& task) {
-  parallel_tasks(count, [&](std::int64_t i) {
-    const FloatMode mode;
-    task(i);
-  });
+void run_tasks(std::int64_t count, const Task& task, Schedule schedule = Schedule::in_order) {
+  parallel_tasks(
+      count,
+      [&](std::int64_t i) {
+        const FloatMode mode;
+        task(i);
+      },
+      schedule);
 }
 
 /// Work is counted in elements read. Less than this does not repay waking a thread.
@@ -32,8 +35,9 @@ void run_in_parts(int64_t count, int64_t work, const Task& task) {
   constexpr int64_t largest_task = 1 << 24;  // Some tens of milliseconds, so that Ctrl-C is prompt.
   const int64_t even = count / (current_team().size * parts_per_thread);
   const int64_t step = std::clamp(even, smallest_task / work, largest_task / work) + 1;
-  run_tasks(divide_up(count, step),
-            [&](int64_t i) { task(i * step, std::min(count, (i + 1) * step)); });
+  run_tasks(
+      divide_up(count, step), [&](int64_t i) { task(i * step, std::min(count, (i + 1) * step)); },
+      Schedule::in_shares);
 }
 
 /// Queues `work`, or does it now if there is no stream.

@@ -72,18 +72,21 @@ void sum_paths(const Job& job, const int32_t* wanted) {
   constexpr int64_t plenty = 4;
   const LatticeSteps steps{job, wanted};
   const int64_t batch = job.problem.batch, threads = current_team().size;
-  if (job.problem.rows * cell_work < smallest_task) {
-    run_tasks(1, [&](int64_t) {
-      for (int64_t b = 0; b < batch; ++b) steps.all(b);
+  const int64_t work = job.problem.rows * cell_work;
+  if (work < smallest_task || steps.is_general || threads == 1 || batch >= plenty * threads) {
+    run_in_parts(batch, work / (batch + 1) + 1, [&](int64_t first, int64_t end) {
+      for (int64_t b = first; b < end; ++b) steps.all(b);
     });
-  } else if (steps.is_general || threads == 1 || batch >= plenty * threads) {
-    run_tasks(batch, [&](int64_t b) { steps.all(b); });  // Each stays in one core's cache.
   } else {
-    run_tasks(2 * batch, [&](int64_t i) { steps.sweep(i / 2, {i % 2 == 0, i % 2 == 1}); });
+    run_tasks(
+        2 * batch, [&](int64_t i) { steps.sweep(i / 2, {i % 2 == 0, i % 2 == 1}); },
+        Schedule::in_shares);
     run_tasks(1, [&](int64_t) {
       for (int64_t b = 0; b < batch; ++b) steps.write_cost(b);
     });
-    run_tasks(2 * batch, [&](int64_t i) { steps.spread(i / 2, {i % 2 == 0, i % 2 == 1}); });
+    run_tasks(
+        2 * batch, [&](int64_t i) { steps.spread(i / 2, {i % 2 == 0, i % 2 == 1}); },
+        Schedule::in_shares);
   }
   if (job.phases.posteriors) job.workspace.header->layout_checksum = job.problem.layout_checksum;
 }
