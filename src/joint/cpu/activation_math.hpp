@@ -28,9 +28,20 @@ struct ActivationMath : Math {
     return x < 0 ? tail : 1 - tail;
   }
 
-  static Doubles normal_cdf(Doubles x) {
-    for (int i = 0; i < lanes<double>; ++i) x[i] = __builtin_erfc(x[i] / -std::numbers::sqrt2) / 2;
-    return x;
+  /// The same form, with an interpolant at Chebyshev's nodes that is good to 1e-15.
+  TRANSDUCT_INLINE static Doubles normal_cdf(Doubles x) {
+    static constexpr std::array terms{
+        0.15383860995001258,     0.13307650057801135,     0.09906112319399478,
+        0.06270663133425991,     0.03300407323410223,     0.013823727741280873,
+        0.0041590133594833194,   0.0005986753540318707,   -0.00015957387478938276,
+        -0.00010897981415466318, -1.1875173560424339e-05, 9.952577736059616e-06,
+        3.3363388893381767e-06,  -7.962549846283206e-07,  -5.540529789371985e-07,
+        6.752637591289214e-08,   8.686248600209437e-08,   -8.770472158384658e-09,
+        -1.3308014802505023e-08, 2.1247874879865943e-09,  1.5147404913905206e-09,
+        -4.412372171591377e-10};
+    const Doubles t = 5 / (5 + (x < 0 ? -x : x));
+    const Doubles tail = polynomial(terms, 2 * t - 1) * t * exp(x * x * -0.5);
+    return x < 0 ? tail : 1 - tail;
   }
 };
 

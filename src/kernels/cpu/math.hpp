@@ -36,15 +36,14 @@ TRANSDUCT_INLINE Floats growth(Floats f) {
   return p * f + 0.693147004F;
 }
 
+/// The same in doubles: an interpolant at Chebyshev's nodes, good to the last digit.
 TRANSDUCT_INLINE Doubles growth(Doubles f) {
-  static constexpr auto taylor = [] {
-    std::array<double, 14> terms{std::numbers::ln2};
-    for (std::size_t k = 1; k < terms.size(); ++k) {
-      terms[k] = terms[k - 1] * std::numbers::ln2 / static_cast<double>(k + 1);
-    }
-    return terms;
-  }();
-  return polynomial(taylor, f);
+  static constexpr std::array terms{
+      0.6931471805599453,     0.24022650695910072,    0.055504108664821625,
+      0.00961812910762848,    0.001333355814640647,   0.00015403530393370734,
+      1.5252733841556773e-05, 1.3215486808705563e-06, 1.0178057087733941e-07,
+      7.0548973041554995e-09, 4.4558179083360645e-10, 2.5729324177362305e-11};
+  return polynomial(terms, f);
 }
 
 /// e^x = whole * 2^fraction, for x <= 0, where `whole` is a power of two or, if subnormal, 0.
@@ -86,16 +85,20 @@ TRANSDUCT_INLINE V expm1(V x) {
   return growth(power.fraction) * (power.fraction * power.whole) + (power.whole - 1);
 }
 
-/// log((1 + s) / (1 - s)), which is log1p(y) for s = y / (2 + y). All digits take 16 terms for
-/// |s| <= 1/3, and 10 for |s| <= 0.18.
-template <std::size_t count = 16>
+/// log((1 + s) / (1 - s)) for |s| <= 1/3, which is log1p(y) for s = y / (2 + y). The polynomial is
+/// an interpolant at Chebyshev's nodes, good to 5e-17.
 TRANSDUCT_INLINE Doubles twice_atanh(Doubles s) {
-  static constexpr auto taylor = [] {
-    std::array<double, count> terms{};
-    for (std::size_t k = 0; k < terms.size(); ++k) terms[k] = 2 / static_cast<double>(2 * k + 1);
-    return terms;
-  }();
-  return s * polynomial(taylor, s * s);
+  static constexpr std::array terms{2.0,
+                                    0.6666666666668257,
+                                    0.399999999952876,
+                                    0.2857142911165716,
+                                    0.22222190861346283,
+                                    0.1818285980047391,
+                                    0.15363676248891633,
+                                    0.13591305485579894,
+                                    0.09880789048764786,
+                                    0.17780763826113302};
+  return s * polynomial(terms, s * s);
 }
 
 /// log(1 + x) for finite x >= 0.
@@ -107,7 +110,7 @@ TRANSDUCT_INLINE Doubles log1p(Doubles x) {
   const Bits power = (bits - least) >> 52;
   const Doubles exponent = reinterpret<Doubles>(power | reinterpret<Bits>(splat(0x1p52))) - 0x1p52;
   const Doubles y = exponent == 0 ? x : reinterpret<Doubles>(bits - (power << 52)) - 1;
-  return exponent * std::numbers::ln2 + twice_atanh<10>(y / (2 + y));
+  return exponent * std::numbers::ln2 + twice_atanh(y / (2 + y));
 }
 
 /// For the formulas that the back ends share.

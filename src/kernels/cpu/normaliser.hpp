@@ -82,7 +82,7 @@ class RowNormaliser {
 
  private:
   /// The longest rows for which `by_columns` is the quicker way.
-  static constexpr int64_t most_columns = 3 * count;
+  static constexpr int64_t most_columns = 4 * count;
   /// Rows shorter than this are so small that a whole group of them fits L1.
   static constexpr int64_t short_row = 8 * count;
   /// Elements summed before the sum is set aside, which bounds the rounding error of long rows.
@@ -93,10 +93,15 @@ class RowNormaliser {
   /// Gives each row a lane, so that no lane idles and nothing is reduced across lanes.
   TRANSDUCT_INLINE Normalisers<Real> by_columns(Rows list, int rows) const {
     const int64_t symbols = last_ + count;
-    V columns[most_columns], largest = lowest();
+    // Each logit meets the largest so far, and the lesser of the two is set aside. That leaves all
+    // but one largest logit in `others`, from entry 1 on. A NaN stays in one place or the other.
+    V others[most_columns], top = splat(-std::numeric_limits<Real>::infinity());
+    const auto meet = [&](int64_t v, V column) TRANSDUCT_INLINE_LAMBDA {
+      others[v] = min(column, top);
+      top = max(top, column);
+    };
     for (int64_t v = 0; !dense && v < symbols; ++v) {
-      columns[v] = load_column(list.shifted(v * symbol_stride_), rows);
-      largest = max(largest, columns[v]);
+      meet(v, load_column(list.shifted(v * symbol_stride_), rows));
     }
     for (int64_t v = 0; dense && v < symbols; v += count) {
       const int64_t start = v < last_ ? v : last_;
@@ -107,26 +112,24 @@ class RowNormaliser {
         square[i] = load(values);
       }
       transpose(square);
-      TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) columns[start + i] = square[i];
-      TRANSDUCT_UNROLL for (int half = count / 2; half > 0; half /= 2) {
-        TRANSDUCT_UNROLL for (int i = 0; i < half; ++i) square[i] =
-            max(square[i], square[i + half]);
+      TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) {
+        if (start + i >= v) meet(start + i, square[i]);
       }
-      largest = max(largest, square[0]);
     }
     // Four sums take the terms in turn. One long sum would round away the many small terms that
     // follow a large one.
-    V parts[4] = {}, all{};
-    for (int64_t v = 0; v < symbols; v += 4) {
-      TRANSDUCT_UNROLL for (int k = 0; k < 4; ++k) {
-        if (v + k == symbols) break;
-        const V difference = columns[v + k] - largest, term = exp(difference);
-        all += term;
-        parts[k] = difference < 0 ? parts[k] + term : parts[k];
-      }
+    const V largest = max(lowest(), top);
+    V parts[4] = {};
+    int64_t v = 1;
+    for (; v + 4 <= symbols; v += 4) {
+      TRANSDUCT_UNROLL for (int k = 0; k < 4; ++k) parts[k] += exp(others[v + k] - largest);
     }
-    const V below = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    return {largest, (round_small(all - below) - 1) + below};
+    TRANSDUCT_UNROLL for (int k = 0; k < 3; ++k) {
+      if (v + k < symbols) parts[k] += exp(others[v + k] - largest);
+    }
+    const V sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    // The difference is 0, or else -inf for a row of -inf, or NaN for one with NaN or +inf.
+    return {largest, sum + max(splat(Real{-1}), top - largest)};
   }
 
   /// Leaves the lanes' maxima of rows [i, i + n) in `below_`. It fetches ahead for one of the

@@ -33,17 +33,49 @@ struct Interleaved {
   }
 };
 
-/// Transposes a square of as many vectors as there are lanes.
-template <class V, int size = lanes<LaneOf<V>> / 2>
-TRANSDUCT_INLINE void transpose(V* square) {
-  constexpr int count = lanes<LaneOf<V>>;
-  TRANSDUCT_UNROLL for (int i = 0; i < count; ++i) {
-    if ((i & size) != 0) continue;
-    const V upper = square[i], lower = square[i + size];
-    square[i] = shuffle<Interleaved<count, size, false>>(upper, lower);
-    square[i + size] = shuffle<Interleaved<count, size, true>>(upper, lower);
+/// The lanes in 16 bytes. Shuffles are cheapest if they stay within such blocks, or move them
+/// whole.
+template <class V>
+inline constexpr int block_lanes = 16 / sizeof(LaneOf<V>);
+
+/// In each block, the lanes of its lower (or upper) half, from the two vectors in turn.
+template <class V, bool upper>
+struct ZippedLanes {
+  static constexpr int of(int lane) {
+    constexpr int block = block_lanes<V>;
+    const int within = lane % block;
+    return lane - within + within / 2 + (upper ? block / 2 : 0) + lane % 2 * lanes<LaneOf<V>>;
   }
-  if constexpr (size > 1) transpose<V, size / 2>(square);
+};
+
+/// The even (or odd) blocks of the first vector, followed by those of the second.
+template <class V, bool odd>
+struct UnzippedBlocks {
+  static constexpr int of(int lane) {
+    constexpr int block = block_lanes<V>;
+    return (lane / block * 2 + (odd ? 1 : 0)) * block + lane % block;
+  }
+};
+
+/// Replaces each pair of a square's vectors that are `distance` apart by its two shuffles.
+template <template <class, bool> class Index, class V>
+TRANSDUCT_INLINE void shuffle_pairs(V* square, int distance) {
+  TRANSDUCT_UNROLL for (int i = 0; i < lanes<LaneOf<V>>; ++i) {
+    if ((i & distance) != 0) continue;
+    const V a = square[i], b = square[i + distance];
+    square[i] = shuffle<Index<V, false>>(a, b);
+    square[i + distance] = shuffle<Index<V, true>>(a, b);
+  }
+}
+
+/// Transposes a square of as many vectors as there are lanes.
+template <class V>
+TRANSDUCT_INLINE void transpose(V* square) {
+  constexpr int count = lanes<LaneOf<V>>, block = block_lanes<V>;
+  if constexpr (block == 4) shuffle_pairs<ZippedLanes>(square, 2);
+  shuffle_pairs<ZippedLanes>(square, 1);
+  if constexpr (count >= 2 * block) shuffle_pairs<UnzippedBlocks>(square, block);
+  if constexpr (count == 4 * block) shuffle_pairs<UnzippedBlocks>(square, 2 * block);
 }
 
 /// The reduction of a vector, in every lane.

@@ -130,8 +130,10 @@ template <class V>
 TRANSDUCT_INLINE V max(V a, V b) {
 #if defined(TRANSDUCT_ISA_avx512)
   if constexpr (std::is_same_v<V, Floats>) return _mm512_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Doubles>) return _mm512_max_pd(a, b);
 #elif defined(TRANSDUCT_ISA_avx2)
   if constexpr (std::is_same_v<V, Floats>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Doubles>) return _mm256_max_pd(a, b);
 #elif defined(TRANSDUCT_ISA_neon)
   if constexpr (std::is_same_v<V, Floats>) return vmaxq_f32(a, b);
 #elif defined(__x86_64__)
@@ -145,8 +147,10 @@ template <class V>
 TRANSDUCT_INLINE V min(V a, V b) {
 #if defined(TRANSDUCT_ISA_avx512)
   if constexpr (std::is_same_v<V, Floats>) return _mm512_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Doubles>) return _mm512_min_pd(a, b);
 #elif defined(TRANSDUCT_ISA_avx2)
   if constexpr (std::is_same_v<V, Floats>) return _mm256_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Doubles>) return _mm256_min_pd(a, b);
 #elif defined(TRANSDUCT_ISA_neon)
   if constexpr (std::is_same_v<V, Floats>) return vminq_f32(a, b);
 #elif defined(__x86_64__)

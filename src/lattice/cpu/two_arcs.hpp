@@ -6,8 +6,8 @@
 // So every cell costs one exp and one log1p, and no large numbers are ever subtracted.
 #pragma once
 
-#include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/math.hpp"
+#include "kernels/cpu/rows.hpp"
 #include "lattice/cpu/kernels.hpp"
 #include "runtime/observation.hpp"
 
@@ -93,23 +93,58 @@ TRANSDUCT_INLINE void store_columns(double* address, Doubles values, int count) 
   *address = values[0];
 }
 
-/// For `count` lanes: total = log(exp(*blank + *after_blank) + exp(*label + *after_label)), and
-/// each arc is replaced by its term's share.
-TRANSDUCT_INLINE void merge(double* blank, const double* after_blank, double* label,
-                            const double* after_label, double* total, int count) {
-  const Doubles x = load_columns(blank, count) + load_columns(after_blank, count);
-  const Doubles y = load_columns(label, count) + load_columns(after_label, count);
-  const auto blank_wins = x > y;
-  const Doubles larger = blank_wins ? x : y, smaller = blank_wins ? y : x;
-  // Two terms of -inf differ by NaN, which the comparison turns into a ratio of 0.
-  constexpr double underflow = -1000;  // Any number whose exp is 0 in a double.
-  const Doubles ratio = exp(smaller - larger > underflow ? smaller - larger : splat(underflow));
-  // One division serves both 1 / (1 + ratio) and log1p's ratio / (2 + ratio).
-  const Doubles inverse = 1 / ((1 + ratio) * (2 + ratio));
-  const Doubles major = (2 + ratio) * inverse, minor = ratio * major;
-  store_columns(total, larger + twice_atanh(ratio * (1 + ratio) * inverse), count);
-  store_columns(blank, blank_wins ? major : minor, count);
-  store_columns(label, blank_wins ? minor : major, count);
+/// Sums of two terms, by column: total = log(exp(blank + after_blank) + exp(label + after_label)).
+struct Terms {
+  double* blank;
+  const double* after_blank;
+  double* label;
+  const double* after_label;
+  double* total;
+};
+
+/// Makes the sums of n vectors of columns from `u` on, of which the last has `count` columns, and
+/// replaces each arc by its term's share. The vectors go side by side, to hide their latency.
+template <int n>
+TRANSDUCT_INLINE void merge_vectors(const Terms& terms, int32_t u, int count) {
+  Doubles total[n], blank[n], label[n];
+  TRANSDUCT_UNROLL for (int k = 0; k < n; ++k) {
+    const int32_t at = u + k * lanes<double>, own = k < n - 1 ? lanes<double> : count;
+    blank[k] = load_columns(terms.blank + at, own) + load_columns(terms.after_blank + at, own);
+    label[k] = load_columns(terms.label + at, own) + load_columns(terms.after_label + at, own);
+  }
+  TRANSDUCT_UNROLL for (int k = 0; k < n; ++k) {
+    const auto blank_wins = blank[k] > label[k];
+    const Doubles larger = blank_wins ? blank[k] : label[k],
+                  smaller = blank_wins ? label[k] : blank[k];
+    // Two terms of -inf differ by NaN, which the comparison turns into a ratio of 0.
+    constexpr double underflow = -1000;  // Any number whose exp is 0 in a double.
+    const Doubles ratio = exp(smaller - larger > underflow ? smaller - larger : splat(underflow));
+    // One division serves both 1 / (1 + ratio) and log1p's ratio / (2 + ratio).
+    const Doubles inverse = 1 / ((1 + ratio) * (2 + ratio));
+    const Doubles major = (2 + ratio) * inverse, minor = ratio * major;
+    total[k] = larger + twice_atanh(ratio * (1 + ratio) * inverse);
+    blank[k] = blank_wins ? major : minor;
+    label[k] = blank_wins ? minor : major;
+  }
+  TRANSDUCT_UNROLL for (int k = 0; k < n; ++k) {
+    const int32_t at = u + k * lanes<double>, own = k < n - 1 ? lanes<double> : count;
+    store_columns(terms.total + at, total[k], own);
+    store_columns(terms.blank + at, blank[k], own);
+    store_columns(terms.label + at, label[k], own);
+  }
+}
+
+/// Makes the sums of columns [first, end), in the order of `step`, up to n vectors at a time.
+template <int step, int n = abreast>
+TRANSDUCT_INLINE void merge(const Terms& terms, int32_t first, int32_t end) {
+  constexpr int most = n * lanes<double>, fewer = most - lanes<double>;
+  if constexpr (n == abreast) {
+    for (; end - first > most; step > 0 ? first += most : end -= most) {
+      merge_vectors<n>(terms, step > 0 ? first : end - most, lanes<double>);
+    }
+  }
+  if (end - first > fewer) return merge_vectors<n>(terms, first, end - first - fewer);
+  if constexpr (n > 1) merge<step, n - 1>(terms, first, end);
 }
 
 /// Takes `alpha`, the sums of the paths from (0, 0), from a level to the next.
@@ -119,9 +154,8 @@ TRANSDUCT_INLINE void sum_from_start(Lattice lattice, Level at, double* alpha) {
   const bool label_stays = lattice.last_column(at.number + 1) > at.last;
   const bool blank_stays = lattice.first_column(at.number + 1) == at.first;
   if (label_stays) alpha[at.last + 1] = alpha[at.last] + at.label[at.last];
-  for_each_vector<-1>(at.first + 1, at.last + 1, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
-    merge(at.blank + u, alpha + u, at.label + u - 1, alpha + u - 1, alpha + u, count);
-  });
+  // Column u of these terms is column u + 1 of the next level.
+  merge<-1>({at.blank + 1, alpha + 1, at.label, alpha, alpha + 1}, at.first, at.last);
   at.label[at.last] = label_stays ? 1 : 0;
   alpha[at.first] += at.blank[at.first];
   at.blank[at.first] = blank_stays ? 1 : 0;
@@ -138,9 +172,7 @@ TRANSDUCT_INLINE void sum_to_end(Lattice lattice, Level at, double* beta) {
     return;
   }
   const int32_t end = has_last_column ? at.last : at.last + 1;
-  for_each_vector<1>(at.first, end, [&](int32_t u, int count) TRANSDUCT_INLINE_LAMBDA {
-    merge(at.blank + u, beta + u, at.label + u, beta + u + 1, beta + u, count);
-  });
+  merge<1>({at.blank, beta, at.label, beta + 1, beta}, at.first, end);
   if (!has_last_column) return;
   beta[at.last] += at.blank[at.last];
   at.blank[at.last] = 1;
