@@ -88,13 +88,14 @@ def narrow() -> Iterator[Figure]:
     """Each batch has as many cells as its neighbour, of 150 frames and 39 labels."""
 
     def step(loss: Callable[..., torch.Tensor], frames: int, labels: int) -> Step:
-        lengths = torch.full((8,), frames), torch.full((8,), labels)
-        integers = torch.randint(1, 20, (8, labels)), *lengths
-        logits = torch.randn(8, frames, labels + 1, 30)
+        batch = 48_000 // (frames * (labels + 1))
+        lengths = torch.full((batch,), frames), torch.full((batch,), labels)
+        integers = torch.randint(1, 20, (batch, labels)), *lengths
+        logits = torch.randn(batch, frames, labels + 1, 30)
         return with_gradients(lambda x: loss(x, *integers, blank=0), logits)
 
     for name, loss in (("TDT", partial(tdt_loss, durations=DURATIONS)), ("RNN-T", rnnt_loss)):
-        for frames, labels in ((6000, 0), (3000, 1), (1500, 3), (1, 5999)):
+        for frames, labels in ((6000, 0), (3000, 1), (1500, 3), (1, 5999), (3, 1999), (10, 3)):
             slower = ratio(step(loss, frames, labels), step(loss, 150, 39))
             yield f"{name}, T={frames}, U={labels}", slower, "<=", 2
 

@@ -43,6 +43,11 @@ struct LossJob : Job {
                           : b * strides.utterance + t * strides.frame + u * strides.label;
   }
 
+  /// The distance between frames in a tensor, for an utterance whose frames have `rows` rows.
+  int64_t frame_stride(const Strides& strides, int64_t rows) const {
+    return problem.packed ? rows * strides.label : strides.frame;
+  }
+
   /// A row whose occupancy is at most this gets a zero gradient, and is not read again. In float32
   /// it is far below the rounding error of the other rows.
   TRANSDUCT_ANYWHERE double negligible_occupancy() const {

@@ -64,8 +64,8 @@ void for_reduced_cells(const JointJob& job, const Job& lattices, int64_t first, 
   for_each_run(lattices, first, end, [&](const Run& run) {
     const Utterance& utterance = job.lattices.utterances[run.b];
     if (run.cells_begin == run.cells_end || utterance.state != State::ordinary) return;
-    const auto note = [&](int i, int32_t u, int count) {
-      const int64_t row = run.row + (u - run.u);
+    const auto note = [&](int i, int count, int32_t frame, int32_t place) {
+      const int64_t row = run.row + int64_t{frame} * (run.end - run.u) + place;
       write_progression<int64_t>(rows + i, count, row, 1);
       write_progression(offsets + i, count, row * width, width);
     };

@@ -13,9 +13,13 @@ inline constexpr int most_cells_in_batch = 128;
 template <class T>
 using BatchArray = T[most_cells_in_batch + lanes<float>];
 
-/// Writes `first`, `first + step` and so on: `count` terms, rounded up to whole vectors.
+/// Writes `first`, `first + step` and so on: `count` terms, and perhaps more, up to a whole vector.
 template <class T>
 TRANSDUCT_INLINE void write_progression(T* target, int count, T first, T step) {
+  if (count == 1) {
+    *target = first;
+    return;
+  }
   Vector<T> terms = first + lane_numbers<T>() * step;
   for (int i = 0; i < count; i += lanes<T>) {
     store_bytes(target + i, terms);
@@ -35,32 +39,20 @@ class CellBatch {
  public:
   CellBatch(const Job& job, int capacity) : job_(job), capacity_(capacity) {}
 
-  /// Appends a run's cells. `note(i, column, n)` is told that entries [i, i + n) are those from
-  /// `column` on. `process()` is called, and the batch is then emptied, whenever it is full and
-  /// before the cells of another utterance.
+  /// Appends a run's cells. `note(i, n, frame, place)` is told that entries [i, i + n) are those of
+  /// the run's frame `frame`, from its row `place` on. `process()` is called, and the batch is then
+  /// emptied, whenever it is full and before the cells of another utterance.
   template <class Note, class Process>
   TRANSDUCT_INLINE void add(const Run& run, const Note& note, const Process& process) {
     if (run.b != b) finish(process);
     b = run.b;
-    const Lattice lattice = utterance().lattice;
-    prefetch_arcs(job_, utterance(), run);
-    int32_t row = (run.t + run.cells_begin) % lattice.frames;  // Of the array that `Lattice` has.
-    for (int32_t column = run.cells_begin; column < run.cells_end;) {
-      // A frame's slots are evenly spaced, until they wrap round to the first row.
-      const int n = least(least(run.cells_end - column, capacity_ - count), lattice.frames - row);
-      const int64_t slot = utterance().first_cell + int64_t{row} * lattice.width() + column;
-      write_progression<int64_t>(slots + count, n, slot, lattice.width() + 1);
-      const int32_t* own_labels = job_.workspace.labels_of(b) + column;
-      for (int i = 0; i < n; i += lanes<int32_t>) {
-        store_bytes(t + count + i, splat(run.t));
-        store_bytes(u + count + i, lane_numbers<int32_t>() + (column + i));
-        store_bytes(labels + count + i, load_first(own_labels + i, least(n - i, lanes<int32_t>)));
-      }
-      note(count, column, n);
-      count += n;
-      column += n;
-      row = row + n == lattice.frames ? 0 : row + n;
-      if (count == capacity_) finish(process);
+    // A frame's slots are evenly spaced until they wrap round to the first row of the array that
+    // `Lattice` has. Where such stretches are short, vectors would cost more than they save.
+    constexpr int shortest_stretch = 4;
+    if (least(run.cells_end - run.cells_begin, utterance().lattice.frames) < shortest_stretch) {
+      add_stretches<true>(run, note, process);
+    } else {
+      add_stretches<false>(run, note, process);
     }
   }
 
@@ -106,6 +98,41 @@ class CellBatch {
   BatchArray<int64_t> slots = {};   // Where each cell is in the arrays that are in lattice order.
 
  private:
+  /// Does the work of `add`, a stretch at a time or, if `singly`, a cell at a time.
+  template <bool singly, class Note, class Process>
+  TRANSDUCT_INLINE void add_stretches(const Run run, const Note& note, const Process& process) {
+    const Lattice lattice = utterance().lattice;
+    const int64_t first_cell = utterance().first_cell;
+    const int32_t* const own_labels = job_.workspace.labels_of(b);
+    int32_t first_row = (run.t + run.cells_begin) % lattice.frames;
+    int i = count;
+    for (int32_t frame = 0; frame < run.frames; ++frame) {
+      prefetch_arcs(job_, utterance(), run, run.t + frame);
+      for (int32_t column = run.cells_begin, row = first_row; column < run.cells_end;) {
+        const int n =
+            singly ? 1 : least(least(run.cells_end - column, capacity_ - i), lattice.frames - row);
+        const int64_t slot = first_cell + int64_t{row} * lattice.width() + column;
+        write_progression<int64_t>(slots + i, n, slot, lattice.width() + 1);
+        write_progression(t + i, n, run.t + frame, 0);
+        write_progression(u + i, n, column, 1);
+        if (singly) labels[i] = own_labels[column];
+        for (int j = 0; !singly && j < n; j += lanes<int32_t>) {
+          store_bytes(labels + i + j,
+                      load_first(own_labels + column + j, least(n - j, lanes<int32_t>)));
+        }
+        note(i, n, frame, column - run.u);
+        i += n;
+        column += n;
+        row = row + n == lattice.frames ? 0 : row + n;
+        if (i < capacity_) continue;
+        count = std::exchange(i, 0);
+        process();
+      }
+      first_row = first_row + 1 == lattice.frames ? 0 : first_row + 1;
+    }
+    count = i;
+  }
+
   static int least(int a, int b) { return a < b ? a : b; }
   /// It is false only in a banded lattice.
   bool are_adjacent(int i, int n) const { return cell(i + n - 1) - cell(i) == n - 1; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/math.hpp"
+#include "kernels/cpu/reduce.hpp"
 #include "kernels/cpu/rows.hpp"
 #include "lattice/cpu/cell_batch.hpp"
 #include "lattice/flows.hpp"
@@ -16,6 +17,7 @@ class GradientWriter {
  public:
   using Real = RealOf<In>;
   using V = Vector<Real>;
+  using Mask = decltype(V{} < V{});
   using Logits = Row<const In, Real, dense>;
   using Gradient = Row<Out, Real, dense>;
   static constexpr int count = lanes<Real>;
@@ -25,26 +27,36 @@ class GradientWriter {
       : job_(job),
         in_(job.in.strides),
         out_(job.out.strides),
-        last_(job.problem.symbols - count),
-        in_ahead_(prefetch_distance(in_.label, job.problem.symbols, sizeof(In))),
-        out_ahead_(prefetch_distance(out_.label, job.problem.symbols, sizeof(Out))),
-        clamp_(splat(static_cast<Real>(job.problem.clamp))),
+        shape_{job.problem.symbols - count,
+               prefetch_distance(in_.label, job.problem.symbols, sizeof(In)),
+               prefetch_distance(out_.label, job.problem.symbols, sizeof(Out)),
+               splat(static_cast<Real>(job.problem.clamp))},
         batch_(job, batch_capacity(job.problem.symbols * sizeof(In))) {}
 
   TRANSDUCT_INLINE void operator()(const Run& run) {
     const Utterance& utterance = job_.workspace.utterances[run.b];
     const int64_t in_start = job_.offset_of(in_, run.row, run.b, run.t, run.place);
     const int64_t out_start = job_.offset_of(out_, run.row, run.b, run.t, run.place);
-    Out* out = static_cast<Out*>(job_.gradient) + out_start;
-    const auto note = [&](int i, int32_t u, int cells) TRANSDUCT_INLINE_LAMBDA {
-      write_progression(in_offsets_ + i, cells, in_start + (u - run.u) * in_.label, in_.label);
-      write_progression(out_offsets_ + i, cells, out_start + (u - run.u) * out_.label, out_.label);
+    const int64_t in_frame = job_.frame_stride(in_, run.end - run.u), in_row = in_.label;
+    const int64_t out_frame = job_.frame_stride(out_, run.end - run.u), out_row = out_.label;
+    const auto note = [&](int i, int cells, int32_t frame, int32_t place) TRANSDUCT_INLINE_LAMBDA {
+      write_progression(in_offsets_ + i, cells, in_start + frame * in_frame + place * in_row,
+                        in_row);
+      write_progression(out_offsets_ + i, cells, out_start + frame * out_frame + place * out_row,
+                        out_row);
     };
     const auto fill_rows = [&](int32_t first, int32_t end, bool are_cells) {
       const V value =
           utterance.gradient_is_nan(are_cells) ? splat(static_cast<Real>(not_a_number)) : V{};
-      for (int32_t u = first; u < end; ++u) {
-        fill({out + (u - run.u) * out_.label, out_.symbol}, value);
+      for (int32_t frame = 0; first < end && frame < run.frames; ++frame) {
+        Out* out = static_cast<Out*>(job_.gradient) + out_start + frame * out_frame;
+        if (dense && out_row == job_.problem.symbols && !utterance.gradient_is_nan(are_cells)) {
+          std::memset(out + (first - run.u) * out_row, 0, (end - first) * out_row * sizeof(Out));
+          continue;
+        }
+        for (int32_t u = first; u < end; ++u) {
+          fill(shape_, {out + (u - run.u) * out_row, out_.symbol}, value);
+        }
       }
     };
     fill_rows(run.u, run.cells_begin, false);
@@ -61,13 +73,19 @@ class GradientWriter {
   }
 
  private:
+  /// What all rows share. A loop takes a copy, which stays in registers across its stores.
+  struct Shape {
+    int64_t last;                 // Where a row's last vector starts.
+    int64_t in_ahead, out_ahead;  // See `prefetch_distance`.
+    V clamp;
+  };
+
   /// What the gradient is made from, for a vector's worth of the batch's cells.
   struct Group {
     Flows<V> flows;
     V largest, rest;
-    V scale;                   // The upstream gradient, or 0 for a negligible row.
-    decltype(V{} < V{}) kept;  // The rows that are not negligible.
-    bool any_kept;
+    V scale;    // The upstream gradient, or 0 for a negligible row.
+    Mask kept;  // The rows that are not negligible.
   };
 
   RowList<const In> logits_from(int i) const {
@@ -86,9 +104,15 @@ class GradientWriter {
   [[gnu::noinline]] void write_batch() {
     read_flows();
     for (int i = 0; i < batch_.count; i += count) weigh_group(i);
-    for (int i = 0; i < batch_.count; i += count) write_group(i);
+    if (!dense && shape_.last < 0) {
+      for (int i = 0; i < batch_.count; i += count) write_columns(i);
+    } else if (job_.problem.clamp < infinity) {
+      write_rows<true>();
+    } else {
+      write_rows<false>();
+    }
     for (int i = 0; i < batch_.count; i += count) {
-      if (!groups_[i / count].any_kept) continue;
+      if (!any(reinterpret<Vector<int32_t>>(groups_[i / count].kept))) continue;
       write_arcs(i);
       if (job_.problem.variant.kind != Durations::none) write_durations(i);
     }
@@ -136,65 +160,57 @@ class GradientWriter {
     const V weight =
         p.fused_log_softmax ? (group.kept ? row_weight(p, group.flows, group.rest) : V{}) : V{};
     store(largest_ + i, group.largest);
-    store(weights_ + i, weight);
-    store(scales_ + i, weight != 0 ? group.scale : V{});
-    store(wanted_ + i, group.kept ? splat(Real{1}) : V{});
+    const V scale = weight != 0 ? group.scale : V{};
+    store(weights_ + i, p.clamp < infinity ? weight : weight * scale);
+    store(scales_ + i, scale);
+    store_bytes(wanted_ + i, p.fused_log_softmax ? group.kept : Mask{});
   }
 
-  /// Writes the rows of the group that starts at entry `first`, and keeps their arcs' logits.
-  TRANSDUCT_INLINE void write_group(int first) {
-    const int rows = batch_.lanes_from<Real>(first);
+  /// The gradient at symbols that no arc uses. Without a clamp, `weight` includes the scale.
+  template <bool clamps>
+  TRANSDUCT_INLINE static V softmax_term(V logits, V largest, V weight, V clamp, V scale) {
+    const V term = exp(logits - largest) * weight;
+    return clamps ? min(clamp, term) * scale : term;
+  }
+
+  /// Writes the batch's rows, and keeps their arcs' logits. Long rows go side by side. Short ones
+  /// need not, since the CPU overlaps them by itself.
+  template <bool clamps>
+  [[gnu::noinline]] void write_rows() {
+    const Shape shape = shape_;
     const RowList<const In> in = logits_from(0);
     const RowList<Out> out = gradient_from(0);
-    const int64_t blank = job_.problem.blank;
-    const bool has_softmax = job_.problem.fused_log_softmax;
-    const auto read_arcs = [&](int r) TRANSDUCT_INLINE_LAMBDA {
-      const Logits logits{in[r], in_.symbol};
-      blank_logits_[r] = logits[blank];
-      label_logits_[r] = logits[batch_.labels[r]];
-    };
-    bool any_kept = !has_softmax;
-    if (!dense && last_ < 0) {
-      for (int r = first; r < first + rows; ++r) read_arcs(r);
-      write_columns(first, rows);
-      any_kept = true;
-    } else {
-      for_rows_abreast<dense, Real>(rows, [&](int lane, auto n) TRANSDUCT_INLINE_LAMBDA {
-        const int i = first + lane, end = i + decltype(n)::value;
-        Real kept = 0;
-        TRANSDUCT_UNROLL for (int r = i; r < end; ++r) kept += wanted_[r];
-        if (kept == 0 || !has_softmax) {
-          for (int r = i; r < end; ++r) {
-            // The rows that are skipped can't fetch for those ahead, which may be kept.
-            if (last_ < short_row) prefetch_row(in[r]);
-            fill({out[r], out_.symbol}, V{});
-          }
-          return;
-        }
-        any_kept = true;
-        TRANSDUCT_UNROLL for (int r = i; r < end; ++r) read_arcs(r);
-        write_rows(in, out, i, n);
-      });
+    const int end = batch_.count;
+    int i = 0;
+    if constexpr (dense) {
+      for (; shape.last >= short_row && i + abreast <= end; i += abreast) {
+        write_abreast<clamps, abreast>(shape, in, out, i);
+      }
     }
-    groups_[first / count].any_kept = any_kept;
-  }
-
-  TRANSDUCT_INLINE void prefetch_row(const In* row) const {
-    for (int64_t v = 0; v < last_ + count; v += count) prefetch(row + v, in_ahead_);
+    for (; i < end; ++i) write_abreast<clamps, 1>(shape, in, out, i);
   }
 
   /// Rows that are shorter than a vector would leave most of its lanes idle.
-  void write_columns(int first, int rows) const {
+  void write_columns(int first) {
+    const int rows = batch_.lanes_from<Real>(first);
+    for (int r = first; r < first + rows; ++r) read_arcs({logits_from(0)[r], in_.symbol}, r);
     const Group& group = groups_[first / count];
-    const V weight = load(weights_ + first);
-    for (int64_t v = 0; v < last_ + count; ++v) {
+    const V weight = load(weights_ + first), scale = load(scales_ + first);
+    const bool clamps = job_.problem.clamp < infinity;
+    for (int64_t v = 0; v < shape_.last + count; ++v) {
       V value{};
       if (job_.problem.fused_log_softmax) {
         const V logits = load_column(logits_from(first).shifted(v * in_.symbol), rows);
-        value = weight != 0 ? min(clamp_, exp(logits - group.largest) * weight) * group.scale : V{};
+        value = clamps ? softmax_term<true>(logits, group.largest, weight, shape_.clamp, scale)
+                       : softmax_term<false>(logits, group.largest, weight, shape_.clamp, scale);
       }
-      store_column(gradient_from(first).shifted(v * out_.symbol), rows, value);
+      store_column(gradient_from(first).shifted(v * out_.symbol), rows, weight != 0 ? value : V{});
     }
+  }
+
+  TRANSDUCT_INLINE void read_arcs(Logits logits, int i) {
+    blank_logits_[i] = logits[job_.problem.blank];
+    label_logits_[i] = logits[batch_.labels[i]];
   }
 
   TRANSDUCT_INLINE void write_arcs(int first) const {
@@ -205,9 +221,10 @@ class GradientWriter {
     const AtArcs<V> logits{load(blank_logits_ + first), load(label_logits_ + first)};
     const AtArcs<V> values = gradient_at_arcs<Math>(job_.problem, group.flows, logits,
                                                     group.largest, group.rest, label_is_blank);
+    const V clamp = shape_.clamp;
     Out at_blank[count], at_label[count];
-    store(at_blank, group.kept ? max(-clamp_, min(clamp_, values.blank)) * group.scale : V{});
-    store(at_label, group.kept ? max(-clamp_, min(clamp_, values.label)) * group.scale : V{});
+    store(at_blank, group.kept ? max(-clamp, min(clamp, values.blank)) * group.scale : V{});
+    store(at_label, group.kept ? max(-clamp, min(clamp, values.label)) * group.scale : V{});
     const RowList<Out> out = gradient_from(first);
     for (int i = 0, rows = batch_.lanes_from<Real>(first); i < rows; ++i) {
       const Gradient gradient{out[i], out_.symbol};
@@ -239,20 +256,34 @@ class GradientWriter {
     }
   }
 
-  template <int n>
-  TRANSDUCT_INLINE void write_rows(RowList<const In> in, RowList<Out> out, int i, Count<n>) const {
-    // Local copies stay in registers across the stores.
-    const V clamp = clamp_;
-    const int64_t last = last_, in_ahead = in_ahead_, out_ahead = out_ahead_;
+  /// Writes the n rows from entry i on.
+  template <bool clamps, int n>
+  TRANSDUCT_INLINE void write_abreast(const Shape& shape, RowList<const In> in, RowList<Out> out,
+                                      int i) {
+    const int64_t last = shape.last, in_ahead = shape.in_ahead, out_ahead = shape.out_ahead;
+    bool wanted = false;
+    TRANSDUCT_UNROLL for (int r = i; r < i + n; ++r) wanted |= wanted_[r] != 0;
+    if (!wanted) {
+      for (int r = i; r < i + n; ++r) {
+        // The rows that are skipped can't fetch for those ahead, which may be kept.
+        for (int64_t v = 0; last < short_row && v < last + count; v += count) {
+          prefetch(in[r] + v, in_ahead);
+        }
+        fill(shape, {out[r], out_.symbol}, V{});
+      }
+      return;
+    }
     Logits logits[n];
     Gradient gradient[n];
     V largest[n], weight[n], scale[n], head[n], tail[n];
     const auto value = [&](int r, int64_t v) TRANSDUCT_INLINE_LAMBDA {
-      return min(clamp, exp(logits[r].load_at(v) - largest[r]) * weight[r]) * scale[r];
+      return softmax_term<clamps>(logits[r].load_at(v), largest[r], weight[r], shape.clamp,
+                                  scale[r]);
     };
     TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) {
       logits[r] = {in[i + r], in_.symbol};
       gradient[r] = {out[i + r], out_.symbol};
+      read_arcs(logits[r], i + r);
       largest[r] = splat(largest_[i + r]);
       weight[r] = splat(weights_[i + r]);
       scale[r] = splat(scales_[i + r]);
@@ -278,8 +309,8 @@ class GradientWriter {
     TRANSDUCT_UNROLL for (int r = 0; r < n; ++r) gradient[r].store_at(last, tail[r]);
   }
 
-  TRANSDUCT_INLINE void fill(Gradient gradient, V value) const {
-    const int64_t last = last_, ahead = out_ahead_;
+  TRANSDUCT_INLINE static void fill(const Shape& shape, Gradient gradient, V value) {
+    const int64_t last = shape.last, ahead = shape.out_ahead;
     for (int64_t v = 0; v < last; v += count) {
       prefetch(&gradient[v], ahead);
       gradient.store_at(v, value);
@@ -290,19 +321,17 @@ class GradientWriter {
 
   const LossJob& job_;
   Strides in_, out_;
-  int64_t last_;  // Where a row's last vector starts.
-  int64_t in_ahead_, out_ahead_;
-  V clamp_;
+  Shape shape_;
   CellBatch batch_;
 
   // For the batch's cells.
   Group groups_[most_cells_in_batch / count];
   BatchArray<int64_t> in_offsets_, out_offsets_;
   BatchArray<Real> blank_flows_ = {}, label_flows_ = {}, other_flows_ = {};
-  // A row's gradient is min(exp(logit - largest) * weight, clamp) * scale. A negligible row has a
-  // weight and a scale of 0, so that it is the same whether or not it is computed.
+  // For `softmax_term`. A negligible row has a weight and a scale of 0, so that it is the same
+  // whether or not it is computed.
   BatchArray<Real> largest_, weights_, scales_;
-  BatchArray<Real> wanted_;  // 0 for a negligible row, and else 1.
+  BatchArray<LaneOf<Mask>> wanted_;  // 0 for a row that is zero but for its arcs.
   BatchArray<In> blank_logits_ = {}, label_logits_ = {};
 };
 

@@ -27,8 +27,9 @@ class Scorer {
     if (run.cells_begin == run.cells_end) return;
     if (job_.workspace.utterances[run.b].state != State::ordinary) return;
     const int64_t start = job_.offset_of(strides_, run.row, run.b, run.t, run.place);
-    const auto note = [&](int i, int32_t u, int cells) TRANSDUCT_INLINE_LAMBDA {
-      write_progression(offsets_ + i, cells, start + (u - run.u) * strides_.label, strides_.label);
+    const int64_t to_frame = job_.frame_stride(strides_, run.end - run.u), to_row = strides_.label;
+    const auto note = [&](int i, int cells, int32_t frame, int32_t place) TRANSDUCT_INLINE_LAMBDA {
+      write_progression(offsets_ + i, cells, start + frame * to_frame + place * to_row, to_row);
     };
     batch_.add(run, note, [&] { score_batch(); });
   }
