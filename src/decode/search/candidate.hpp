@@ -61,8 +61,10 @@ void for_boosted_labels(const Scores& scores, const Match& match, const Hotwords
                         const Floor& floor, const Visit& visit) {
   // The few labels that can keep a large boost go first. The rest can gain little, so most of them
   // are ruled out by their score alone.
+  const double continued_boost = hotwords.most_after_any(match);
   for (const int32_t token : hotwords.continuations(match)) {
-    visit(scores.label(token), hotwords.after(match, token));
+    const Label label = scores.label(token);
+    if (label.score + continued_boost >= floor()) visit(label, hotwords.after(match, token));
   }
   const double greatest_boost = hotwords.most_after_others(match);
   double least = floor() - greatest_boost;

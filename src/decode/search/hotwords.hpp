@@ -40,6 +40,8 @@ class Hotwords {
   bool continues(const Match& match) const { return nodes_[match.node].depth > 1; }
   /// The tokens that would make `continues` hold next, each listed once.
   std::vector<int32_t> continuations(const Match& match) const;
+  /// A bound on what is `promised` after any token.
+  double most_after_any(const Match& match) const { return promised(match) + boost_; }
   /// A bound on what is `promised` after any token that is not one of those.
   double most_after_others(const Match& match) const {
     return empty() ? 0 : earned(match) + boost_;
