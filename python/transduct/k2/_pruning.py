@@ -53,8 +53,9 @@ def _choose_ranges(
     batch, columns, frames = py_grad.shape
     is_regular = px_grad.shape[2] != frames
     if is_regular and batch > 0:  # A frame moves on by at most width - 1 labels.
-        pace = -(-end_label // end_frame.clamp(min=1)) * (end_frame > 0)
-        width = max(width, max(int(pace.max()), 1) + 1)
+        sizes = torch.stack([end_label, end_frame], 1).tolist()
+        pace = max((-(-labels // length) for labels, length in sizes if length > 0), default=0)
+        width = max(width, max(pace, 1) + 1)
     width = min(width, columns)
 
     if by_visits:  # The paths that visit each cell of a run, added up.
@@ -65,7 +66,7 @@ def _choose_ranges(
         entered = pad(px_grad[:, : columns - width, :frames], (0, 0, 1, 0))
         held = py_grad.unfold(1, width, 1).sum(3) - entered
     times = torch.arange(frames, device=py_grad.device)
-    last_start = (end_label - width + 1).clamp(min=0)
+    last_start = (end_label - (width - 1)).clamp_(min=0)
     starts = held.max(1).indices.where(times < end_frame[:, None] - 1, last_start[:, None])
 
     # Adjust the starts so that they never decrease, never rise faster than a path can follow, and
