@@ -16,7 +16,8 @@ void reduce_tile(const Pass<Real>& pass, const Tile<Real>& tile, SymbolBlock blo
   const JointJob& job = pass.job;
   auto* others_largest = static_cast<Real*>(job.workspace.others_largest);
   auto* others_rest = static_cast<Real*>(job.workspace.others_rest);
-  RowNormaliser<Real, true> normalise(pass.columns_of(block), tile.logits.stride, 1);
+  // The tile is in the cache, and to fetch ahead would take lines from the next worker's tile.
+  RowNormaliser<Real, true> normalise(pass.columns_of(block), /*row_stride=*/0, 1);
   int64_t offsets[count];
   write_progression<int64_t>(offsets, count, 0, tile.logits.stride);
   for (int first = 0; first < tile.count; first += count) {
