@@ -107,6 +107,8 @@ template <int vectors, bool packed, bool paired, class Real>
       }
     }
   };
+  // Without unrolling, the speed of the narrowest build depends on where its loop lies in memory.
+#pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k) {
     __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), /*write=*/0, /*to L2=*/2);
     step(k);
