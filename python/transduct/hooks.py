@@ -18,9 +18,10 @@ __all__ = ["install_cupy", "install_numpy", "install_torch"]
 
 
 def install_numpy() -> contextlib.AbstractContextManager[object]:
-    """Allocate the data of new NumPy arrays here. NumPy keeps this setting for each thread.
+    """Allocate the data of new NumPy arrays from `transduct.default_allocator`.
 
-    As a `with` statement it puts the earlier allocator back at the end.
+    The call takes effect at once, and NumPy keeps the setting for each thread. In a `with`
+    statement, the earlier allocator is put back at the end.
     """
     package = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     table = importlib.import_module(f"{package}._multiarray_umath")._ARRAY_API
@@ -57,7 +58,7 @@ def install_torch() -> None:
 
 
 def install_cupy() -> None:
-    """Allocate CuPy's device memory here, on the stream that is current at each allocation."""
+    """Allocate CuPy's device memory from `transduct.default_allocator`, on the current stream."""
     import cupy
 
     # A wrapper lives, and keeps its CuPy stream alive, for as long as one of its blocks does.
@@ -70,6 +71,7 @@ def install_cupy() -> None:
             stream = Stream.wrap(current, f"cuda:{index}")
             wrappers[index, current.ptr] = stream
         block = default_allocator(stream.device).allocate(nbytes, stream)
+        # CuPy holds the block and its stream, and dropping them releases the block.
         memory = cupy.cuda.UnownedMemory(block.ptr, nbytes, (block, stream), index)
         return cupy.cuda.MemoryPointer(memory, 0)
 

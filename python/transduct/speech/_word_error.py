@@ -2,6 +2,11 @@
 
 Letter case and punctuation do not count. Nor does it count whether a number is in digits or in
 words, as long as it is the same number.
+
+The "written" side is the reference text, and the "heard" side is the hypothesis. `differences`
+aligns their terms. If a stretch that differs has a number in digits, it turns the words for that
+number into digits on both sides, and aligns again. It then drops each stretch whose sides have the
+same digits, and differ only by the words for a sign such as %.
 """
 
 import itertools
@@ -14,10 +19,13 @@ from transduct.speech._letters import letters
 from transduct.speech._numbers import readings
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # In Japanese and Chinese, each character is a word.
+# Combining marks, which `\w` does not match: accents, and Hebrew, Arabic, Indic and Thai vowels.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"
 _INSIDE = "'`\u00b4\u2018\u2019\u02bc\u00ad\u200c\u200d\u2060"  # These do not divide a word.
 _LETTERS = f"(?:[^\\W\\d_{_UNSPACED}]|[{_MARKS}])+"
+# An ending that belongs to the digits before it, as in "21st", "1980s", "1er" and "2º".
 _ORDINAL = r"(?:st|nd|rd|th|'?s|er|[èe]re|re|[èe]me|e|\.?[ºª]|-[\u0430-\u044f]{1,3})\b"
+# An ordinary space joins digits only in round thousands, such as "2 000".
 _NUMBER = r"\d{1,3}(?:[ \u00a0\u202f]000)+\b|\d+(?:[.,:/\u00a0\u202f]\d+)*"
 _TERM = re.compile(
     f"(?P<number>{_NUMBER})(?:{_ORDINAL})?|[{_UNSPACED}]|{_LETTERS}(?:[{_INSIDE}]{_LETTERS})*",
@@ -25,6 +33,8 @@ _TERM = re.compile(
 )
 _NOT_SAID = re.compile(r"[.,:]00$")  # As in 10:00 and $5.00.
 _TENTHS = re.compile(r"[.,]\d$")  # Longer fractions may be said, and written, without the point.
+# A sign that may be read out: a symbol, a separator between digits, a minus, or a dot or slash
+# within a word.
 _SAID_SYMBOL = re.compile(
     r"[%‰$¢£¥€₽₴₹#*&+=@°§№\u00d7\u2212]|(?<=\d)[.,:/-](?=\d)|(?<!\w)-(?=\d)|(?<=\w)[./](?=\w)"
 )
@@ -35,7 +45,7 @@ _MOST_NUMBER_WORDS = 16
 class Term(NamedTuple):
     """A word or a number as it is compared, and where it stands in its text."""
 
-    key: str
+    key: str  # A word in lower case with its accents, or a number's digits alone, in ASCII.
     start: int
     end: int
     has_tenths: bool = False  # The key of both 2.5 and 25 is "25".
@@ -58,6 +68,7 @@ def terms_of(text: str) -> list[Term]:
             key = "".join(str(int(digit)) for digit in digits)
         else:
             key = re.sub(f"[{_INSIDE}]", "", match[0])
+            # Case folding turns the Turkish dotted capital I into an i and a combining dot.
             key = unicodedata.normalize("NFKC", key).casefold().replace("i\u0307", "i")
         found.append(Term(key, *match.span(), bool(_TENTHS.search(match["number"] or ""))))
     return found
@@ -74,7 +85,7 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
 
     if not written or not heard:
         return [(slice(0, len(written)), slice(0, len(heard)))] if written or heard else []
-    # NFKC can put a space into a key.
+    # jiwer splits at spaces, and NFKC can put one into a key. The dot keeps 2.5 apart from 25.
     texts = [
         " ".join((x.key.replace(" ", "") or "_") + "." * x.has_tenths for x in side)
         for side in (written, heard)
@@ -92,7 +103,10 @@ def _compare(written: Sequence[Term], heard: Sequence[Term]) -> list[tuple[slice
 
 
 def _in_digits(terms: Sequence[Term], digits_of: dict[str, str]) -> list[Term]:
-    """Replaces each longest run of words that says a number in `digits_of` by its digits."""
+    """Replaces each longest run of words that says a number in `digits_of` by its digits.
+
+    The keys of `digits_of` are the `letters` of a number's words, which have no spaces.
+    """
     spelt = [letters(term.key) for term in terms]
     found, start = [], 0
     while start < len(terms):

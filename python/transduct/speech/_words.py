@@ -49,7 +49,7 @@ class HeardWord(NamedTuple):
     start: float
     last: float  # The frame of its last token.
     duration: int  # The duration of its last token, which is at least 1.
-    confidence: float
+    confidence: float  # The probability of its least likely spoken token.
 
     @property
     def end(self) -> float:

@@ -20,7 +20,8 @@ from torch.nn.parallel import DistributedDataParallel
 from transduct._torch_internals import is_ready_for_backward, running_data_parallel
 
 _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
-# The wrappers whose latest forward has already been followed by a backward pass.
+# The wrappers whose latest forward has already been followed by a backward pass. DDP's own
+# flags can't tell this: they stay set after the backward pass. Only `check` below adds to this set.
 _finished: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
 
 
@@ -76,8 +77,10 @@ def with_averaging_check(weight: Tensor) -> Tensor:
         return weight
     leaves = _leaves_of(weight)
     owners = [x for x in _wrappers if not leaves.isdisjoint(x.parameters())]
+    # Under `no_sync`, `require_backward_grad_sync` is false, and the user wants no average.
     if not owners or any(x is running or not x.require_backward_grad_sync for x in owners):
         return weight
+    # The copy lets two losses share one backward pass, in which the first marks the wrapper.
     finished = set(_finished)
 
     def check(gradient: Tensor) -> None:

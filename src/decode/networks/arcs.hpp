@@ -34,7 +34,7 @@ struct CellArcs {
 /// One of the arcs that every cell has.
 struct ArcKind {
   int32_t duration;  // In frames.
-  int32_t logit;     // Which of TDT's durations or of the big blanks scores the arc, or -1 if none.
+  int32_t logit;     // The arc's index among TDT's durations or the big blanks, or -1 if none.
 };
 
 /// Which arcs a model has, and which of its tokens are blanks.
@@ -46,23 +46,26 @@ struct ArcRules {
   int32_t durations() const {
     return variant.kind == Durations::tokens ? variant.duration_count : 0;
   }
-  /// The number of blank tokens. They are `blank`, `blank - 1` and so on: the big blanks come
-  /// before.
+  /// The number of blank tokens: the ordinary one, and a multi-blank model's big blanks. Big blank
+  /// j is the token `blank - 1 - j`.
   int32_t blanks() const { return 1 + variant.duration_count - durations(); }
 
   bool is_label(int64_t token) const {
     return token >= 0 && token < tokens && (token > blank || token <= blank - blanks());
   }
 
-  /// Whether a path can still reach the end after an arc that leaves `remaining` frames.
+  /// Whether a search may take an arc that leaves `remaining` frames: either the arc is one that
+  /// may end a path, or a blank still fits after it. This does not promise a path to the end. If
+  /// TDT's durations lack 1, it can be that no sum of them equals `remaining`.
   bool may_land(int64_t remaining, bool by_label) const {
     return remaining == 0 ? variant.may_end({1, by_label ? 1 : 0}) : remaining >= shortest_blank;
   }
 
   Variant variant;
-  int32_t tokens, blank;
+  int32_t tokens;  // The number of labels and blanks. TDT's durations are not tokens.
+  int32_t blank;   // The token of the ordinary blank.
   std::vector<ArcKind> blank_arcs, label_arcs;
-  int32_t shortest_blank, shortest_label;  // The least duration among each of the two.
+  int32_t shortest_blank, shortest_label;  // The least duration in each of those two lists.
   /// `may_land` holds for every arc of a cell that has at least this many frames from it on.
   int32_t reach;
 };

@@ -78,8 +78,9 @@ std::vector<int32_t> Hotwords::continuations(const Match& match) const {
     for (int32_t child = nodes_[suffix].first_child; child != 0;
          child = nodes_[child].next_sibling) {
       const int32_t token = nodes_[child].token;
-      const bool is_first = suffix == match.node || follow(match.node, token) == child;
-      if (is_first) tokens.push_back(token);
+      // A token may continue several suffixes. It is listed for the longest, which `follow` takes.
+      const bool is_longest = suffix == match.node || follow(match.node, token) == child;
+      if (is_longest) tokens.push_back(token);
     }
   }
   return tokens;

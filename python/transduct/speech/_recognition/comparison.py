@@ -4,6 +4,10 @@ A word that is both written and heard, at the same time, is an anchor. Between t
 words that the transcript does not account for are unwritten speech, and written words with no
 speech of their own were not said. Where both sides have about as much, they only differ in spelling
 or wording.
+
+Times are frames of the recording, and the `Survey` tells which frames have voice. A written word is
+a `HeardWord` with the aligner's times and confidence. It is a plain str, without times, if it has
+no spoken token: it is a sign or punctuation, or the model can't spell it.
 """
 
 import bisect
@@ -23,7 +27,7 @@ from transduct.speech._words import HeardWord
 
 _SAME_WORD_SECONDS = 0.5  # The most by which a word's written and heard starts may differ.
 _REACH_SECONDS = 0.24  # A written word accounts for the speech this near to it.
-_FIGURES_REACH_SECONDS = 0.8  # Figures and signs are slow to say, so they reach further.
+_FIGURES_REACH_SECONDS = 0.8  # Digits and signs are slow to say, so they reach further.
 # Between two anchors, unwritten speech is reported from this length on.
 _LEAST_UNWRITTEN_SECONDS = 0.4
 _JOINED_SECONDS = 2  # Stretches of unwritten speech this close, with no word between, are one.
@@ -33,15 +37,15 @@ _LEAST_STEM = 0.75  # A word with an ending added is like its stem, if the stem 
 _MOST_NUMBER_DIGITS = 4  # A longer number is seldom one word.
 # These signs are read out, though the model has no spoken token for them.
 _SAID_SIGNS = frozenset("#*&+=@/°§")
-# A single brief heard word counts as unwritten speech from this confidence on. After a pause, the
-# second one is enough.
+# A single brief heard word counts as unwritten speech from the first confidence on, or from the
+# second if a pause comes before the word.
 _CONFIDENT, _CONFIDENT_APART = 0.8, 0.5
 _UNLIKELY = 0.1  # A written word with less confidence than this may not have been said.
 _MOST_LETTERS_A_SECOND = 35  # Nobody speaks faster.
 
 
 class Differences(NamedTuple):
-    unwritten: list[tuple[int, int]]  # Stretches of frames.
+    unwritten: list[tuple[int, int]]  # The first frame of each stretch, and the one after its last.
     unsaid: list[int]  # Positions among the written words.
 
 
@@ -71,6 +75,7 @@ def find_anchors(
     """
     tolerance = survey.frames(_SAME_WORD_SECONDS)
     timed = sorted((x.start, i, x) for i, x in enumerate(written) if isinstance(x, HeardWord))
+    # Anchors keep their order, so only the written words from position `free` on can be paired.
     starts, pairs, free = [start for start, *_ in timed], [], 0
     for j, word in enumerate(heard):
         first = bisect.bisect_left(starts, word.start - tolerance)
@@ -102,7 +107,11 @@ def _frames_of(words: Sequence[HeardWord], start: int, stop: int, reach: int = 0
 def _unsaid(
     survey: Survey, written: dict[int, HeardWord | str], speech: Mask, start: int
 ) -> list[int]:
-    """The positions of the written words between two anchors that `speech` is too short to hold."""
+    """The positions of the written words between two anchors that `speech` is too short to hold.
+
+    `speech` is a mask of the frames from `start` on. The doubtful words are judged together, by
+    their number of letters against the speech that the other words leave.
+    """
     doubtful = {
         i: x if isinstance(x, str) else x.text
         for i, x in written.items()
@@ -125,7 +134,10 @@ def _unsaid(
 
 
 def _seconds_anywhere(word: HeardWord | str) -> float:
-    """The seconds of speech that a written word with unreliable times accounts for, or 0."""
+    """The seconds of speech that a written word accounts for, wherever between two anchors.
+
+    Only a sign that is read out, or an unlikely word, counts here, as neither has reliable times.
+    """
     if isinstance(word, str):
         return _FIGURES_REACH_SECONDS * bool(_SAID_SIGNS.intersection(word))
     return _FIGURES_REACH_SECONDS * (word.confidence < _UNLIKELY)
@@ -139,14 +151,14 @@ def compare(
 ) -> Differences:
     """Finds the speech that the transcript lacks, and the written words that were not said.
 
-    A written word is a plain str if it has no times. `missed` has the stretches of voice in which
-    the model heard no word.
+    `missed` has the stretches of voice in which the model heard no word.
     """
     length, unsaid = len(survey.voice), []
     is_missed, is_unwritten = np.zeros((2, length), np.bool_)
     for first, end in missed:
         is_missed[first:end] = True
     anchors = find_anchors(survey, written, heard)
+    # Each turn takes the gap between two anchors. `i` counts written words, and `j` heard ones.
     for (i, j), (next_i, next_j) in itertools.pairwise(
         [(-1, -1), *anchors, (len(written), len(heard))]
     ):
@@ -155,18 +167,23 @@ def compare(
         # The written anchor may be longer than the heard one, as "that's" is for "that is".
         anchor = written[i] if i >= 0 else ""
         taken_until = anchor.last if isinstance(anchor, HeardWord) else -1
-        own = [x for x in heard[j + 1 : next_j] if letters(x.text) and x.start > taken_until]
-        speech = _frames_of(own, start, stop) | is_missed[start:stop]
+        unmatched = [x for x in heard[j + 1 : next_j] if letters(x.text) and x.start > taken_until]
+        speech = _frames_of(unmatched, start, stop) | is_missed[start:stop]
         between = {k: written[k] for k in range(i + 1, next_i)}
         lacking = _unsaid(survey, between, speech, start)
         unsaid += lacking
         said = [between[k] for k in sorted(between.keys() - set(lacking))]
         if speech.sum() * survey.frame_seconds <= max(map(_seconds_anywhere, said), default=0):
             continue
+        # With no said word in the gap, all its speech is unwritten, unless it is brief and unsure.
+        # Otherwise only speech beyond the reach of the said words is. If one of those has letters
+        # but no times, any of the speech may belong to it, so none is reported.
         if not said:
-            is_apart = bool(own) and not survey.speaking[start : int(own[0].start) + 1].all()
-            least = _CONFIDENT_APART if is_apart else _CONFIDENT
-            if any(x.confidence >= least for x in own) or speech.sum() >= survey.frames(
+            after_pause = (
+                bool(unmatched) and not survey.speaking[start : int(unmatched[0].start) + 1].all()
+            )
+            least = _CONFIDENT_APART if after_pause else _CONFIDENT
+            if any(x.confidence >= least for x in unmatched) or speech.sum() >= survey.frames(
                 _LEAST_UNWRITTEN_SECONDS
             ):
                 is_unwritten[start:stop] = speech

@@ -1,4 +1,9 @@
-"""Tells the words that were said from those that a model invents where nobody speaks."""
+"""Tells the words that were said from those that a model invents where nobody speaks.
+
+The weaker the evidence of voice under a word, the more confidence the word needs. That evidence is
+the `Survey`, which has the voice detector's verdict and the power of each frame. A word's times are
+frames too, and its `confidence` is the probability of its least likely token.
+"""
 
 import math
 
@@ -15,9 +20,9 @@ _PLAUSIBLE = 0.4  # Where there may be faint voice, this confidence is enough.
 # counts as that fade if it has less than this share of the word's power.
 _FADE_SECONDS, _FADED_SHARE = 0.32, 0.03  # 15 dB.
 _CONFIDENT_IN_FADE = 0.8
-# The detector may take a musical note for voice. A note is brief, and the sound round it is about
-# as loud.
-_NOTE_SECONDS, _ROUND_SECONDS, _MUSIC_SHARE = 0.32, 1, 0.1
+# The detector may take a musical note for voice. A note is brief, and the median power of the sound
+# around it is more than this share of its own peak.
+_NOTE_SECONDS, _SURROUNDING_SECONDS, _MUSIC_SHARE = 0.32, 1, 0.1
 
 
 def _is_in_fade(survey: Survey, word: HeardWord, before: HeardWord) -> bool:
@@ -35,7 +40,7 @@ def _is_in_fade(survey: Survey, word: HeardWord, before: HeardWord) -> bool:
 
 def _is_in_music(survey: Survey, near: slice) -> bool:
     """Whether these frames have at most a moment of voice, amid other sound that goes on."""
-    reach = survey.frames(_ROUND_SECONDS)
+    reach = survey.frames(_SURROUNDING_SECONDS)
     wide = slice(max(near.start - reach, 0), near.stop + reach)
     return bool(
         survey.voice[wide].sum() <= survey.frames(_NOTE_SECONDS)
@@ -52,6 +57,7 @@ def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord 
         return True
     if before is not None and word.text.isalpha() and _is_in_fade(survey, word, before):
         return word.confidence >= _CONFIDENT_IN_FADE
+    # A token may come a little before its voice, so the frames just after the word count too.
     near = slice(int(word.start), math.ceil(word.end) + EARLY_FRAMES)
     if survey.voice[near].any() and _is_in_music(survey, near):
         return word.confidence >= _CONFIDENT

@@ -29,7 +29,7 @@ class Survey:
 
     loudness: Loudness
     powers: NDArray[np.float32]
-    voice: Mask
+    voice: Mask  # Where the voice detector finds speech.
     speaking: Mask  # Like `voice`, but false in every pause, even one that the detector bridges.
     possible_voice: Mask  # What may be faint voice, though the detector is not sure of it.
     frame_seconds: float

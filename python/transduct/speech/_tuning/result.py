@@ -7,16 +7,17 @@ from typing import Any
 
 @dataclass
 class Tuning:
-    """The course of a run of `finetune`, which is also in finetune.json beside the model.
+    """The course of a run of `finetune`, which finetune.json beside the model holds as "result".
 
     Attributes:
-        word_errors: The held-out word error, as a share, at step 0 and at each evaluation.
-        losses: The training loss for each token, averaged since the step listed before.
+        word_errors: The held-out word error as a share, by step, at step 0 and each evaluation.
+        losses: The training loss per token, by step, averaged since the step listed before.
         best_step: The step whose model was saved. It is 0 if none beat the starting model.
         added_tokens: The characters that the starting model lacked, and the saved one has.
         left_out: The file, the line and the cause, for each line that was not used.
-        held_out_lines: The numbers of the lines that chose the model, in `dev` if it was given.
-        held_out_words: The words in those lines.
+        held_out_lines: The line numbers, from 1, of the lines that chose the model. They refer to
+            `finetune`'s `dev` manifest if it was given, or else to the training manifest.
+        held_out_words: The number of words in those lines.
     """
 
     word_errors: dict[int, float] = field(default_factory=dict)
@@ -39,7 +40,7 @@ class Tuning:
 
 
 def from_json(fields: dict[str, Any]) -> Tuning:
-    """The result that a record holds. JSON has turned its steps into strings."""
+    """Reads the "result" of a run's record (`folder.py`), where JSON made the steps strings."""
     curves: dict[str, Any] = {
         name: {int(step): value for step, value in fields[name].items()}
         for name in ("word_errors", "losses")

@@ -38,14 +38,15 @@ def fuse(model: Model) -> Model:
 
     Raises:
         TypeError: For any other model, or one whose joiner or loss the fused loss can't stand
-            for. The model is then unchanged. If it becomes such a model later, the call raises.
+            for. The model is then unchanged. If it becomes such a model later, calling it with
+            labels raises.
     """
     inner = unwrapped(model)
     with refusing():
         overrides = family_of(inner).fused
-        if isinstance(overrides, str):
+        if isinstance(overrides, str):  # A family that can't be fused gives the reason instead.
             raise TypeError(overrides)
         overrides.check_model(inner)
         mix_in(overrides, inner)
-    inner._fuse_parts()
+    inner._fuse_parts()  # This method of `FusedModel` gives submodules their own overrides.
     return model
