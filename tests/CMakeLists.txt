@@ -20,6 +20,21 @@ function(transduct_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
+# The tests `name`_baseline, `name`_avx2 and so on, each of which runs a GoogleTest program with the
+# further arguments. A set that this CPU can't run is skipped.
+function(transduct_test_each_instruction_set name program)
+  set(skip_status 77)
+  set(check ${PROJECT_SOURCE_DIR}/tests/instruction_set_check.cpp)
+  target_sources(${program} PRIVATE ${check})
+  set_source_files_properties(${check} PROPERTIES
+    COMPILE_DEFINITIONS TRANSDUCT_SKIP_STATUS=${skip_status})
+  foreach(isa IN LISTS TRANSDUCT_INSTRUCTION_SETS)
+    add_test(NAME ${name}_${isa} COMMAND ${program} --gtest_brief=1 ${ARGN})
+    set_tests_properties(${name}_${isa} PROPERTIES ENVIRONMENT TRANSDUCT_ISA=${isa}
+                                                   SKIP_RETURN_CODE ${skip_status})
+  endforeach()
+endfunction()
+
 add_subdirectory(runtime)
 add_subdirectory(memory)
 add_subdirectory(kernels)

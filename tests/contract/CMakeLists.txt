@@ -21,11 +21,7 @@ if(TRANSDUCT_SANITIZE STREQUAL "thread")
   # Only these are large enough to use threads, or use streams.
   set(filter --gtest_filter=Cpu.*:Observer.*:Phases.*:Joint.Large*:Values.Precision*)
 endif()
-foreach(isa IN LISTS TRANSDUCT_INSTRUCTION_SETS)
-  add_test(NAME loss_${isa} COMMAND loss_test --gtest_brief=1 ${filter})
-  set_tests_properties(loss_${isa} PROPERTIES ENVIRONMENT TRANSDUCT_ISA=${isa}
-                                              SKIP_REGULAR_EXPRESSION "but this CPU runs")
-endforeach()
+transduct_test_each_instruction_set(loss loss_test ${filter})
 
 # No wide instruction may leak into what an older CPU runs.
 find_program(QEMU_X86_64 qemu-x86_64)
