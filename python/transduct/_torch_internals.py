@@ -123,6 +123,26 @@ def is_ready_for_backward(wrapper: Any) -> bool:
     return bool(wrapper._lazy_init_ran and wrapper.require_forward_param_sync)
 
 
+def note_backward(wrapper: Any) -> None:
+    """Make `has_had_backward` true until the DistributedDataParallel's next forward.
+
+    Each forward sets this flag to True or False, and DDP tests only its truth. A hook would do too,
+    but would be pickled with the wrapper.
+    """
+    if wrapper.require_forward_param_sync and not wrapper._use_python_reducer:
+        wrapper.require_forward_param_sync = 1
+
+
+def has_had_backward(wrapper: Any) -> bool:
+    """Whether `note_backward` has been called since the wrapper's latest forward."""
+    return not isinstance(wrapper.require_forward_param_sync, bool)
+
+
+def is_in_backward() -> bool:
+    """Whether this thread is in a backward pass, as it is while a checkpoint is recomputed."""
+    return torch._C._current_graph_task_id() != -1
+
+
 def has_forward_hooks(module: torch.nn.Module) -> bool:
     """Whether the module has forward hooks or pre-hooks of its own."""
     return len(module._forward_pre_hooks) + len(module._forward_hooks) > 0

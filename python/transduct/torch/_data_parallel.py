@@ -11,18 +11,22 @@ is computed from.
 
 import gc
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from transduct._torch_internals import is_ready_for_backward, running_data_parallel
+from transduct._torch_internals import (
+    has_had_backward,
+    is_in_backward,
+    is_ready_for_backward,
+    note_backward,
+    running_data_parallel,
+)
 
 _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
-# The wrappers whose latest forward has already been followed by a backward pass. DDP's own
-# flags can't tell this: they stay set after the backward pass. Only `check` below adds to this set.
-_finished: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
 
 
 def _note_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -42,18 +46,6 @@ def data_parallel_wrappers() -> list[DistributedDataParallel]:
     return list(_wrappers)
 
 
-def _note_backward(wrapper: DistributedDataParallel) -> None:
-    """Put the wrapper in `_finished` until its next forward."""
-
-    def note_forward(*_: Any) -> None:
-        _finished.discard(wrapper)
-        handle.remove()
-
-    if wrapper not in _finished:
-        _finished.add(wrapper)
-        handle = wrapper.register_forward_pre_hook(note_forward)
-
-
 def _leaves_of(tensor: Tensor) -> set[Tensor]:
     """The tensors that get a gradient through `tensor`, such as the two factors of weight norm."""
     if tensor.grad_fn is None:
@@ -68,23 +60,32 @@ def _leaves_of(tensor: Tensor) -> set[Tensor]:
 
 
 def with_averaging_check(weight: Tensor) -> Tensor:
-    """`weight`, or an alias whose backward raises if its DDP wrapper will not average it."""
+    """`weight`, or an alias whose backward raises if its DDP wrapper will not average it.
+
+    DDP's own state does not show that a backward pass has used up its latest forward. So the alias
+    also notes each backward pass on the wrapper, for the check of the next step.
+    """
     if torch.compiler.is_compiling() or not _wrappers or not torch.distributed.is_initialized():
         return weight
+    if not (torch.is_grad_enabled() and weight.requires_grad):
+        return weight
     running = running_data_parallel()
-    is_inside = running is not None and len(_wrappers) == 1  # The usual case needs no search.
-    if is_inside or not (torch.is_grad_enabled() and weight.requires_grad):
-        return weight
-    leaves = _leaves_of(weight)
-    owners = [x for x in _wrappers if not leaves.isdisjoint(x.parameters())]
+    if running is not None and len(_wrappers) == 1:  # The usual case needs no search.
+        owners = [running]
+    else:
+        leaves = _leaves_of(weight)
+        owners = [x for x in _wrappers if not leaves.isdisjoint(x.parameters())]
+    if running in owners:
+        return _with_hook(weight, lambda _gradient: note_backward(running))
     # Under `no_sync`, `require_backward_grad_sync` is false, and the user wants no average.
-    if not owners or any(x is running or not x.require_backward_grad_sync for x in owners):
+    if not owners or not all(x.require_backward_grad_sync for x in owners):
         return weight
-    # The copy lets two losses share one backward pass, in which the first marks the wrapper.
-    finished = set(_finished)
+    # This is decided now, since another loss of the same backward pass may note that pass first.
+    # A checkpoint's recomputation may come later than that note.
+    unused = [x for x in owners if is_in_backward() or not has_had_backward(x)]
 
-    def check(gradient: Tensor) -> None:
-        ready = [x for x in owners if x not in finished and is_ready_for_backward(x)]
+    def check(_gradient: Tensor) -> None:
+        ready = [x for x in unused if is_ready_for_backward(x)]
         if not ready:
             raise RuntimeError(
                 "the output layer belongs to a DistributedDataParallel whose forward has not run "
@@ -92,8 +93,13 @@ def with_averaging_check(weight: Tensor) -> Tensor:
                 "the forward of the module that it wraps"
             )
         for wrapper in ready:
-            _note_backward(wrapper)
+            note_backward(wrapper)
 
+    return _with_hook(weight, check)
+
+
+def _with_hook(weight: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
+    """An alias of `weight` that calls `hook` with its gradient. The hook ends with the graph."""
     alias = weight.view_as(weight)
-    alias.register_hook(check)
+    alias.register_hook(hook)
     return alias

@@ -224,6 +224,8 @@ def test_training_past_the_wrapper_is_refused(process_group):
             local = step_of()(wrapper.module)
         local.backward()
         step_of()(wrapper).backward()
+        with pytest.raises(RuntimeError, match="would not be averaged"):
+            step_of()(wrapper.module).backward()
         with torch.no_grad():
             step_of()(wrapper)
 
@@ -274,6 +276,7 @@ def test_a_loss_after_the_wrappers_forward_is_averaged(process_group):
         (criterion(hidden, hidden, *integers) + criterion(hidden, -hidden, *integers)).backward()
         with pytest.raises(RuntimeError, match="would not be averaged"):
             criterion(hidden.detach(), hidden.detach(), *integers).backward()
+    assert b"transduct" not in pickle.dumps(wrapper)
 
 
 @pytest.mark.parametrize("name", ["joint", "joint.head"])
