@@ -73,7 +73,7 @@ def on_one_host(page: Page) -> Iterator[Figure]:
 def between_hosts(page: Page) -> Iterator[Figure]:
     # In a user namespace of its own, a process may make network namespaces.
     command = ["unshare", "--user", "--map-root-user", *RANKS, "two-hosts"]
-    bars = {"Gloo": None, "`Communicator`": 1, "Our backend": 1, "The same without UCX": 1}
+    bars = {"Gloo": None, "`Communicator`": 1, "Our backend": 1, "The same through Gloo": None}
     yield from race(page, "network", command, bars)
 
 

@@ -12,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -71,10 +70,8 @@ def ip(arguments: str) -> None:
 
 def on_own_host(rank: int, sizes: Sequence[int], barrier: Any) -> None:
     """One rank of the network benchmark. Its namespace goes away with its process."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET | CLONE_NEWNS) != 0:
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), "can't make a network namespace")
-    for arguments in ("--make-rprivate /", "-t sysfs sysfs /sys"):  # UCX finds devices in /sys.
-        subprocess.run(["mount", *arguments.split()], check=True)
     if rank == 0:
         FORK.Process(target=on_own_host, args=(1, sizes, barrier), daemon=True).start()
     else:
@@ -83,13 +80,13 @@ def on_own_host(rank: int, sizes: Sequence[int], barrier: Any) -> None:
     ip(f"address add {ADDRESSES[rank]}/24 dev veth{rank}")
     for device in ("lo", f"veth{rank}"):
         ip(f"link set {device} up")
-    while Path(f"/sys/class/net/veth{rank}/operstate").read_text() != "up\n":
-        time.sleep(0.05)  # UCX ignores a device that is still coming up.
     os.environ["GLOO_SOCKET_IFNAME"] = f"veth{rank}"
     dist.init_process_group("gloo", f"tcp://{ADDRESSES[0]}:29500", rank=rank, world_size=2)
     with transduct.Communicator(rank, 2, f"tcp://{ADDRESSES[0]}:29501", 60, token="test") as comm:
         contenders = [through("gloo"), (comm.send, comm.recv), through("transduct")]
-        with mock.patch.dict(os.environ, UCX_TLS="tcp"):  # The backend then uses Gloo.
+        with mock.patch.dict(
+            os.environ, GLOO_DEVICE_TRANSPORT="TCP"
+        ):  # The backend then uses Gloo.
             contenders.append(through("transduct"))
         ping_pong(rank, sizes, contenders)
     dist.destroy_process_group()

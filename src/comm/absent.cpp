@@ -11,7 +11,8 @@ using detail::comm::fail_as_absent;
 void detail::comm::fail_as_absent() {
   fail(ErrorCode::unsupported,
        "this build of transduct has no send and receive, because it was made with "
-       "TRANSDUCT_COMM=OFF. Build again with --config-settings=cmake.define.TRANSDUCT_COMM=ON for pip, or "
+       "TRANSDUCT_COMM=OFF. Build again with --config-settings=cmake.define.TRANSDUCT_COMM=ON for "
+       "pip, or "
        "-DTRANSDUCT_COMM=ON for cmake");
 }
 

@@ -22,6 +22,8 @@ Handshake handshake_in(const Frame& frame, FrameKind kind, const Roster& roster)
   return handshake;
 }
 
+bool has_ucx_address(const Frame& frame) { return frame.body.size() > sizeof(Handshake); }
+
 /// Throws unless both ranks give UCX the same sizes. UCX aborts a process that gets a segment which
 /// is longer than it expects.
 void check_segment_sizes(const Handshake& ours, const Frame& frame) {
@@ -45,8 +47,9 @@ Address address_of(int peer, const Roster& roster) {
 
 }  // namespace
 
-Connector::Connector(Roster roster)
+Connector::Connector(Roster roster, bool prefers_ucx)
     : roster_(std::move(roster)),
+      prefers_ucx_(prefers_ucx),
       by_peer_(roster_.members.size()),
       channels_(roster_.members.size()),
       connecting_(roster_.members.size()),
@@ -111,14 +114,13 @@ Channel& Connector::open(int peer, const Deadline& deadline) {
 void Connector::request_channel(int peer, const Deadline& deadline) {
   Descriptor socket = connect_to(address_of(peer, roster_), deadline);
   if (!socket || is_foreign(socket)) throw PeerAbsent(peer);
-  PendingChannel ours = prepare(peer, socket);
+  PendingChannel ours = prepare(peer, prefers_ucx_);
   const std::string& token = roster_.settings.token;
   if (ours.proxy != nullptr) {
-    send_frame(socket, FrameKind::open, bytes_of(ours.handshake) + ours.proxy->address(), deadline,
-               token);
+    send_frame(socket, FrameKind::open, ours.body(), deadline, token);
   } else {
     ours.segment = Segment::create();
-    send_frame(socket, FrameKind::open, bytes_of(ours.handshake), deadline, token,
+    send_frame(socket, FrameKind::open, ours.body(), deadline, token,
                {doorbell_memory_.descriptor(), ours.segment.memory->descriptor()});
   }
   // The wait is in short steps, so that `shut` need not wait for a silent peer's answer.
@@ -130,6 +132,7 @@ void Connector::request_channel(int peer, const Deadline& deadline) {
   if (handshake_in(theirs, FrameKind::opened, roster_).from_rank != peer) {
     fail(ErrorCode::runtime, "another rank answered for rank ", peer);
   }
+  if (ours.proxy != nullptr && !has_ucx_address(theirs)) ours.proxy = &proxy(/*with_ucx=*/false);
   std::unique_ptr<Channel> channel = complete(peer, ours, theirs, socket);
   const std::lock_guard held(mutex_);
   if (is_shut_ || by_peer_[peer] != nullptr) return;
@@ -155,7 +158,7 @@ void Connector::answer(Client& client) {
   if (Address::of(client.socket).is_local() != roster_.same_host(peer)) {
     fail(ErrorCode::runtime, "rank ", peer, " called by the wrong transport");
   }
-  PendingChannel ours = prepare(peer, client.socket);
+  PendingChannel ours = prepare(peer, prefers_ucx_ && has_ucx_address(theirs));
   if (ours.proxy == nullptr) {
     if (theirs.files.size() != 2) fail(ErrorCode::runtime, "a handshake came without its memory");
     ours.segment = {std::make_shared<SharedMemory>(std::move(theirs.files[1]),
@@ -175,10 +178,9 @@ void Connector::answer(Client& client) {
   const Descriptor& socket = channel->health.socket();
   bool answered = false;
   if (ours.proxy != nullptr) {
-    answered = send_frame(socket, FrameKind::opened,
-                          bytes_of(ours.handshake) + ours.proxy->address(), deadline);
+    answered = send_frame(socket, FrameKind::opened, ours.body(), deadline);
   } else {
-    answered = send_frame(socket, FrameKind::opened, bytes_of(ours.handshake), deadline, {},
+    answered = send_frame(socket, FrameKind::opened, ours.body(), deadline, {},
                           {doorbell_memory_.descriptor()});
   }
   if (!answered) return;
@@ -186,34 +188,40 @@ void Connector::answer(Client& client) {
   install(std::move(channel));
 }
 
-/// Makes this rank's handshake. For a peer on another host, it also makes the rings, and starts the
-/// proxy if this is the first such peer.
-Connector::PendingChannel Connector::prepare(int peer, const Descriptor& socket) {
+/// Makes this rank's handshake. For a peer on another host, it also makes the rings, and finds the
+/// proxy.
+Connector::PendingChannel Connector::prepare(int peer, bool with_ucx) {
   PendingChannel ours;
   ours.handshake = {roster_.members[rank_].id, roster_.members[peer].id, 0, rank_};
   if (roster_.same_host(peer)) return ours;
   checked(static_cast<int>(getrandom(&ours.handshake.key, sizeof ours.handshake.key, 0)),
           "getrandom");
-  const std::lock_guard held(proxy_mutex_);
-  if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
-  if (!proxy_) proxy_ = NetworkProxy::start(Address::of(socket));
-  ours.proxy = proxy_.get();
-  ours.proxy->segment_sizes().copy(ours.handshake.segment_sizes, sizeof Handshake::segment_sizes);
+  ours.proxy = &proxy(with_ucx);
+  ours.proxy->description().segment_sizes.copy(ours.handshake.segment_sizes,
+                                               sizeof Handshake::segment_sizes);
   ours.segment = Segment::for_network();
   return ours;
+}
+
+/// Returns the proxy of UCX or of TCP, which it starts if need be.
+NetworkProxy& Connector::proxy(bool with_ucx) {
+  const std::lock_guard held(proxy_mutex_);
+  if (is_shut_) fail(ErrorCode::runtime, shut_reason_);
+  std::optional<NetworkProxy>& found = with_ucx ? ucx_proxy_ : tcp_proxy_;
+  return found ? *found : found.emplace(with_ucx ? make_ucx_transport() : make_tcp_transport());
 }
 
 /// Makes the channel from both sides' handshakes. The channel takes `socket`, unless this throws.
 std::unique_ptr<Channel> Connector::complete(int peer, const PendingChannel& pending, Frame& theirs,
                                              Descriptor& socket) {
-  if (pending.proxy != nullptr ? theirs.body.size() == sizeof(Handshake) : theirs.files.empty()) {
-    fail(ErrorCode::runtime, "the handshake of rank ", peer, " is incomplete");
-  }
   if (pending.proxy != nullptr) {
-    check_segment_sizes(pending.handshake, theirs);
+    if (!pending.proxy->uses_channel_socket()) check_segment_sizes(pending.handshake, theirs);
     TransferQueue::Ends through_proxy = ends(peer, pending.proxy->doorbell());
     through_proxy.proxy = pending.proxy;
     return std::make_unique<Channel>(through_proxy, pending.segment, std::move(socket));
+  }
+  if (theirs.files.empty()) {
+    fail(ErrorCode::runtime, "the handshake of rank ", peer, " is incomplete");
   }
   auto doorbell =
       std::make_unique<SharedMemory>(std::move(theirs.files[0]), sizeof(Doorbell::Words));
@@ -230,7 +238,7 @@ void Connector::attach_endpoint(Channel& channel, const PendingChannel& pending,
   if (pending.proxy == nullptr) return;
   Handshake handshake;
   theirs.starts_with(handshake);
-  pending.proxy->attach_endpoint(
+  pending.proxy->attach(
       channel, {theirs.body.substr(sizeof handshake), pending.handshake.key, handshake.key});
 }
 
@@ -253,8 +261,8 @@ void Connector::serve() {
     const auto open = channels();
     watched.clear();
     for (const auto& channel : open) {
-      const bool present = channel->health.heard() == CloseReason::none;
-      watched.push_back({present ? channel->health.socket().get() : -1, POLLIN, 0});
+      const Health& health = channel->health;
+      watched.push_back({health.awaits_close_reason() ? health.socket().get() : -1, POLLIN, 0});
     }
     watched.push_back({wakeup_.descriptor(), POLLIN, 0});
     std::list<Client> clients;
@@ -290,7 +298,8 @@ void Connector::shut(CloseReason why, const std::string& reason) {
     roster_.listener.close();
     for (const auto& channel : channels()) channel->shut(why, reason);
     const std::lock_guard held(proxy_mutex_);
-    if (proxy_) proxy_->stop();
+    if (tcp_proxy_) tcp_proxy_->stop();
+    if (ucx_proxy_) ucx_proxy_->stop();
   });
 }
 

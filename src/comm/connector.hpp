@@ -1,24 +1,26 @@
 #pragma once
 
 #include <condition_variable>
+#include <optional>
 #include <span>
 #include <thread>
 
 #include "comm/channel/channel.hpp"
+#include "comm/network/network_proxy.hpp"
 #include "comm/rendezvous/rendezvous.hpp"
-#include "comm/ucx/network_proxy.hpp"
 
 namespace transduct::detail::comm {
 
 /// The body of an `open` or an `opened` frame. On one host, both frames carry the descriptor of the
-/// sender's doorbell, and `open` also carries that of the rings. Between hosts, the sender's UCX
-/// address follows the handshake, and `key` is the tag under which the sender expects its chunks.
+/// sender's doorbell, and `open` also carries that of the rings. Between hosts, a sender that wants
+/// UCX appends its UCX address, and `key` is the tag under which it expects its chunks. The channel
+/// uses UCX only if both frames have an address, and otherwise TCP.
 struct Handshake {
   std::uint64_t from_id = 0;
   std::uint64_t to_id = 0;
   std::uint64_t key = 0;
   std::int64_t from_rank = 0;
-  char segment_sizes[32] = {};  ///< Between hosts, the text of `NetworkProxy::segment_sizes`.
+  char segment_sizes[32] = {};  ///< With UCX, see `NetworkTransport::Description`.
 };
 
 /// The error for a peer at whose address nobody listens.
@@ -33,10 +35,11 @@ class PeerAbsent final : public Error {
 /// that side connects to the other's socket and sends an `open` frame, and gets `opened` in answer.
 ///
 /// A thread gives those answers, so a peer need not wait for this rank to make a call. The same
-/// thread watches each channel's socket, and so sees a peer close or die.
+/// thread watches the sockets that carry no data, and so sees a peer close or die; see Health.
 class Connector {
  public:
-  explicit Connector(Roster roster);
+  /// If `prefers_ucx`, channels to other hosts use UCX with the peers that prefer it too.
+  explicit Connector(Roster roster, bool prefers_ucx = false);
   ~Connector();
 
   const Roster& roster() const { return roster_; }
@@ -85,13 +88,19 @@ class Connector {
   struct PendingChannel {
     Handshake handshake;
     Segment segment;
-    NetworkProxy* proxy = nullptr;
+    NetworkProxy* proxy = nullptr;  ///< This is null on one host.
+
+    /// Returns the body of this side's frame.
+    std::string body() const {
+      return bytes_of(handshake) + (proxy != nullptr ? proxy->description().ucx_address : "");
+    }
   };
 
   void request_channel(int peer, const Deadline& deadline);
   void serve();
   void answer(Client& client);
-  PendingChannel prepare(int peer, const Descriptor& socket);
+  PendingChannel prepare(int peer, bool with_ucx);
+  NetworkProxy& proxy(bool with_ucx);
   std::unique_ptr<Channel> complete(int peer, const PendingChannel& pending, Frame& theirs,
                                     Descriptor& socket);
   TransferQueue::Ends ends(int peer, Doorbell peer_doorbell) const;
@@ -100,6 +109,7 @@ class Connector {
 
   Roster roster_;
   const int rank_ = roster_.settings.rank;
+  const bool prefers_ucx_;
   SharedMemory doorbell_memory_{sizeof(Doorbell::Words)};
   Doorbell doorbell_{doorbell_memory_.data()};
   std::vector<std::atomic<Channel*>> by_peer_;
@@ -113,8 +123,9 @@ class Connector {
   std::string shut_reason_;
   std::atomic<bool> is_shut_{false};
 
-  std::mutex proxy_mutex_;
-  std::unique_ptr<NetworkProxy> proxy_;
+  std::mutex proxy_mutex_;  // Guards the proxies, each of which starts when it is first needed.
+  std::optional<NetworkProxy> tcp_proxy_;
+  std::optional<NetworkProxy> ucx_proxy_;
 
   std::once_flag shutting_;
   Wakeup wakeup_;

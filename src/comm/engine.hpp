@@ -72,7 +72,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
  private:
   /// Every descriptor, mapping and thread of an engine.
   struct Connections {
-    explicit Connections(Roster roster) : connector(std::move(roster)) {}
+    explicit Connections(Roster roster)
+        : connector(std::move(roster), /*prefers_ucx=*/!variable("UCX_NET_DEVICES").empty()) {}
     Connector connector;
     ProgressThread<Connector> progress{connector};
   };

@@ -8,8 +8,8 @@ constexpr std::size_t more_than_a_ring = 2 * comm::Ring::slots * comm::Segment::
 /// Rank 1 is stopped, so that the send of rank 0 fills the sockets. While rank 0 is stopped in
 /// turn, rank 1 sends a message and dies. Rank 0 thus finds both data to read and a connection that
 /// has been reset. Rank 2 sends the signals.
-void lose_a_peer_behind_a_backlog() {
-  const Job job(3, Transport::ucx);
+void lose_a_peer_behind_a_backlog(Transport transport) {
+  const Job job(3, transport);
   const auto send_too_much = [&](const Communicator& comm) {
     send_int(comm, 0, 1);
     recv_int(comm, 1);
@@ -51,18 +51,21 @@ void lose_a_peer_behind_a_backlog() {
       1U << 1);
 }
 
+class Backlog : public OnEveryTransport {};
+
 }  // namespace
 
-TEST(Backlog, APeerThatDiesInTheMiddleOfAChunkIsNamed) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
+INSTANTIATE_TEST_SUITE_P(, Backlog, Backlog::transports({}), Backlog::name);
+
+TEST_P(Backlog, APeerThatDiesInTheMiddleOfAChunkIsNamed) {
   // The connection is reset only if rank 1 dies before its proxy has emptied the socket.
-  for (int trial = 0; trial < (is_slow_build ? 1 : 8); ++trial) lose_a_peer_behind_a_backlog();
+  for (int trial = 0; trial < (is_slow_build ? 1 : 8); ++trial)
+    lose_a_peer_behind_a_backlog(GetParam());
 }
 
-TEST(Backlog, AnArrayIsNotReadAfterItsSendHasBeenInterrupted) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
+TEST_P(Backlog, AnArrayIsNotReadAfterItsSendHasBeenInterrupted) {
   struct CtrlC {};
-  const Job job(2, Transport::ucx);
+  const Job job(2, GetParam());
   job.run([&](const Communicator& comm) {
     Bytes data(more_than_a_ring, 1);
     if (comm.rank() == 1) {

@@ -59,11 +59,7 @@ void expect_nothing_left(
 }  // namespace
 
 class Closing : public OnEveryTransport {};
-INSTANTIATE_TEST_SUITE_P(, Closing,
-                         testing::ValuesIn(TRANSDUCT_HAS_UCX
-                                               ? std::vector{Transport::host, Transport::ucx}
-                                               : std::vector{Transport::host}),
-                         Closing::name);
+INSTANTIATE_TEST_SUITE_P(, Closing, Closing::transports({Transport::host}), Closing::name);
 
 TEST_P(Closing, FreesEverythingWhileAGroupRefersToIt) {
   std::optional<Communicator::Group> group;

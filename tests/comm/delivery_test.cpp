@@ -14,7 +14,7 @@ std::size_t checksum(const unsigned char* data, std::size_t count) {
 
 /// Returns a size in bytes that is more than the transport's rings hold.
 std::size_t large(Transport transport) {
-  return (transport == Transport::device ? 17 : transport == Transport::ucx ? 5 : 1) * 1000003UL;
+  return (transport == Transport::device ? 17 : transport >= Transport::tcp ? 5 : 1) * 1000003UL;
 }
 
 }  // namespace

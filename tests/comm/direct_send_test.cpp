@@ -7,19 +7,12 @@ namespace {
 
 constexpr std::size_t network_chunk = comm::Segment::network_chunk_bytes;
 
-class DirectSend : public testing::Test {
-  void SetUp() override {
-    if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
-  }
-};
-
 /// Stops rank 1 by a signal, so that the socket fills, and has rank 0 send it `bytes` and give up.
 /// Rank 0 then makes its array unreadable, and lets rank 1 go on. A later read of the array would
 /// crash.
 void protect_after_giving_up(std::size_t bytes, bool by_abort) {
-  const Job job(2, Transport::ucx);
+  const Job job(2, Transport::tcp);
   job.fork_each(2, [&](int rank) {
-    setenv("UCX_TCP_SNDBUF", "64K", 1);
     comm::Roster roster = job.meet(rank);
     if (rank == 0 && !by_abort) roster.settings.timeout = is_slow_build ? 2s : 1s;
     const Communicator comm =
@@ -31,6 +24,7 @@ void protect_after_giving_up(std::size_t bytes, bool by_abort) {
       return job.advance_stage();
     }
     const pid_t peer = recv_int(comm, 1);
+    shrink_send_buffers();
     kill(peer, SIGSTOP);
     std::this_thread::sleep_for(50ms);
     void* const data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -52,8 +46,8 @@ void protect_after_giving_up(std::size_t bytes, bool by_abort) {
 
 }  // namespace
 
-TEST_F(DirectSend, AnArrayMayBeOverwrittenOnceItsSendHasReturned) {
-  Job(2, Transport::ucx).run([](const Communicator& comm) {
+TEST(DirectSend, AnArrayMayBeOverwrittenOnceItsSendHasReturned) {
+  Job(2, Transport::tcp).run([](const Communicator& comm) {
     constexpr std::size_t shortest = comm::DirectPayloads::shortest;
     for (const std::size_t bytes : {shortest - 1, shortest, network_chunk + 1, network_chunk + 33,
                                     32 * network_chunk, 70 * network_chunk + 5000, 8UL}) {
@@ -70,8 +64,8 @@ TEST_F(DirectSend, AnArrayMayBeOverwrittenOnceItsSendHasReturned) {
   });
 }
 
-TEST_F(DirectSend, BothRanksMaySendFirstWhatFitsTheRing) {
-  Job(2, Transport::ucx).run([](const Communicator& comm) {
+TEST(DirectSend, BothRanksMaySendFirstWhatFitsTheRing) {
+  Job(2, Transport::tcp).run([](const Communicator& comm) {
     const int peer = 1 - comm.rank();
     Bytes data = noise(comm::Ring::slots * network_chunk, comm.rank());
     comm.send(data.data(), data.size(), DType::uint8, peer);
@@ -80,12 +74,12 @@ TEST_F(DirectSend, BothRanksMaySendFirstWhatFitsTheRing) {
   });
 }
 
-TEST_F(DirectSend, AnArrayIsNotReadAfterItsSendHasFailed) {
+TEST(DirectSend, AnArrayIsNotReadAfterItsSendHasFailed) {
   for (const bool by_abort : {true, false}) protect_after_giving_up(31 * network_chunk, by_abort);
 }
 
-TEST_F(DirectSend, ALongContiguousMessageNeverLiesInItsSendersRing) {
-  const Job job(2, Transport::ucx);
+TEST(DirectSend, ALongContiguousMessageNeverLiesInItsSendersRing) {
+  const Job job(2, Transport::tcp);
   job.fork_each(2, [&](int rank) {
     Bytes data = noise(40 * network_chunk);
     if (rank == 1) {
@@ -106,18 +100,5 @@ TEST_F(DirectSend, ALongContiguousMessageNeverLiesInItsSendersRing) {
       const std::byte* payload = ring.memory() + ring.offset_of_payload(chunk, network_chunk);
       EXPECT_EQ(std::count(payload, payload + network_chunk, std::byte{0}), network_chunk);
     }
-  });
-}
-
-TEST_F(DirectSend, AChunkMayTakeManyOfUcxsSegments) {
-  const Job job(2, Transport::ucx);
-  job.fork_each(2, [&](int rank) {
-    setenv("UCX_TCP_TX_SEG_SIZE", "5001", 1);
-    const Communicator comm = job.join(rank);
-    const Bytes expected = noise(35 * network_chunk + 20'001);
-    if (rank == 0) return comm.send(expected.data(), expected.size(), DType::uint8, 1);
-    Bytes data(expected.size());
-    comm.recv(data.data(), data.size(), DType::uint8, 0);
-    EXPECT_TRUE(data == expected);
   });
 }

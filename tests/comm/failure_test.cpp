@@ -202,8 +202,7 @@ TEST_P(Failure, SilentPeerTimesOutAndLearnsOfIt) {
   const Job job(2, GetParam());
   job.fork_each(2, [&](int rank) {
     comm::Roster roster = job.meet(rank);
-    if (rank == 0)
-      roster.settings.timeout = is_slow_build || GetParam() == Transport::ucx ? 600ms : 200ms;
+    if (rank == 0) roster.settings.timeout = is_slow_build || job.spans_hosts() ? 600ms : 200ms;
     const Communicator comm =
         comm::CommunicatorAccess::make(comm::Engine::create(std::move(roster)), job.device(rank));
     if (rank == 1) {
@@ -374,11 +373,10 @@ TEST(Corruption, OfRingIndicesIsAnError) {
 }
 
 TEST(Corruption, OfAHeaderFromAnotherHostIsAnError) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
   const auto damage = [](comm::Ring& out, comm::Ring&) {
     out.slot(0).header = sound;
     out.slot(0).header.element = 200;
     out.publish();
   };
-  corrupt(damage, "corrupt header", receive, Transport::ucx);
+  corrupt(damage, "corrupt header", receive, Transport::tcp);
 }

@@ -27,7 +27,8 @@ enum class Transport {
   host,
   device,          ///< Emulated, with shared device staging.
   device_to_host,  ///< Rank 0 has an emulated device, and the others host memory.
-  ucx,             ///< Over loopback, between ranks that claim different hosts.
+  tcp,             ///< Over loopback, between ranks that claim different hosts.
+  ucx,             ///< The same, with UCX.
 };
 
 class Job {
@@ -36,10 +37,12 @@ class Job {
       : size(size), transport(transport), timeout(timeout) {
     static int jobs = 0;
     rendezvous = "/tmp/transduct-test-" + std::to_string(getpid()) + '-' + std::to_string(++jobs);
-    if (transport == Transport::ucx) use_loopback();
+    if (spans_hosts()) use_loopback();
   }
   Job(const Job&) = delete;
   ~Job() { munmap(stage_, sizeof *stage_); }
+
+  bool spans_hosts() const { return transport == Transport::tcp || transport == Transport::ucx; }
 
   void use_loopback() {
     const comm::Descriptor spare = comm::listen_at(comm::Address::tcp("127.0.0.1", 0), "a port");
@@ -56,7 +59,8 @@ class Job {
   }
 
   comm::Roster meet(int rank) const {
-    if (transport == Transport::ucx) setenv("TRANSDUCT_HOST_ID", std::to_string(rank).c_str(), 1);
+    if (spans_hosts()) setenv("TRANSDUCT_HOST_ID", std::to_string(rank).c_str(), 1);
+    setenv("UCX_NET_DEVICES", transport == Transport::ucx ? "lo" : "", 1);
     return comm::meet(settings(rank), rendezvous);
   }
 
@@ -144,15 +148,27 @@ inline testing::AssertionResult fails_saying(std::initializer_list<const char*> 
   return fails_with(ErrorCode::runtime, words, call);
 }
 
+/// Gives this process's open sockets small send buffers, so that a record takes many writes, and a
+/// socket to a stopped peer is soon full.
+inline void shrink_send_buffers() {
+  constexpr int bytes = 64 << 10, most_descriptors = 256;
+  for (int descriptor = 3; descriptor < most_descriptors; ++descriptor) {
+    setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+  }
+}
+
 /// The fixture of what must hold on every transport.
 class OnEveryTransport : public testing::TestWithParam<Transport> {
  public:
-  static auto transports() {
-    std::vector all{Transport::host, Transport::device, Transport::device_to_host};
+  /// Returns `all`, and the transports between hosts that this build has.
+  static auto transports(std::vector<Transport> all = {Transport::host, Transport::device,
+                                                       Transport::device_to_host}) {
+    all.push_back(Transport::tcp);
     if (TRANSDUCT_HAS_UCX) all.push_back(Transport::ucx);
     return testing::ValuesIn(all);
   }
   static std::string name(const testing::TestParamInfo<Transport>& info) {
-    return std::array{"host", "device", "device_to_host", "ucx"}[static_cast<int>(info.param)];
+    return std::array{"host", "device", "device_to_host", "tcp",
+                      "ucx"}[static_cast<int>(info.param)];
   }
 };

@@ -47,10 +47,7 @@ class Matching : public OnEveryTransport {};
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(, Matching,
-                         testing::ValuesIn(TRANSDUCT_HAS_UCX
-                                               ? std::vector{Transport::host, Transport::ucx}
-                                               : std::vector{Transport::host}),
+INSTANTIATE_TEST_SUITE_P(, Matching, testing::Values(Transport::host, Transport::tcp),
                          OnEveryTransport::name);
 
 TEST_P(Matching, AMessageOutlivesItsSender) {
@@ -98,8 +95,7 @@ TEST_P(Matching, AShortSendThatNobodyAwaitsSurvivesClosing) {
 }
 
 TEST(Matcher, ASendBetweenHostsFailsIfItsPeerDiesBeforeItArrives) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
-  const Job job(2, Transport::ucx);
+  const Job job(2, Transport::tcp);
   const auto body = [&](int rank) {
     const auto matcher = comm::Matcher::create(job.meet(rank));
     Bytes data(8);
@@ -113,10 +109,8 @@ TEST(Matcher, ASendBetweenHostsFailsIfItsPeerDiesBeforeItArrives) {
 }
 
 TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
-  const Job job(2, Transport::ucx);
+  const Job job(2, Transport::tcp);
   job.fork_each(2, [&](int rank) {
-    setenv("UCX_TCP_SNDBUF", "64K", 1);  // The socket to a stopped peer is soon full.
     const auto matcher = comm::Matcher::create(job.meet(rank));
     std::vector<Bytes> messages(3, Bytes(comm::eager_limit, 1));
     if (rank == 1) {
@@ -130,6 +124,7 @@ TEST(Matcher, ASendBetweenHostsThatIsWithdrawnNoLongerReadsItsArray) {
       return job.advance_stage();
     }
     const pid_t peer = stop_peer(*matcher, job);
+    shrink_send_buffers();
     std::shared_ptr<comm::Transfer> send;
     for (Bytes& message : messages) send = start(*matcher, true, message, 1, 0);
     EXPECT_FALSE(matcher->wait(*send, 50ms));

@@ -1,6 +1,5 @@
 // How ranks meet and open channels, and which clients are refused.
 #include <sched.h>
-#include <sys/mount.h>
 
 #include <fstream>
 #include <set>
@@ -211,16 +210,15 @@ TEST(Handshake, ThatTimedOutIsTriedAgain) {
 }
 
 TEST(Handshake, GivenUpAcrossHostsLeavesNothingCached) {
-  if (!TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built without UCX";
-  const Job job(2, Transport::ucx);
+  const Job job(2, Transport::tcp);
   job.fork_each(2, [&](int rank) {
     comm::Roster roster = job.meet(rank);
     if (rank == 1) {
       const comm::Member& peer = roster.members[0];
       const comm::Handshake handshake{roster.members[1].id, peer.id, 0, 1};
       comm::send_frame(call_at(comm::Address::tcp(peer.ip, static_cast<int>(peer.port))),
-                       comm::FrameKind::open, comm::bytes_of(handshake) + "address",
-                       comm::Deadline(10s), job.token);
+                       comm::FrameKind::open, comm::bytes_of(handshake), comm::Deadline(10s),
+                       job.token);
       job.advance_stage();
     }
     job.await_stage(1);
@@ -241,12 +239,8 @@ bool shell(const std::string& command) {
   return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
 }
 
-/// Gives this process a network of its own, which ends with it. UCX reads devices from /sys.
-bool leave_network() {
-  return unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 &&
-         mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
-         mount("sysfs", "/sys", "sysfs", 0, nullptr) == 0 && shell("ip link set lo up");
-}
+/// Gives this process a network of its own, which ends with it.
+bool leave_network() { return unshare(CLONE_NEWNET) == 0 && shell("ip link set lo up"); }
 
 bool may_make_networks() {
   return holds_in_child(
@@ -266,23 +260,19 @@ std::set<std::string> listening_addresses() {
 
 }  // namespace
 
-TEST(Hosts, TalkOverUcxOrSayWhyNot) {
-  Job job(2, Transport::ucx);
+TEST(Hosts, TalkAtTheAddressOfTheRendezvous) {
+  Job job(2, Transport::tcp);
   const bool apart = may_make_networks();
   std::printf("Two hosts: %s\n", apart ? "network namespaces" : "loopback");
   const auto talk = [&](int rank) {
     const Communicator comm(rank, 2, job.rendezvous, {.timeout = 30s, .token = job.token});
-    if (!TRANSDUCT_HAS_UCX) {
-      EXPECT_TRUE(fails_with(ErrorCode::unsupported, {"UCX"}, [&] { swap_ranks(comm); }));
-    } else {
-      const Bytes own = noise(9000001, rank);
-      Bytes received(own.size());
-      Communicator::Group group(comm);
-      group.send(own.data(), own.size(), DType::uint8, 1 - rank);
-      group.recv(received.data(), own.size(), DType::uint8, 1 - rank);
-      group.submit();
-      EXPECT_TRUE(received == noise(own.size(), 1 - rank));
-    }
+    const Bytes own = noise(9000001, rank);
+    Bytes received(own.size());
+    Communicator::Group group(comm);
+    group.send(own.data(), own.size(), DType::uint8, 1 - rank);
+    group.recv(received.data(), own.size(), DType::uint8, 1 - rank);
+    group.submit();
+    EXPECT_TRUE(received == noise(own.size(), 1 - rank));
     if (apart) {
       EXPECT_EQ(listening_addresses(), std::set<std::string>{rank == 0 ? "010200C0" : "020200C0"});
     }
@@ -310,9 +300,6 @@ TEST(Hosts, TalkOverUcxOrSayWhyNot) {
       const std::string link = "v" + std::to_string(rank);
       ASSERT_TRUE(shell("ip address add 192.0.2." + std::to_string(rank + 1) + "/24 dev " + link +
                         " && ip link set " + link + " up"));
-      // UCX passes over a link that the kernel does not yet call running.
-      ASSERT_TRUE(
-          shell("until ip link show " + link + " | grep -q 'state UP'; do sleep 0.02; done"));
       if (rank == 1) {
         EXPECT_TRUE(fails_with(ErrorCode::invalid_argument, {"TRANSDUCT_TOKEN"},
                                [&] { const Communicator comm(1, 2, job.rendezvous); }));

@@ -1,4 +1,4 @@
-// The settings that we give UCX.
+// When UCX is used, and the settings that we give it.
 #include "job.hpp"
 
 namespace {
@@ -10,6 +10,31 @@ class UcxSettings : public testing::Test {
 };
 
 }  // namespace
+
+TEST(Ucx, IsAnErrorInABuildWithoutIt) {
+  if (TRANSDUCT_HAS_UCX) GTEST_SKIP() << "built with UCX";
+  Job(2, Transport::ucx).run([](const Communicator& comm) {
+    if (comm.rank() == 1) return;
+    EXPECT_TRUE(
+        fails_with(ErrorCode::unsupported, {"UCX_NET_DEVICES"}, [&] { send_int(comm, 1, 1); }));
+  });
+}
+
+TEST_F(UcxSettings, APairUsesUcxOnlyIfBothRanksPreferIt) {
+  const Job job(4, Transport::ucx);
+  job.fork_each(4, [&](int rank) {
+    const auto prefers_ucx = [](int rank) { return rank == 1 || rank == 2; };
+    comm::Connector connector(job.meet(rank), prefers_ucx(rank));
+    for (int peer = rank + 1; peer < 4; ++peer) connector.channel_to(peer);
+    job.advance_stage();
+    job.await_stage(4);
+    for (int peer = 0; peer < 4; ++peer) {
+      if (peer == rank) continue;
+      const bool uses_ucx = !connector.channel_to(peer).ends.proxy->uses_channel_socket();
+      EXPECT_EQ(uses_ucx, prefers_ucx(rank) && prefers_ucx(peer)) << rank << " and " << peer;
+    }
+  });
+}
 
 TEST_F(UcxSettings, RanksWithOtherSegmentSizesAreRefused) {
   const Job job(2, Transport::ucx);

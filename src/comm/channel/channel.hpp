@@ -62,7 +62,7 @@ class Channel {
           std::unique_ptr<SharedMemory> peer_doorbell = nullptr)
       : ends(ends),
         segment(std::move(memory)),
-        health(ends.peer, std::move(socket), ends.own_doorbell, ends.proxy != nullptr),
+        health(ends.peer, std::move(socket), ends.own_doorbell, ends.peer_doorbell, ends.proxy),
         outgoing(true, segment.ring(ends.rank, ends.peer), ends, health, direct_if_used()),
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health, nullptr),
         peer_doorbell_(std::move(peer_doorbell)) {}
@@ -91,7 +91,7 @@ class Channel {
 
   /// Returns `direct`, or null if this channel stages every outgoing chunk.
   DirectPayloads* direct_if_used() {
-    return ends.proxy != nullptr && ends.proxy->sends_directly() ? &direct : nullptr;
+    return ends.proxy != nullptr && ends.proxy->uses_channel_socket() ? &direct : nullptr;
   }
 
   /// Fails every queued transfer with `reason`, and tells the peer `why`.

@@ -55,10 +55,11 @@ class DirectPayloads {
     return payloads_[chunk % Ring::slots].bytes != 0;
   }
 
-  /// Copies `bytes` of a direct chunk's payload, starting at `offset`, to `to`.
-  void read(std::uint64_t chunk, std::size_t offset, std::size_t bytes, std::byte* to) {
+  /// Returns `reader(payload)` for a direct chunk. The address is valid only during that call.
+  template <class Reader>
+  auto read(std::uint64_t chunk, const Reader& reader) {
     const std::lock_guard held(mutex_);
-    std::memcpy(to, payloads_[chunk % Ring::slots].source + offset, bytes);
+    return reader(payloads_[chunk % Ring::slots].source);
   }
 
   /// Says that the payload of `chunk` will not be read again.

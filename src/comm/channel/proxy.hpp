@@ -18,8 +18,9 @@ class Proxy {
   /// Makes the proxy's thread take over at once. A caller of `progress` calls this before it
   /// sleeps.
   virtual void resume_thread() = 0;
-  /// Whether the proxy takes DirectPayloads.
-  virtual bool sends_directly() const = 0;
+  /// Whether chunks travel over the channel's own socket, as they do unless UCX carries them. Such
+  /// a proxy takes DirectPayloads, and is the only one to read or write that socket.
+  virtual bool uses_channel_socket() const = 0;
 
  protected:
   ~Proxy() = default;

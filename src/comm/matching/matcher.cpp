@@ -71,19 +71,9 @@ bool Matcher::reaches_other_host(Seconds limit) {
   do {
     peer = (peer + 1) % roster().settings.size;
   } while (roster().same_host(peer) && peer != roster().settings.rank);
-  const auto probe =
-      std::make_shared<Transfer>(Message{.sending = true, .peer = peer, .layout = {}});
   try {
-    const Deadline deadline(limit);
-    connector_.open(peer, deadline);
-    {
-      const auto held = lock();
-      adopt_channels();
-      by_peer_[peer]->ping(probe);
-      advance_with_proxy();
-    }
-    progress_.take_over_until(doorbell_bit(), [&] { return probe->done || deadline.passed(); });
-    return probe->done && !probe->failure;
+    connector_.open(peer, Deadline(limit));
+    return true;
   } catch (const Error&) {
     return false;
   }

@@ -15,7 +15,7 @@ const char* reason_for_shutting(CloseReason why);
 /// not anybody waits, and only waits have timeouts.
 ///
 /// A matcher has channels of its own, with a PeerLink for each; packet.hpp has the protocol.
-/// Thread-safe.
+/// Between hosts they always use TCP, so one proxy serves them all. Thread-safe.
 class Matcher {
  public:
   /// Makes a matcher. The child of a fork never destroys it, since the matcher's threads do not
@@ -32,8 +32,8 @@ class Matcher {
   /// Unless it is a receive that has no message yet, all transfers with its peer fail too.
   void withdraw(Transfer& transfer, CloseReason why, const std::string& reason);
 
-  /// Returns whether a packet reaches the next rank on another host within `limit`. That rank need
-  /// not be in a call. After a result of false, the matcher should not be used.
+  /// Returns whether a channel to the next rank on another host opens within `limit`. That rank
+  /// need not be in a call. After a result of false, the matcher should not be used.
   bool reaches_other_host(Seconds limit);
 
   /// Says how ranks have left: all those of this host, and any others that have a channel.

@@ -37,6 +37,7 @@ struct Packet {
   std::uint8_t unused[2] = {};
 };
 static_assert(sizeof(Packet) == sizeof(Header));
+static_assert(offsetof(Packet, bytes) == offsetof(Header, bytes), "a proxy reads the length");
 
 /// The credit that a sender starts with. It bounds the memory that the receiver spends on that
 /// sender's eager messages.

@@ -71,11 +71,6 @@ void PeerLink::send(std::shared_ptr<Transfer> transfer) {
   unwritten_.push_back({packet, nullptr});
 }
 
-void PeerLink::ping(std::shared_ptr<Transfer> probe) {
-  if (!ending_.empty()) return finish(*probe, ending_);
-  unwritten_.push_back({{.count = 0, .kind = Kind::credit}, std::move(probe)});
-}
-
 void PeerLink::deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive) {
   const bool wanted = fits(packet, receive->message);
   receive->sender = peer();

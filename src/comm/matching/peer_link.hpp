@@ -50,9 +50,6 @@ class PeerLink {
   bool take_arrival() { return std::exchange(has_arrival_, false); }
 
   void send(std::shared_ptr<Transfer> transfer);
-  /// Sends a packet that does nothing. `probe` ends like a send, when the packet has arrived.
-  /// A new process group finds out in this way whether UCX reaches another host.
-  void ping(std::shared_ptr<Transfer> probe);
   /// Gives an eager message or a request to send to the receive that matches it.
   void deliver(const Packet& packet, std::byte* data, std::shared_ptr<Transfer> receive);
 
@@ -65,9 +62,8 @@ class PeerLink {
   /// A packet that waits for room in the ring.
   struct Outgoing {
     Packet packet;
-    std::shared_ptr<Transfer>
-        send;                  // This is null unless the packet is an eager message or a ping.
-    std::uint64_t offset = 0;  // How many bytes of that message have been written.
+    std::shared_ptr<Transfer> send;  // This is null unless the packet is an eager message.
+    std::uint64_t offset = 0;        // How many bytes of that message have been written.
   };
   /// The messages that are clear to send. Their data moves one message after another.
   struct DataQueue {

@@ -14,7 +14,7 @@
 namespace transduct::detail::comm {
 
 /// Raise this with any change to a frame's body, to the rings' layout or to their rules.
-inline constexpr std::uint32_t protocol_version = 3;
+inline constexpr std::uint32_t protocol_version = 4;
 
 enum class FrameKind : std::uint32_t {
   refusal,  ///< Refuses a request. The body says why.

@@ -6,13 +6,13 @@
 #include <mutex>
 #include <string>
 
+#include "comm/channel/proxy.hpp"
 #include "comm/system/doorbell_bits.hpp"
 #include "comm/system/os.hpp"
 
 namespace transduct::detail::comm {
 
-/// Why a rank left a channel. After set-up, this one byte is all that is sent on the channel's
-/// socket.
+/// Why a rank left a channel. The peer is told this one byte.
 enum class CloseReason : std::uint8_t {
   none,
   closed,
@@ -29,32 +29,44 @@ enum class CloseReason : std::uint8_t {
 /// - This rank *breaks it off*, after which nothing moves.
 /// - The peer *departs*, after which what the peer had sent can still be received.
 ///
-/// The channel's socket stays open only so that each side learns of the other's end. A socket that
-/// closes without a CloseReason means that the peer has died.
+/// Each side learns of the other's end from the channel's socket. A socket that closes without a
+/// CloseReason means that the peer has died. Who notes the departure depends on the data's route:
 ///
-/// Between hosts the data travels on another connection, and the ends of the two may be seen in
-/// either order. There the proxy decides when the peer has departed: see `note_disconnection`.
+/// - Shared memory: the socket carries only the reason, and the Connector reads it.
+/// - TCP: the socket carries the data too, so the proxy writes and reads the reason after the data.
+/// - UCX: the Connector reads the reason, but the data has another connection, and the ends of the
+///   two may be seen in either order. So the proxy notes the departure, once it has seen both.
 class Health {
  public:
-  Health(int peer, Descriptor socket, Doorbell own_doorbell, bool has_proxy)
-      : has_proxy_(has_proxy),
+  /// `proxy` is null on one host. Otherwise `peer_doorbell` is the proxy's.
+  Health(int peer, Descriptor socket, Doorbell own_doorbell, Doorbell peer_doorbell,
+         const Proxy* proxy)
+      : has_proxy_(proxy != nullptr),
+        socket_carries_data_(proxy != nullptr && proxy->uses_channel_socket()),
         peer_(peer),
         socket_(std::move(socket)),
-        own_doorbell_(own_doorbell) {}
+        own_doorbell_(own_doorbell),
+        peer_doorbell_(peer_doorbell) {}
 
   const Descriptor& socket() const { return socket_; }
 
   /// Whether this rank has broken the channel off.
   bool is_broken() const { return broken_.load(); }
-  /// Says why the channel was broken off. Call this only once `is_broken()`.
+  /// These two say why the channel was broken off. Call them only once `is_broken()`.
   const std::string& reason() const { return reason_; }
+  CloseReason why_broken() const { return why_broken_; }
 
   /// Breaks the channel off for good, and tells the peer `why`. Only the first call counts.
   void break_off(CloseReason why, const std::string& reason) {
     std::call_once(breaking_, [&] {
       reason_ = reason;
+      why_broken_ = why;
       broken_.store(true);
-      if (socket_) send(socket_.get(), &why, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+      if (socket_carries_data_) {
+        peer_doorbell_.ring(Doorbell::everything);
+      } else if (socket_) {
+        send(socket_.get(), &why, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+      }
       wake();
     });
   }
@@ -64,6 +76,9 @@ class Health {
 
   /// Returns what the socket has said of the peer's end so far.
   CloseReason heard() const { return heard_.load(); }
+
+  /// Whether somebody must call `read_close_reason` when the socket becomes readable.
+  bool awaits_close_reason() const { return !socket_carries_data_ && heard() == CloseReason::none; }
 
   /// Notes the peer's end, if the socket shows one. This does not block.
   void read_close_reason() {
@@ -76,9 +91,11 @@ class Health {
     if (!has_proxy_ || heard() == CloseReason::closed) note_departure(heard());
   }
 
-  /// The proxy calls this when no more data will come from the peer.
-  void note_disconnection() {
-    note_departure(heard() != CloseReason::none ? heard() : CloseReason::unreachable);
+  /// Notes that no more data will come from the peer. Only the first call counts.
+  void note_departure(CloseReason why) {
+    CloseReason none = CloseReason::none;
+    departure_.compare_exchange_strong(none, why);
+    wake();
   }
 
   std::string describe_departure() const {
@@ -102,28 +119,24 @@ class Health {
   }
 
  private:
-  /// Only the first call counts.
-  void note_departure(CloseReason why) {
-    CloseReason none = CloseReason::none;
-    departure_.compare_exchange_strong(none, why);
-    wake();
-  }
-
   void wake() const {
     own_doorbell_.ring(doorbell_bits::of_queue(peer_, true) |
                        doorbell_bits::of_queue(peer_, false));
   }
 
   bool has_proxy_;
+  bool socket_carries_data_;
   int peer_;
   Descriptor socket_;
   Doorbell own_doorbell_;
+  Doorbell peer_doorbell_;
   std::atomic<bool> broken_{false};
   std::atomic<CloseReason> departure_{CloseReason::none};
   std::atomic<CloseReason> heard_{CloseReason::none};
   std::once_flag breaking_;
   std::mutex hearing_;  // This is held from reading the peer's reason until that reason is noted.
   std::string reason_;
+  CloseReason why_broken_ = CloseReason::none;
 };
 
 }  // namespace transduct::detail::comm

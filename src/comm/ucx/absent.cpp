@@ -1,12 +1,12 @@
-// Stands in for the proxy in a build without UCX.
-#include "comm/ucx/network_proxy.hpp"
+// Stands in for the UCX transport in a build without UCX.
+#include "comm/network/transport.hpp"
 
 namespace transduct::detail::comm {
 
-std::unique_ptr<NetworkProxy> NetworkProxy::start(const Address&) {
+std::unique_ptr<NetworkTransport> make_ucx_transport() {
   fail(ErrorCode::unsupported,
-       "ranks on different hosts need UCX, and this build of transduct has none: install it "
-       "(libucx-dev on Debian) and build again");
+       "UCX_NET_DEVICES is set, but this build of transduct has no UCX. Unset it to use TCP, or "
+       "install UCX (libucx-dev on Debian) and build again");
 }
 
 }  // namespace transduct::detail::comm

@@ -11,21 +11,15 @@ namespace transduct::detail::comm {
 /// UCX's settings: the user's variables, and our defaults for those that are not set.
 class UcxConfig {
  public:
-  /// By default, UCX uses TCP on the network interface that has the address `local`, which is
-  /// this rank's end of the socket to its first peer on another host.
-  explicit UcxConfig(const Address& local) {
+  UcxConfig() {
     ucp_config_t* config = nullptr;
     ucx_.check(ucx_.ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
     config_.reset(config);
-    // Left to itself, UCX listens on every interface and makes shared segments of its own.
-    set_default("NET_DEVICES", local.interface());
-    set_default("TLS", "^sm");
-    if (uses_tcp_) set_defaults_for_tcp();
+    set_default("TLS", "^sm");  // Otherwise UCX makes shared segments of its own.
+    if (names_only_tcp(user_setting("NET_DEVICES"))) set_defaults_for_tcp();
   }
 
   const ucp_config_t* get() const { return config_.get(); }
-  /// Whether UCX can use only TCP. That is so unless UCX_NET_DEVICES allows an RDMA device.
-  bool uses_tcp() const { return uses_tcp_; }
   /// The sizes of the segments that UCX sends and receives, as in "1M,1M". An empty size is UCX's
   /// own default. Peers compare this text, since they can talk only if their sizes agree.
   const std::string& segment_sizes() const { return segment_sizes_; }
@@ -77,7 +71,6 @@ class UcxConfig {
 
   const Ucx& ucx_ = Ucx::get();
   std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config_{nullptr, ucx_.ucp_config_release};
-  const bool uses_tcp_ = names_only_tcp(user_setting("NET_DEVICES"));
   std::string segment_sizes_ =
       user_setting("TCP_TX_SEG_SIZE") + ',' + user_setting("TCP_RX_SEG_SIZE");
 };

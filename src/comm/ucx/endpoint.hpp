@@ -3,31 +3,21 @@
 #include <optional>
 #include <utility>
 
-#include "comm/ucx/direct_send.hpp"
+#include "comm/network/far_ends.hpp"
+#include "comm/network/transport.hpp"
 #include "comm/ucx/library.hpp"
-#include "comm/ucx/network_proxy.hpp"
 
 namespace transduct::detail::comm {
 
-/// The network side of one channel. It takes the peer's place at the far end of both rings:
+/// The network side of one channel; see FarEnds. Each slot of the outgoing ring, and each ack, is
+/// one UCX message. Each free slot of the incoming ring has a UCX receive posted.
 ///
-/// - Each slot that is published in the outgoing ring is sent as one UCX message.
-/// - Each free slot of the incoming ring has a UCX receive posted, and is published once that ends.
-/// - Acks tell the peer's endpoint which slots have been released here, and it then releases the
-///   same slots of its outgoing ring. So no chunk is sent before there is room for it.
-///
-/// The proxy's `worker_mutex_` guards an endpoint.
-class Endpoint {
+/// Every payload is staged in its slot. UCX can take back a half-written send only by closing the
+/// connection, after which version 1.13 may still read the send's memory.
+class UcxEndpoint {
  public:
-  /// `direct_type` is the datatype of a DirectSend.
-  Endpoint(ucp_worker_h worker, ucp_datatype_t direct_type, Channel& channel,
-           NetworkProxy::Route route)
-      : worker_(worker),
-        direct_type_(direct_type),
-        channel_(channel),
-        route_(std::move(route)),
-        outgoing_(channel.segment.ring(channel.ends.rank, channel.ends.peer)),
-        incoming_(channel.segment.ring(channel.ends.peer, channel.ends.rank)) {}
+  UcxEndpoint(ucp_worker_h worker, Channel& channel, UcxRoute route)
+      : worker_(worker), channel_(channel), route_(std::move(route)), rings_(channel) {}
 
   /// Sends and collects whatever is ready, and returns whether anything moved. Unless `flush_acks`,
   /// an ack is held back until it frees several slots.
@@ -69,14 +59,6 @@ class Endpoint {
   /// Acks travel under the tag of the slots with this bit flipped.
   static constexpr ucp_tag_t ack_bit = 1;
 
-  /// How many chunks have arrived at the receiver, and how many it has released. `freed` lets the
-  /// sender reuse slots, and `arrived` tells it that a message can't be lost by its leaving.
-  struct Ack {
-    std::uint64_t arrived = 0;
-    std::uint64_t freed = 0;
-    friend bool operator==(const Ack&, const Ack&) = default;
-  };
-
   /// Returns how many bytes are sent for a slot: from its header to the end of its payload.
   static std::size_t wire_bytes(std::size_t payload) {
     return Slot::payload_offset(payload) + payload - offsetof(Slot, header);
@@ -98,7 +80,7 @@ class Endpoint {
     params.address = reinterpret_cast<const ucp_address_t*>(route_.peer_address.data());
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {[](void* endpoint, ucp_ep_h, ucs_status_t) {
-                            static_cast<Endpoint*>(endpoint)->note_disconnection();
+                            static_cast<UcxEndpoint*>(endpoint)->note_disconnection();
                           },
                           this};
     ucp_ep_h made = nullptr;
@@ -110,14 +92,11 @@ class Endpoint {
   void note_disconnection() { disconnected_ = true; }
 
   /// Starts a send. Returns its request, or null if the send has ended already.
-  void* send(const void* data, std::size_t count, ucp_tag_t tag,
-             ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
+  void* send(const void* data, std::size_t bytes, ucp_tag_t tag) {
     ++moves_;
     if (disconnected_) return nullptr;
-    ucp_request_param_t params = for_host_memory();
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    params.datatype = datatype;
-    void* request = ucx_.ucp_tag_send_nbx(handle_, data, count, tag, &params);
+    const ucp_request_param_t params = for_host_memory();
+    void* request = ucx_.ucp_tag_send_nbx(handle_, data, bytes, tag, &params);
     if (UCS_PTR_IS_ERR(request)) note_disconnection();
     return UCS_PTR_IS_PTR(request) ? request : nullptr;
   }
@@ -153,33 +132,29 @@ class Endpoint {
 
   void send_slots() {
     // A slot is reused only after its ack, by when UCX has finished with it.
-    for (; outgoing_.has_arrived(sent_); ++sent_) {
-      const Header& header = outgoing_.slot(sent_).header;
-      const std::size_t bytes = wire_bytes(header.bytes);
-      void* request = nullptr;
-      if (channel_.direct.has(sent_)) {
-        DirectSend& direct = direct_sends_[sent_ % Ring::slots];
-        direct = {&channel_, sent_, reinterpret_cast<const std::byte*>(&header),
-                  bytes - header.bytes, header.bytes};
-        request = send(&direct, 1, route_.peer_key, direct_type_);
-      } else {
-        request = send(&header, bytes, route_.peer_key);
-      }
+    for (; rings_.outgoing.has_arrived(rings_.sent); ++rings_.sent) {
+      const Header& header = rings_.outgoing.slot(rings_.sent).header;
+      void* request = send(&header, wire_bytes(header.bytes), route_.peer_key);
       if (request != nullptr) ucx_.ucp_request_free(request);
     }
   }
 
-  void take_slots() {
-    for (; incoming_.has_room(expected_); ++expected_) {
-      slot_requests_[expected_ % Ring::slots] = expect(
-          &incoming_.slot(expected_).header, wire_bytes(incoming_.chunk_bytes()), route_.own_key);
+  void post_receives() {
+    Ring& ring = rings_.incoming;
+    for (; ring.has_room(expected_); ++expected_) {
+      slot_requests_[expected_ % Ring::slots] =
+          expect(&ring.slot(expected_).header, wire_bytes(ring.chunk_bytes()), route_.own_key);
     }
-    while (const auto length = collect(slot_requests_[incoming_.passed() % Ring::slots])) {
-      if (*length != wire_bytes(incoming_.slot(incoming_.passed()).header.bytes)) {
+  }
+
+  void take_slots() {
+    post_receives();
+    Ring& ring = rings_.incoming;
+    while (const auto length = collect(slot_requests_[ring.passed() % Ring::slots])) {
+      if (*length != wire_bytes(ring.slot(ring.passed()).header.bytes)) {
         fail(ErrorCode::runtime, "corrupt header: it does not fit a chunk of ", *length, " bytes");
       }
-      incoming_.publish();
-      channel_.ends.own_doorbell.ring(channel_.incoming.doorbell_bit());
+      rings_.publish_arrival();
     }
   }
 
@@ -193,7 +168,9 @@ class Endpoint {
     if (!disconnected_ && !has_heard) return;
     // A lost packet of the socket takes TCP longer to send again than UCX takes to drain its own.
     if (!other_end_) other_end_.emplace(has_heard ? Seconds(0.2) : Seconds(2));
-    if ((disconnected_ && has_heard) || other_end_->passed()) health.note_disconnection();
+    if ((disconnected_ && has_heard) || other_end_->passed()) {
+      health.note_departure(has_heard ? health.heard() : CloseReason::unreachable);
+    }
   }
 
   void send_ack(bool flush_acks) {
@@ -201,10 +178,10 @@ class Endpoint {
       if (ucx_.ucp_request_check_status(ack_send_) == UCS_INPROGRESS) return;
       ucx_.ucp_request_free(std::exchange(ack_send_, nullptr));
     }
-    const Ack now{incoming_.passed(), expected_ - Ring::slots};
-    constexpr std::uint64_t worth_a_packet = Ring::slots / 4;
-    if (now == ack_sent_ || (!flush_acks && now.freed < ack_sent_.freed + worth_a_packet)) return;
-    ack_sent_ = now;
+    if (!rings_.is_ack_due(flush_acks)) return;
+    ack_sent_ = rings_.next_ack();
+    // The peer may fill only the slots whose receives are posted, and more may be free by now.
+    post_receives();
     ack_send_ = send(&ack_sent_, sizeof ack_sent_, route_.peer_key ^ ack_bit);
   }
 
@@ -215,35 +192,25 @@ class Endpoint {
       }
       const auto length = collect(ack_receive_);
       if (!length) return;
-      if (*length != sizeof ack_received_ || ack_received_.arrived > sent_ ||
-          ack_received_.freed > ack_received_.arrived) {
-        fail(ErrorCode::runtime, "corrupt ring: ", ack_received_.freed, " slots freed of ", sent_,
-             " sent");
-      }
-      channel_.delivered = ack_received_.arrived;
-      while (outgoing_.passed() < ack_received_.freed) outgoing_.release();
-      channel_.ends.own_doorbell.ring(channel_.outgoing.doorbell_bit());
+      if (*length != sizeof ack_received_) fail(ErrorCode::runtime, "corrupt ack: too short");
+      rings_.take_ack(ack_received_);
     }
   }
 
   const Ucx& ucx_ = Ucx::get();
   ucp_worker_h worker_;
-  ucp_datatype_t direct_type_;
   Channel& channel_;
-  NetworkProxy::Route route_;
+  UcxRoute route_;
   ucp_ep_h handle_ = nullptr;
   bool disconnected_ = false;
   bool failed_ = false;
   std::optional<Deadline> other_end_;  // This runs from the end of one of the two connections.
   std::uint64_t moves_ = 0;
 
-  Ring outgoing_;
-  std::uint64_t sent_ = 0;
-  DirectSend direct_sends_[Ring::slots];
+  FarEnds rings_;
   Ack ack_received_;
   void* ack_receive_ = nullptr;
 
-  Ring incoming_;
   std::uint64_t expected_ = 0;  // The chunks for which a receive has been posted.
   void* slot_requests_[Ring::slots] = {};
   Ack ack_sent_;

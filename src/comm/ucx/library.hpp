@@ -23,7 +23,9 @@ class Ucx {
     void* library = dlopen("libucp.so.0", RTLD_NOW);
     if (library == nullptr) {
       fail(ErrorCode::unsupported,
-           "ranks on different hosts need UCX (libucx0 on Debian): ", dlerror());
+           "UCX_NET_DEVICES is set, but UCX (libucx0 on Debian) can't be loaded. Unset it to use "
+           "TCP: ",
+           dlerror());
     }
     for (std::size_t i = 0; i < std::size(signals); ++i)
       sigaction(signals[i], &actions[i], nullptr);
@@ -66,8 +68,6 @@ class Ucx {
   TRANSDUCT_UCX(ucp_worker_get_efd);
   TRANSDUCT_UCX(ucp_worker_arm);
   TRANSDUCT_UCX(ucp_worker_progress);
-  TRANSDUCT_UCX(ucp_dt_create_generic);
-  TRANSDUCT_UCX(ucp_dt_destroy);
   TRANSDUCT_UCX(ucp_ep_create);
   TRANSDUCT_UCX(ucp_ep_close_nbx);
   TRANSDUCT_UCX(ucp_tag_send_nbx);

@@ -101,14 +101,6 @@ std::optional<Address> Address::of_interface(const std::string& name) {
   return {};
 }
 
-std::string Address::interface() const {
-  for (const auto& [name, address] : interfaces()) {
-    if (address.host() == host()) return name;
-  }
-  // The loopback interface answers for all of 127.0.0.0/8, but lists only one address.
-  return "lo";
-}
-
 std::string Address::host() const {
   char text[NI_MAXHOST] = "";
   getnameinfo(get(), length, text, sizeof text, nullptr, 0, NI_NUMERICHOST);

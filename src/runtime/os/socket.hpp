@@ -27,11 +27,9 @@ struct Address {
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   bool is_local() const { return storage.ss_family == AF_UNIX; }
-  /// Of a TCP address: the IP address in numbers, and the port.
+  /// These two return a TCP address's IP address, in numbers, and its port.
   std::string host() const;
   int port() const;
-  /// The name of the network interface that has this IP address, which must be this machine's.
-  std::string interface() const;
   /// Whether this machine has that IP address.
   bool is_ours() const;
   /// Whether the IP address leads every host to itself.

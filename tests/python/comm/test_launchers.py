@@ -1,6 +1,5 @@
 """Ranks meet under the real launchers, where these are installed, and under Slurm's variables."""
 
-import ctypes.util
 import os
 import shutil
 import subprocess
@@ -113,8 +112,6 @@ def test_srun_on_two_hosts_of_which_the_first_calls_itself_127_0_1_1(tmp_path):
     trial = "mount -t sysfs sysfs /sys && ip link add name v0 type veth peer name v1"
     if subprocess.run([*apart, "sh", "-c", trial], capture_output=True, timeout=30).returncode:
         pytest.skip("this user may not make networks")
-    if not ctypes.util.find_library("ucp"):
-        pytest.skip("UCX is not installed")
     (tmp_path / "first").write_text("127.0.0.1 localhost\n127.0.1.1 gpu07-ib\n")
     (tmp_path / "second").write_text("127.0.0.1 localhost\n192.0.2.1 gpu07-ib\n")
     (tmp_path / "hosts.sh").write_text(TWO_HOSTS)

@@ -1,6 +1,6 @@
 """One rank of test_distributed.py. In the default group, rank 2 claims a host of its own.
 
-So it does in `GROUPS["without UCX"]`, where it has settings of its own for UCX. In `pair`, which
+So it does in `GROUPS["Gloo"]`, where it chooses a transport for Gloo. In `pair`, which
 has ranks 0 and 1, and in `GROUPS["local"]`, which has all three, the ranks share a host.
 """
 
@@ -13,7 +13,6 @@ import sys
 import time
 from datetime import timedelta
 from fractions import Fraction
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -39,14 +38,13 @@ def noise(*shape, seed=0):
 
 
 def every_route():
-    """Groups whose messages take shared memory, UCX if it is there, and Gloo."""
-    return GROUPS["local"], None, GROUPS["without UCX"]
+    """Groups whose messages take shared memory, TCP, and Gloo."""
+    return GROUPS["local"], None, GROUPS["Gloo"]
 
 
 @check
-def messages_between_hosts_take_ucx_if_every_rank_has_it(rank, pair):
-    has_ucx = "libucp" in Path("/proc/self/maps").read_text()  # The default group has tried it.
-    for group, through_gloo in zip(every_route(), (False, not has_ucx, True), strict=True):
+def messages_between_hosts_take_tcp_unless_a_rank_has_chosen_gloos_transport(rank, pair):
+    for group, through_gloo in zip(every_route(), (False, False, True), strict=True):
         work = dist.irecv(torch.zeros(1), (rank + 1) % 3, group)
         dist.barrier()
         dist.send(torch.ones(1), (rank - 1) % 3, group)
@@ -55,7 +53,7 @@ def messages_between_hosts_take_ucx_if_every_rank_has_it(rank, pair):
 
 
 @check
-def a_group_whose_ranks_do_not_reach_one_another_by_ucx_uses_gloo(rank, pair):
+def a_group_whose_ranks_do_not_reach_one_another_uses_gloo(rank, pair):
     with (
         mock.patch.dict(os.environ, TRANSDUCT_HOST_ID=str(rank)),
         mock.patch.object(matchers, "_name_for_gloo", lambda: "" if rank == 2 else "127.0.0.1"),
@@ -142,7 +140,7 @@ def a_receive_does_not_spoil_backward_through_the_rest_of_its_buffer(rank, pair)
 @check
 def many_short_receives_take_few_threads(rank, pair):
     received, before = torch.zeros(500), len(os.listdir("/proc/self/task"))
-    group = GROUPS["without UCX"]
+    group = GROUPS["Gloo"]
     if rank == 2:
         works = [dist.irecv(x, 0, group, tag) for tag, x in enumerate(received)]
         time.sleep(0.3)
@@ -405,9 +403,10 @@ def pipeline(rank, pair):
 
 def main(rank, store):
     os.environ["TRANSDUCT_HOST_ID"] = str(rank // 2)
+    os.environ["UCX_NET_DEVICES"] = "absent:1"  # A site's setting for MPI must do no harm.
     dist.init_process_group("transduct", f"file://{store}", TIMEOUT, 3, rank)
-    with mock.patch.dict(os.environ, {"UCX_NET_DEVICES": "lo"} if rank == 2 else {}):
-        GROUPS["without UCX"] = dist.new_group(timeout=TIMEOUT)
+    with mock.patch.dict(os.environ, {"GLOO_DEVICE_TRANSPORT": "TCP"} if rank == 2 else {}):
+        GROUPS["Gloo"] = dist.new_group(timeout=TIMEOUT)
     os.environ["TRANSDUCT_HOST_ID"] = "shared"
     pair, GROUPS["local"] = dist.new_group([0, 1], TIMEOUT), dist.new_group(timeout=TIMEOUT)
     for name, function in CHECKS.items():

@@ -17,7 +17,7 @@ import transduct.torch  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
 POOLS = []
-THROUGH_GLOO = {"UCX_TLS": "tcp"}  # The backend does not use a UCX that has been configured.
+THROUGH_GLOO = {"GLOO_DEVICE_TRANSPORT": "TCP"}
 
 
 def threads_outlive_the_main_thread(rank, done):

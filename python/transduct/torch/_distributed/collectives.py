@@ -54,7 +54,7 @@ class CollectiveGroup(HasCoalescing, LearnsItsDevice, dist.ProcessGroup):
         self._batch: list[dist.Work] | None = None  # The messages of an open coalescing block.
         # The device of an open block, until the block's first collective.
         self._device_to_coalesce: torch.device | None = None
-        # The matcher carries the subclass's CPU messages, unless the group spans hosts without UCX.
+        # The matcher carries the subclass's CPU messages, if it reaches every rank.
         # Here it only names the ranks that have left, when a collective fails.
         self._matcher, self._matcher_reaches_all = make_matcher(member, self._gather_records)
 

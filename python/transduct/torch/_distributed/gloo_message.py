@@ -1,4 +1,4 @@
-"""CPU messages through Gloo, for a group that spans hosts without UCX.
+"""CPU messages through Gloo, for a group whose matchers do not reach other hosts.
 
 Gloo fills a longer buffer in part, reinterprets bytes, and ends the process if a buffer is too
 short. So a receive gives Gloo no buffer for the data until it knows what was sent:

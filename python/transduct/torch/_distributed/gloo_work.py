@@ -171,7 +171,7 @@ class WaitThreads:
 
 
 class GlooWork(MessageWork):
-    """The Work of a CPU tensor's transfer in a group that spans hosts without UCX.
+    """The Work of a CPU tensor's transfer through Gloo.
 
     `options` are Gloo's, which hold the group's timeout.
     """

@@ -11,10 +11,7 @@ from transduct.torch._distributed.inner_backends import Membership
 
 _SECONDS_TO_REACH = 5.0
 _TOKEN_BYTES = 16
-# Sites set these variables for MPI. They could put our messages on a transport that is not tested,
-# or give two ranks settings that do not agree.
-_UCX_SETTINGS = ("UCX_NET_DEVICES", "UCX_TLS", "UCX_TCP_", "UCX_RNDV_THRESH", "UCX_ZCOPY_THRESH")
-# This has the names at which a group has failed to use UCX, so that later groups do not wait again.
+# This has the names at which a group has failed to connect, so that later groups do not wait again.
 _unreachable: set[str] = set()
 
 
@@ -23,8 +20,9 @@ def make_matcher(
 ) -> tuple[_core.Matcher, bool]:
     """Return this rank's matcher, and whether it reaches every rank. All ranks get one answer.
 
-    In a group that spans hosts, the matcher needs UCX on every rank. So each rank sends a packet to
-    another host, and if any of them fails, the matchers serve only their own hosts.
+    In a group that spans hosts, the matchers talk by plain TCP. They serve only their own hosts if
+    any rank has chosen Gloo's transport, which may be one that encrypts, or if any rank fails to
+    connect to another host.
     """
     timeout = member.timeout.total_seconds()
     meet = partial(_core.Matcher, member.rank, member.size, timeout, all_gather)
@@ -32,7 +30,8 @@ def make_matcher(
     if not local.other_hosts():
         return local, True
     name = _name_for_gloo()
-    may_try = name not in _unreachable and not any(x.startswith(_UCX_SETTINGS) for x in os.environ)
+    may_try = name not in _unreachable and "GLOO_DEVICE_TRANSPORT" not in os.environ
+    # Rank 0's secret serves the whole group. A rank that may not try gives an empty one.
     tokens = all_gather(secrets.token_hex(_TOKEN_BYTES).encode() if may_try else b"")
     if not all(tokens):
         return local, False

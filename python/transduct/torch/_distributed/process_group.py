@@ -39,10 +39,10 @@ from transduct.torch._distributed.work import (
 class ProcessGroup(CollectiveGroup):
     """Routes each send and receive. The base class hands the collectives to Gloo and NCCL.
 
-    - CPU tensors go through our channels (`_core.Matcher`): shared memory within a host, and UCX
+    - CPU tensors go through our channels (`_core.Matcher`): shared memory within a host, and TCP
       between hosts.
-    - If the group spans hosts and a rank can't use UCX, all CPU tensors go through Gloo, because a
-      receive from any source must find all messages in one place.
+    - If those channels do not reach other hosts (see `make_matcher`), all CPU tensors go through
+      Gloo, because a receive from any source must find all messages in one place.
     - CUDA tensors go through our CUDA transport (`_core.Engine`) within a host, and through NCCL
       between hosts.
     """
