@@ -19,9 +19,10 @@ from transduct.k2._operators import define, with_derivative
 # A denominator below this is not trusted, since terms that matter may have underflowed.
 LEAST_SUM = {torch.float32: 1e-25, torch.float64: 1e-200}
 _LOGITS_IN_A_TILE = 2**18
-_SHARE_FOR_A_PRODUCT = 1 / 16
+_SHARE_FOR_A_PRODUCT = 1 / 16  # The share of chosen cells above which the product is used.
 # Both factors of the product are raised by so many nats, which uses the upper half of float64's
-# range too. A term that underflows is then below exp(_RAISE - 708), which this sum dwarfs.
+# range too. float64 underflows at exp(-708), so a term with such a factor is below
+# exp(_RAISE - 708). A sum is trusted if it is 50 nats above that.
 _RAISE = 300
 _LEAST_RAISED_SUM = math.exp(_RAISE - 708 + 50)
 
@@ -53,9 +54,10 @@ class _Product:
 
 
 def _tiles(lm: Tensor, am: Tensor, chosen: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """For each tile: its cells' utterances, frames and columns, and their log-softmax."""
+    """For each tile: its cells' utterances, frames and columns, and their `[N, C]` log-softmax."""
     for cells in chosen.nonzero().split(max(_LOGITS_IN_A_TILE // am.shape[2], 1)):
         b, t, s = cells.unbind(1)
+        # The modulo serves an `lm` of one row, which all columns share.
         yield b, t, s, _log_softmax(am[b, t].double() + lm[b, s % lm.shape[1]])
 
 
@@ -92,7 +94,7 @@ def _trace_gradients(lm: Tensor, am: Tensor, *_: Tensor) -> Tensor:
 
 
 def _gradients(lm: Tensor, am: Tensor, pairs: Tensor, chosen: Tensor, upstream: Tensor) -> Tensor:
-    """The gradient of `lm`, followed along axis 1 by that of `am`."""
+    """The gradient of `lm`, then along axis 1 that of `am`. `upstream` is the scores' gradient."""
     both = _trace_gradients(lm, am).zero_()
     chosen = chosen & upstream.any(0)  # Cells far from every likely path have no gradient.
     if not chosen.any():

@@ -105,6 +105,7 @@ def check_scalar(value: Any, name: str) -> float | Tensor:
     if isinstance(value, Tensor):
         return real(value, name) if can_read(value) else double(value)
     if torch.compiler.is_compiling():
+        # Multiplying keeps the value symbolic, so a new one does not compile the graph again.
         product: Tensor = torch.ones((), dtype=torch.float64, device="cpu") * value
         return product
     return real(value, name)

@@ -70,6 +70,7 @@ def differentiable(
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    # A compiled gradient may run under an autocast that was off while forward was traced.
     may_be_cast_later = torch.compiler.is_compiling() and has_kernels(left.device)
     if not (may_be_cast_later or is_autocasting(left.device)):
         return left @ right.mT
@@ -98,9 +99,9 @@ def _without_negligible(_needs: Any, upstream: Tensor, _scores: Tensor) -> Tenso
     return upstream.masked_fill(sizes < 1e-12 * sizes.amax((1, 2, 3), keepdim=True), 0)
 
 
-# The identity, whose gradient is zero below 1e-12 of an utterance's largest. Posteriors far from
-# the paths would be subnormal in float32, which makes the products of the backward pass, ours and
-# the model's, tens of times slower on a CPU.
+# The identity on `[B, T, S+1, 2]` scores, whose gradient is zero below 1e-12 of an utterance's
+# largest. Posteriors far from the paths would be subnormal in float32, which makes the products of
+# the backward pass, ours and the model's, tens of times slower on a CPU.
 drop_negligible = differentiable(
     lambda x: x.view_as(x), _without_negligible, lambda _, tangent: tangent.view_as(tangent)
 )

@@ -1,7 +1,7 @@
 """Computes a k2 loss with our own lattice code, and returns the results in k2's form.
 
-k2's `boundary` lets an utterance begin anywhere in the padded lattice, whereas ours begin at (0,
-0). So such inputs are shifted to the origin, and the arcs' posteriors are shifted back.
+k2's `boundary` lets an utterance begin anywhere in the padded lattice, whereas ours begin at
+(0, 0). So such inputs are shifted to the origin, and the arcs' posteriors are shifted back.
 """
 
 import torch
@@ -29,6 +29,7 @@ def _arc_gradients(
     lattices: Lattices, boundary: Boundary, frames: int, labels: int, is_regular: bool
 ) -> tuple[Tensor, Tensor]:
     """k2's `(px_grad, py_grad)`: the posteriors of the label arcs and of the blank arcs."""
+    # k2's regular `px_grad` has T + 1 frames, of which the last is zero.
     arcs = lattices.posteriors(frames + int(is_regular), labels + 1)
     if boundary.is_shifted:
         arcs = _shifted(_shifted(arcs, 1, -boundary.first_frame), 2, -boundary.first_label)
@@ -56,7 +57,8 @@ def lattice_loss(
 ) -> Result:
     """The loss of `[B, T, S+1, C]` logits, or of pruned ones that begin at `starts`.
 
-    The results have `dtype` and are on `device`. By default they are like the costs.
+    `starts` is `[B, T]`: each frame's first label position. Without `normalise`, the logits are the
+    arcs' scores as they are. The results have `dtype` and are on `device`, by default the costs'.
     """
     check_reduction(reduction)
     topology = TOPOLOGIES[choice(rnnt_type, "rnnt_type", TOPOLOGIES)]
@@ -67,7 +69,7 @@ def lattice_loss(
         blank,
         fused_log_softmax=normalise,
         allow_blank_label=not hat,  # k2 accepts a label equal to blank, and has no option for it.
-        validate=False,
+        validate=False,  # The callers have checked the values, under k2's names.
         delay_penalty=penalty,
         topology=topology,
         hat=hat,

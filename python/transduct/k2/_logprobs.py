@@ -51,7 +51,7 @@ def _scores_at(
     has_no_arcs = inside & (largest == -math.inf)
     # A row that has no softmax would put NaN in the gradients.
     is_replaced = ~largest.isfinite() & (~inside | has_no_arcs)
-    if read_any(is_replaced) is not False:
+    if read_any(is_replaced) is not False:  # None, in a traced graph, means perhaps.
         logits = logits.masked_fill(is_replaced[..., None], 0)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     labels = pad(symbols, (0, 1), value=blank)[:, None].expand(-1, logits.shape[1], -1)
@@ -61,6 +61,7 @@ def _scores_at(
 
 
 def _as_px_and_py(scores: Tensor, bounds: Boundary, rnnt_type: str) -> tuple[Tensor, Tensor]:
+    """From `[B, T, S+1, 2]` scores of blank and label to k2's label arcs and blank arcs."""
     topology = TOPOLOGIES[choice(rnnt_type, "rnnt_type", TOPOLOGIES)]
     px, py = scores[:, :, :-1, 1].mT, scores[..., 0].mT
     if topology == "regular":
@@ -87,6 +88,7 @@ def get_rnnt_logprobs_smoothed(
     symbols, blank = _symbols_with_padding(symbols, termination_symbol, am.shape[2], bounds)
     am = _finite_outside(am, between(bounds.first_frame, bounds.end_frame, am.shape[1]))
     lm = _finite_outside(lm, between(bounds.first_label, bounds.end_label + 1, lm.shape[1]))
+    # No boundary is passed on, so that the padding gets scores too.
     whole = check_boundary(None, am.shape[0], symbols.shape[1], am.shape[1], am.device)
     scores = smoothed_scores(
         lm.to(dtype), am.to(dtype), symbols, blank, whole, lm_only_scale, am_only_scale

@@ -46,6 +46,7 @@ def define(name: str, schema: str, run: Callable[..., Tensor], trace: Callable[.
         if info.batch_size == 0:
             raise ValueError("the transducer loss can't be under a vmap over no members")
         results = [operator(*_member(arguments, axes, i)) for i in range(info.batch_size)]
+        # Only the pruning ranges have a shape that depends on the values.
         if any(result.shape != results[0].shape for result in results):
             raise ValueError(
                 "under vmap every member's ranges must have one width, but s_range is too small "

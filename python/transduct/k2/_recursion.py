@@ -64,7 +64,7 @@ def _expected(scores: Tensor, posteriors: Tensor) -> Tensor:
 
 
 def _only_through(terms: Sequence[Tensor], chosen: int) -> Tensor:
-    """The terms' sum, whose gradient goes to one of them."""
+    """The terms' sum, whose gradient goes only to `terms[chosen]`."""
     return torch.stack([x if n == chosen else x.detach() for n, x in enumerate(terms)]).sum(0)
 
 

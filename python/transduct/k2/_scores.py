@@ -1,9 +1,15 @@
 """Computes the arcs' log-probabilities for k2's simple and smoothed losses, without the logits.
 
-The logits would be `am[b, t] + lm[b, s]`. So a cell's softmax denominator is the dot product of
-exp(am[t]) and exp(lm[s]), and one small matrix product gives them all. Where `am` and `lm` favour
-very different symbols, that product underflows. An eager call then starts again in float64, and
-cells that still underflow get their arcs from `cell_scores`.
+`am` is `[B, T, C]` and `lm` is `[B, S+1, C]`. A *column* is a label position s, and a *cell* is a
+frame and a column. A cell's logits would be `am[b, t] + lm[b, s]`, so its softmax denominator is
+the dot product of exp(am[t]) and exp(lm[s]), and one small matrix product gives them all.
+
+Where `am` and `lm` favour very different symbols, that product underflows. An eager call then
+starts again in float64, and cells that still underflow get their arcs from `cell_scores`. While a
+graph is traced, `read_any` gives None, since no value is known. So a graph never starts again, and
+always calls `cell_scores`, which at run time works only on the cells that have underflowed.
+
+On a device without our kernels, which may lack float64, `double` also moves a tensor to the CPU.
 
 Smoothing mixes the log-probabilities of three models: the joint one, `lm` alone (by `lm_scale`),
 and `am` with a unigram prior (by `am_scale`).
@@ -44,6 +50,7 @@ def _log(sums: Tensor) -> Tensor:
 
 
 def _may_count(scale: Scale) -> bool:
+    """Whether the scale may be nonzero. It is a tensor only where its value can't be read."""
     return isinstance(scale, Tensor) or scale != 0
 
 
@@ -60,6 +67,7 @@ def _rows_of_unigram(lm: Tensor, largest: Tensor, inside: Tensor, am_scale: Scal
     A row that is all -inf, or a row of padding with NaN or +inf, is replaced by zeros.
     """
     lowest = torch.finfo(lm.dtype).min
+    # Usually every row's largest is finite, and nothing needs replacing.
     if not isinstance(am_scale, Tensor) and read_any(~(largest.abs() < -lowest)) is False:
         return lm
     is_masked = largest == lowest
@@ -81,7 +89,8 @@ def _arc_scores(
 ) -> Tensor:
     """`[2, B, T, S+1]`: the scores of each cell's blank arc and label arc.
 
-    `pairs` is `[B, S+1, 2]`: the symbols of those two arcs in each column.
+    `pairs` is `[B, S+1, 2]`: the symbols of those two arcs in each column. The three steps are to
+    find the `[B, T, S+1]` denominators, to form the scores, and to mend the cells that underflow.
     """
     in_time = between(bounds.first_frame, bounds.end_frame, am.shape[1])
     in_text = between(bounds.first_label, bounds.end_label + 1, lm.shape[1])
@@ -96,7 +105,7 @@ def _arc_scores(
         sums, am_sums = all_sums[..., :-1], all_sums[..., -1:]
         at_pairs = unigram[pairs]
         underflows = sums < least
-        if read_any(unigram < least) is not False:  # Or else `am_sums` is large enough too.
+        if read_any(unigram < least) is not False:  # Otherwise no `am_sums` is below `least`.
             is_rare = (at_pairs < least).any(2) & in_text
             underflows = underflows | (((am_sums < least) | is_rare[:, None]) & in_time[..., None])
     else:
@@ -126,6 +135,7 @@ def _arc_scores(
     if any_underflows is False or scores.numel() == 0:
         return scores
 
+    # `cell_scores` must get no NaN, so such cells keep the scores that they have.
     underflows = underflows & in_text[:, None] & ~sums.isnan()
     lm, am, pairs, underflows = map(to_lattice_device, (lm, am, pairs, underflows))
     joint = cell_scores(lm, am, pairs, underflows)
@@ -135,6 +145,7 @@ def _arc_scores(
     if _may_count(am_scale):
         prior = _log_unigram(rows).expand(lm.shape[0], 1, -1)
         mixed = mixed + am_scale * cell_scores(prior, am, pairs, underflows)
+    # A masked symbol stays -inf, which a scale of 0 or below would have made NaN or +inf.
     return mixed.masked_fill(joint == -math.inf, -math.inf).where(underflows, scores)
 
 
@@ -166,5 +177,5 @@ def smoothed_scores(
     pairs = torch.stack([torch.full_like(labels, blank), labels], 2)
     scores = _arc_scores(lm, am, pairs, bounds, *scales).movedim(0, 3)
     if am.dtype == torch.float32 and scores.numel() > 0:
-        scores = drop_negligible(scores)
+        scores = drop_negligible(scores)  # Keeps the scores, and drops tiny gradients for speed.
     return scores

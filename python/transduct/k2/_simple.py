@@ -53,7 +53,7 @@ def rnnt_loss_smoothed(
     )
     return lattice_loss(
         scores,
-        scores.new_ones(symbols.shape, dtype=torch.int64),
+        scores.new_ones(symbols.shape, dtype=torch.int64),  # Every label is 1, and blank is 0.
         0,
         bounds.to(scores.device),
         rnnt_type,
