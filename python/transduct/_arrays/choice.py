@@ -36,7 +36,7 @@ class _Jax(Framework):
         if len(logits.devices()) > 1:
             raise ValueError(f"{name} is sharded over several devices; use transduct.jax")
         (self._device,) = logits.devices()
-        self._gpu = self._device if on_cuda(logits) else None
+        self._gpu = self._device if on_cuda(logits) else None  # None for an array on the host.
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._gpu is None:

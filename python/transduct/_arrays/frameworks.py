@@ -56,9 +56,9 @@ def capsule_of(array: Any, name: str, written: bool = False, **order: int) -> ob
 class Framework:
     """How one call reads and allocates arrays. This base class returns NumPy arrays."""
 
-    cuda_stream = 0
-    torch_threads = 0
-    allows_tf32 = False
+    cuda_stream = 0  # A `cudaStream_t`. 0 is CUDA's default stream.
+    torch_threads = 0  # How many of PyTorch's threads to run on. 0 selects our own threads.
+    allows_tf32 = False  # Whether the fused loss may round float32 factors to TF32 on CUDA.
     stage_range: Callable[[str], object] | None = None  # Makes a profiler's range from its name.
 
     def execution(self) -> _core.Execution:
@@ -86,6 +86,7 @@ class Framework:
                 values = np.array(array)
             except ValueError as error:
                 raise ValueError(f"{name} has rows of different lengths; pad them") from error
+            # NumPy makes an empty list float64, which the checks of integers would refuse.
             return _numpy_view(values if values.size else values.astype(np.int64), name)
         return self._dlpack_view(array, name, written=False)
 
@@ -127,7 +128,7 @@ class Framework:
             sys.modules["torch"].autograd.graph.increment_version(array)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        """An uninitialised array on the call's device."""
+        """An uninitialised array on the call's device. Host memory comes from our pool."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         return _core.host_bytes(size).view(dtype).reshape(shape)
 
@@ -141,6 +142,8 @@ def _is_plain(array: np.ndarray[Any, Any]) -> bool:
 
 
 def _numpy_view(array: np.ndarray[Any, Any], name: str) -> _core.View:
-    # Not through DLPack, by which NumPy exports no bfloat16.
+    # Not through DLPack, by which NumPy exports no bfloat16. A `View` takes the name for errors, an
+    # owner to keep alive, the address, the dtype, the shape, the strides in elements (none means
+    # row-major), and the CUDA device's index (-1 means the host).
     strides = [stride // max(array.itemsize, 1) for stride in array.strides]
     return _core.View(name, array, array.ctypes.data, array.dtype.name, array.shape, strides, -1)

@@ -12,13 +12,13 @@ import torch
 from transduct import _core
 from transduct._runtime.machine import is_torch_requested
 
-# ROCm's tensors call their device `cuda` too, but our kernels can't read them.
 _HAS_CUDA_KERNELS = _core.built_with_cuda()
 
 
 def has_kernels(device: torch.device) -> bool:
     """Whether this build has kernels for the device."""
     kind = device.type
+    # ROCm's tensors call their device `cuda` too, but our kernels can't read them.
     return kind == "cpu" or (kind == "cuda" and _HAS_CUDA_KERNELS and torch.version.hip is None)
 
 
@@ -33,7 +33,7 @@ def uses_torch_operators(tensor: torch.Tensor) -> bool:
 
 
 def is_autocasting(device: torch.device) -> bool:
-    """Whether autocast is on. A device may have none, and then it can't be turned off either."""
+    """Whether autocast is on. On a device without autocast, even turning it off would raise."""
     return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
 
 

@@ -69,7 +69,7 @@ class Torch(Framework):
             )
         if array.layout is not torch.strided:  # Tested here to save a Python call for each view.
             check_dense(array, name)
-        if array.is_neg():
+        if array.is_neg():  # A lazily negated view's memory holds the opposite signs.
             array = array.resolve_neg()
         dtype, index = _DTYPE_NAMES[array.dtype], -1 if is_cpu else array.get_device()
         return _core.View(name, array, array.data_ptr(), dtype, array.shape, array.stride(), index)

@@ -107,7 +107,7 @@ class JointRun:
             framework.view(self._scratch, "scratch"),
             framework.view(loss, "loss"),
             framework.optional_view(seed_offset, "seed"),
-            joiner=None,
+            joiner=None,  # The built-in joiner, not an `ExternalJoiner`.
             **{name: framework.view(x, name) for name, x in outputs.items()},
         )
         return loss

@@ -25,7 +25,8 @@ class Option:
     default: Any
     check: Check  # `check(value, name)` raises, or returns the value in the extension's form.
     description: str
-    # PyTorch's operators take the options in this order, so a new option gets the next number.
+    # A new option gets the next number, which fixes its place among the arguments of our PyTorch
+    # operators. Those with 0 are listed by name in `torch/_schema.py`.
     added: int = 0
 
 
@@ -49,6 +50,7 @@ def _activation(value: Any, name: str) -> int:
 
 
 def _durations(least: int) -> Check:
+    """The check of a list of at least `least` durations. None becomes [], which means none."""
     return lambda value, name: [] if value is None else integers(value, name, least)
 
 
@@ -69,7 +71,10 @@ def check_omega(omega: Any, has_durations: bool) -> float:
 
 
 def scheduled(value: Any, name: str) -> Any:
-    """`value` as a float, unless it is a tensor of no dimension, which the loss reads itself."""
+    """The check of an option that may change at each training step.
+
+    It returns a float, but leaves a PyTorch tensor of no dimension for the loss to read.
+    """
     if isinstance(value, float):
         return float(value)
     is_tensor = (
@@ -81,6 +86,7 @@ def scheduled(value: Any, name: str) -> Any:
 
 
 def _flag_or_tensor(value: Any, _name: str) -> Any:
+    """No check: the value is our own draw for TDT's `omega`, a bool or a tensor of one."""
     return value
 
 

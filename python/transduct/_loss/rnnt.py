@@ -1,4 +1,4 @@
-"""The loss and its gradient, for any framework's arrays."""
+"""The loss of stored logits and its gradient, for any framework's arrays, without autograd."""
 
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 

@@ -100,7 +100,7 @@ def draw(options: Options, omega: float, key: Any) -> tuple[Options, Arrays]:
         raise TypeError("omega is traced, but must be a static argument of jit")
     omega = check_omega(omega, has_durations=bool(options["durations"]))
     options = {**options, "ignore_durations": omega == 1}
-    in_doubt, drops = 0 < omega < 1, options["dropout"] > 0
+    in_doubt, drops = 0 < omega < 1, options["dropout"] > 0  # Whether each needs a draw.
     if not in_doubt and not drops:
         return options, {}
     if key is None:

@@ -69,6 +69,7 @@ class Buffers(Shapes):
         return Region(np.asarray(buffer).ctypes.data, tuple(buffer.shape), np.dtype(buffer.dtype))
 
     def view(self, array: Any, name: str) -> _core.View:
+        # A `Region` is XLA's memory. Anything else is the scratch, a NumPy array from `empty`.
         reader = Shapes if isinstance(array, Region) else Framework
         return reader.view(self, array, name)
 
@@ -107,6 +108,7 @@ class CudaBuffers(Buffers):
         return Region(view.address, tuple(buffer.shape), np.dtype(buffer.dtype))
 
     def empty(self, shape: Sequence[int], dtype: str) -> Region:
+        """The scratch, always at one address. A phase may therefore allocate only once."""
         wanted = Region(self._scratch.address, tuple(shape), np.dtype(dtype))
         if wanted.nbytes > self._scratch.nbytes:
             raise RuntimeError("the loss was traced for another kind of device than it runs on")

@@ -70,6 +70,7 @@ def costs_of(name: str, loss: Loss, options: Options, arrays: Arrays) -> jax.Arr
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _costs(name: str, loss: Loss, items: tuple[tuple[str, Any], ...], arrays: Arrays) -> jax.Array:
     options = dict(items)
+    # The buffers must suit every device, and either result of a draw for `omega`.
     choices = (False, True) if "ignore_durations" in arrays else (options["ignore_durations"],)
     needs = [
         loss.plan(device, {**options, "ignore_durations": choice}, arrays)
@@ -90,7 +91,7 @@ def _costs(name: str, loss: Loss, items: tuple[tuple[str, Any], ...], arrays: Ar
         return launch(evaluate, inputs, forward_outputs)["costs"]
 
     def forward(primals: Named) -> tuple[jax.Array, tuple[Arrays, dict[str, None]]]:
-        for key, primal in primals.items():
+        for key, primal in primals.items():  # A `perturbed` input is being differentiated.
             if primal.perturbed and key in OPTIONS:
                 raise TypeError(f"{name} has no derivative by {key}; use jax.lax.stop_gradient")
         inputs = {key: primal.value for key, primal in primals.items()}
@@ -146,6 +147,7 @@ def _launch(
         partial(_run, phase, options), (outputs, scratch), vmap_method="expand_dims"
     )
 
+    # The rule exists only to give a clear error when a phase is itself differentiated.
     @jax.custom_jvp
     def launched(given: Arrays) -> Arrays:
         made, _ = callback(given)

@@ -27,6 +27,7 @@ def inside_shard_map() -> bool:
 def varying_axes(arrays: Iterable[jax.Array]) -> frozenset[Any]:
     """The axes of `shard_map` along which any of `arrays` differs between devices."""
     types = [jax.typeof(array) for array in arrays]
+    # Versions of JAX differ in this attribute's name, and in `pcast` or `pvary` below.
     return frozenset().union(*(x.mat.varying if hasattr(x, "mat") else x.vma for x in types))
 
 

@@ -31,6 +31,7 @@ def _frames_of(logits: Tensor, logit_lengths: Tensor) -> int:
     """T of the result: the padded number of frames or, for packed logits, the longest length."""
     if logits.ndim == 4:
         return logits.shape[1]
+    # Without `validate` a length may be anything, so it is bounded by the number of rows.
     return max(0, min(max(logit_lengths.tolist(), default=0), len(logits)))
 
 
@@ -55,7 +56,7 @@ def rnnt_align(
     """
     checked = _ALIGN.check(options, blank, best_path=True)
     lattices = Lattices(logits, targets, logit_lengths, target_lengths, checked, windows=windows)
-    return lattices.label_frames(), 0 - lattices.costs
+    return lattices.label_frames(), 0 - lattices.costs  # Unlike negation, this never gives -0.0.
 
 
 @torch.no_grad()

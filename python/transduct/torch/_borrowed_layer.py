@@ -26,7 +26,7 @@ class BorrowedLayer:
 
     def __init__(self, layer: nn.Module) -> None:
         self.is_replaced = False
-        self._kept: nn.Module | None = layer
+        self._kept: nn.Module | None = layer  # The strong reference, or None if it is weak.
         if not torch.compiler.is_compiling():  # A loss made in a graph lasts for one call.
             self._reference = weakref.ref(layer)
             self._kept = None if layer in _children else layer
@@ -64,7 +64,7 @@ def _note_assignment(parent: nn.Module, name: str, new: nn.Module | None) -> Non
             borrowed.is_replaced = False
         elif old is layer:
             borrowed.is_replaced = unwrapped(new) is not layer
-        elif _holds(old, layer):
+        elif _holds(old, layer):  # A wrapper or container of the layer is being replaced.
             borrowed.is_replaced = not _holds(unwrapped(new), layer)
 
 

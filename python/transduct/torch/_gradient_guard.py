@@ -60,6 +60,8 @@ class GradientGuard:
 
     def __init__(self, message: str, compares_values: bool) -> None:
         self._message, self._compares_values = message, compares_values
+        # What `_record` saw: the gradient, its count of writes, and perhaps a copy of its values.
+        # If `_check` finds None, the gradient has come by a path that bypasses `take_back`.
         self._sent: tuple[Tensor, int | None, Tensor | None] | None = None
 
     def hand_over(self, tensor: Tensor, anchor: Tensor | None = None) -> Tensor:

@@ -39,6 +39,7 @@ class Alignment(NamedTuple):
 
 
 def _without_gradient_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Turns off the options that serve only training, so that a loss's keywords can be reused."""
     return {**options, "clamp": -1.0, "fastemit_lambda": 0.0, "zero_infinity": False}
 
 

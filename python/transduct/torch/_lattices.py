@@ -43,8 +43,10 @@ class Lattices:
             "target_lengths": target_lengths,
         }
         check_tensors(tensors, {"windows": windows})
+        # A compiled graph would copy the logits before overwriting them, which saves nothing.
         inplace = bool(inplace) and not torch.compiler.is_compiling()
         self.costs: Tensor
+        # `_on_host` is the `HostLattices` of PyTorch's operators, or None if our kernels have run.
         self._integers, self._on_host = (targets, windows), None
         if uses_torch_operators(logits):
             integers = {**tensors, "windows": windows}

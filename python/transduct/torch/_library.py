@@ -26,7 +26,7 @@ from transduct.torch._schema import TENSOR_ARGUMENTS, Schema, tensors_among, wit
 from transduct.torch._tensors import are_plain, refuse_forward_mode, refuse_second_derivative
 
 _library = torch.library.Library("transduct", "FRAGMENT")
-_operators: dict[str, "Operator"] = {}
+_operators: dict[str, "Operator"] = {}  # By name, since `nonstrict_trace` can't pass an `Operator`.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Derivative:
         self, ctx: Any, upstream: Tensor | None, wanted: Collection[str]
     ) -> Mapping[str, Tensor]:
         """The gradients of the `wanted` inputs, by name."""
-        if upstream is None:
+        if upstream is None:  # No gradient has reached the costs.
             return {}
         saved, options = dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), ctx.options
         for name in TENSOR_ARGUMENTS.keys() & saved.keys():
@@ -65,7 +65,8 @@ class Operator:
     `run(options, **arguments)` computes the results. `trace` takes the same arguments, and returns
     uninitialised results of the right shapes. `results` is the return type in PyTorch's schema
     language. `may_wait` says that `run` may synchronise with the GPU, which keeps the operator out
-    of the CUDA graphs of `torch.compile`.
+    of the CUDA graphs of `torch.compile`. Differentiating an operator without a `derivative` raises
+    the error for a second derivative.
     """
 
     def __init__(
@@ -125,7 +126,7 @@ class Operator:
     def _trace_positional(self, *arguments: Any) -> Any:
         avoid_faulty_guards()
         named, options = self.schema.unflatten(arguments)
-        # These options change no shape.
+        # These options may be tensors, which have no values here. They change no shape.
         unknown = {name: DEFAULTS[name] for name in TENSOR_ARGUMENTS}
         return self._trace({**options, **unknown}, **named)
 
@@ -183,6 +184,7 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, operator: Any, options: Options, named: dict[str, Any], *_: Any) -> Any:
+        # `*_` repeats the differentiable inputs, which autograd can't see inside `named`.
         costs, workspace = operator.run(options, **named)
         ctx.derivative = operator.derivative
         ctx.derivative.save(ctx, options, named, workspace=workspace)

@@ -47,6 +47,7 @@ def _has_forward_hooks(layer: Any) -> bool:
 
 
 def _is_unwritten(tensor: Tensor, writes: int | None) -> bool:
+    """Whether the tensor's count of writes is still `writes`. An unknown count (None) passes."""
     return writes is None or count_writes(tensor) in (writes, None)
 
 
@@ -69,7 +70,7 @@ class _Unchanged:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self._copies = [(tensor, count_writes(tensor))]
+        self._copies = [(tensor, count_writes(tensor))]  # The tensor and its moved or cast copies.
 
     def add_copy(self, copy: Tensor) -> None:
         self._copies.append((copy, count_writes(copy)))
@@ -130,7 +131,7 @@ class _InPlaceOfLinear(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.nn.functional.linear and self.result is None:
-            # Let the loss raise its error for a DTensor.
+            # Only a DTensor has `placements`. Pass it on, so that the loss raises its error for it.
             is_dtensor = hasattr(args[0], "placements")
             if is_dtensor or self._input.matches(args[0]):
                 costs = self._costs(self._guard.take_back(args[0]), *args[1:])
@@ -202,6 +203,7 @@ def _inside_hooks(layer: Any, encoder_out: Tensor, predictor_out: Tensor, costs:
     found, returned = mode.result.tensor, guard.take_back(returned)
     if returned.dtype == found.dtype:
         return returned
+    # A hook has cast the costs as if they were logits, as under FSDP's `output_dtype`.
     unrounded: Tensor = _WithValues.apply(returned, found.detach())
     return unrounded
 

@@ -120,7 +120,7 @@ class RNNTLoss(LossModule):
         """The loss of a batch."""
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             refuse_scripted_call()
-            return logits
+            return logits  # Never reached, but TorchScript needs a result.
         else:  # TorchScript compiles only the branch that it takes.
             return self._loss(logits, targets, logit_lengths, target_lengths, windows)
 

@@ -84,6 +84,7 @@ def _workspace_bytes(
     options: Options, logits: Tensor, targets: Tensor, starts: Tensor | None
 ) -> int:
     formula = _core.RnntCall.workspace_formula(options, logits.dtype == torch.float64)
+    # Pruned logits have the whole `[B, T, U+1]` lattice in the workspace.
     cells = logits.shape[:-1] if starts is None else (*starts.shape, targets.shape[1] + 1)
     return workspace_size(formula, targets, math.prod(cells))
 
@@ -150,6 +151,7 @@ def _keep(
     inplace: bool,
     **_: Any,
 ) -> tuple[dict[str, Tensor | None], dict[str, Any]]:
+    """The `keep` of forward's `Derivative`. `_differentiate` is its `apply`."""
     # Autograd does not notice writes to what is saved through hooks, as under checkpointing.
     inplace = inplace and not has_saved_tensor_hooks()
     others = {"sizes": sizes_of(targets, windows), "inplace": inplace}
@@ -164,13 +166,14 @@ def _differentiate(
     inplace: bool,
     **saved: "Unpack[_Saved]",
 ) -> dict[str, Tensor]:
-    plan = None
+    plan = None  # Stays None unless the gradient can overwrite the logits.
     # With `create_graph=True` the recorded graph needs the logits, so they are not overwritten.
     if inplace and not torch.is_grad_enabled() and are_plain(logits, upstream):
         with contextlib.suppress(ValueError):  # Broadcast logits can't hold their gradient.
             plan = _Plan(with_numbers(options), logits, gradient=logits, **saved)
     if plan is None:
         return {"logits": rnnt_backward(options, logits=logits, upstream=upstream, **saved)}
+    # Any later use of the logits in the graph raises.
     torch.autograd.graph.increment_version(logits)
     plan.backward(upstream)
     return {"logits": logits.detach()}

@@ -40,6 +40,7 @@ def _workspace_version() -> int:
     `torch.compile`'s disk cache, so that code cached under a release with other sizes is not
     reused.
     """
+    # One set of options for each kind of lattice. The flags are float64, and for the joiner CUDA.
     formulas = [
         formula
         for options in ({}, {"durations": [1]}, {"big_blank_durations": [2]}, {"best_path": True})
@@ -73,7 +74,8 @@ def with_numbers(options: Options) -> Options:
 def _as_tensor(value: Any) -> Tensor | None:
     """The tensor argument for an option in `TENSOR_ARGUMENTS`, or None to pass the number.
 
-    A tensor is copied. A number becomes a tensor once `torch.compile` has seen it change.
+    A tensor is copied, so that a schedule may change it before backward. A number becomes a tensor
+    once `torch.compile` has seen it change.
     """
     if isinstance(value, Tensor):
         return value.clone()

@@ -41,6 +41,7 @@ def are_plain(*values: Any) -> bool:
 
 def may_be_differentiated(*inputs: Tensor | None) -> bool:
     """False only if no backward pass can reach these tensors through the call being made."""
+    # `torch.compile` compiles again if the gradient mode or a `requires_grad` changes.
     is_compiled_for_this_mode = (
         torch.compiler.is_dynamo_compiling() and not is_exporting() and not are_transforms_active()
     )

@@ -20,6 +20,7 @@ def integers_without_data(sizes: Sequence[int]) -> _core.IntegerViews:
     """Views without memory, in the shapes that `sizes_of` recorded."""
 
     def view(*shape: int) -> _core.View:
+        # No owner, address or strides, and -1 for the host.
         return _core.View("integers", (), 0, "int32", shape, [], -1)
 
     batch, label_slots, *window_slots = sizes

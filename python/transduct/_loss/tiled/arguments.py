@@ -47,11 +47,11 @@ class Arguments:
         self, options: Options, logits: Tensor, integers: Mapping[str, Any], starts: Tensor | None
     ) -> None:
         self.options, self.logits = options, logits
-        self.host = Torch(torch.empty(0, device="cpu"))
+        self.host = Torch(torch.empty(0, device="cpu"))  # Views and allocates host arrays.
         layout = layout_of(logits, "logits")
         self._integers = {n: on_host(x, n, logits.device) for n, x in integers.items()}
         self._integers["starts"] = on_host(starts, "ranges", logits.device)
-        self.plan(layout, options)
+        self.plan(layout, options)  # Raises for a bad shape, dtype or option.
 
     def values(self, name: str) -> NDArray[np.int64]:
         """The values of the integer argument `name`, which must not be None."""
@@ -97,6 +97,8 @@ def check_gradient(logits: Tensor, out: Any) -> None:
         raise TypeError(f"out must be a tensor beside logits, not {type(out).__name__}")
     if out.device != logits.device:
         raise ValueError(f"{name} is on {out.device}, but logits is on {logits.device}")
+    # A plan with made-up integers checks the shape, dtype and strides of `out`. It gets no
+    # addresses, so the overlap is checked here.
     batch = 1 if logits.ndim == 2 else len(logits)
     lengths = np.zeros(batch, np.int32)
     host = Torch(torch.empty(0, device="cpu"))

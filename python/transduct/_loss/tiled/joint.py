@@ -39,7 +39,7 @@ class TiledJoint:
             options,
             {name: layout_of(x, name) for name, x in given.items()},
             [on_host(x, name, self._device) for name, x in integers.items()],
-            takes_shortlists=True,
+            takes_shortlists=True,  # `JoinerTiles` can compute a few symbols' logits alone.
         )
 
     def forward(self, inputs: Inputs, for_backward: bool) -> Tensor:

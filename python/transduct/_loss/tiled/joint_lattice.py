@@ -70,7 +70,7 @@ class JointLattice:
         options: Checked ones, with numbers in place of tensors.
         inputs: The `layout_view` of each float input, by name.
         integers: `targets`, `logit_lengths`, `target_lengths` and `windows`, on any device.
-        takes_shortlists: Whether `reduce` may be asked for a few symbols.
+        takes_shortlists: Whether the `reduce` of `forward` and `align` may get a shortlist.
     """
 
     def __init__(
@@ -106,6 +106,7 @@ class JointLattice:
                 f"the joiner's output has {symbols} symbols, but needs more than the "
                 f"{len(options['durations'])} that durations take"
             )
+        # The plan never runs its own joiner, so a width H of 1 will do.
         shapes = {
             "encoder_out": [batch, frames, 1],
             "predictor_out": [batch, columns, 1],
@@ -116,6 +117,7 @@ class JointLattice:
 
     def forward(self, reduce: Reduce, for_backward: bool = True) -> Tensor:
         """The `[B]` costs. `reduce` is called on this thread, and what it raises passes through."""
+        # `run` computes only the costs, and leaves nothing for `kept`.
         return self._run(self._call.forward if for_backward else self._call.run, reduce, {})
 
     def align(self, reduce: Reduce, **outputs: Tensor) -> Tensor:
@@ -147,6 +149,7 @@ class JointLattice:
         host = self._host
 
         def answer(cells: bytearray, shortlist: bytearray, blank: int) -> _core.View:
+            # The bytes are the int32 fields of `Cells`. No shortlist means the whole vocabulary.
             symbols = _int32(shortlist) if shortlist else None
             rows = reduce(Cells(_int32(cells).view(-1, 4), blank, symbols))
             return host.view(rows.to("cpu", self.real_dtype).contiguous(), "rows")

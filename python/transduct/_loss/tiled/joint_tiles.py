@@ -1,8 +1,8 @@
 """Computes the fused loss's joiner with PyTorch's operators, a tile of lattice cells at a time.
 
-A cell's logits are `linear(dropout(activation(encoder_out[b, t] + predictor_out[b,
-u])))`. Forward reduces them at once (see `rows.py`). Backward computes them again, for the cells
-that the lattice has kept, and applies the chain rule by hand.
+A cell's logits are `linear(dropout(activation(encoder_out[b, t] + predictor_out[b, u])))`. Forward
+reduces them at once (see `rows.py`). Backward computes them again, for the cells that the lattice
+has kept, and applies the chain rule by hand.
 
 As in our kernels, the factors of a matrix product are rounded to `product_dtype` and then
 multiplied in the dtype of the costs. A 16-bit product of PyTorch's would round the logits too.
@@ -24,10 +24,11 @@ from transduct._loss.tiled.tiles import tile_size, tiles
 # On the CPU a tile is this many times the usual size, since each tile reads the whole weight.
 _LARGER_ON_THE_CPU = 8
 _ARRAYS_OF_WIDTH_H = 6  # Backward holds at most this many `[cells, H]` arrays at once.
-_SHORTEST_SHORTLIST = 32
+_SHORTEST_SHORTLIST = 32  # Shorter ones are padded to this many symbols, to share one shape.
 
 
 def _product_dtype(options: Options, inputs: Mapping[str, Any], real: torch.dtype) -> torch.dtype:
+    """The dtype that autocast chose, or else the inputs' if they agree, or else the costs'."""
     if name := options["product_dtype"]:
         autocast: torch.dtype = getattr(torch, name)
         return autocast
@@ -86,6 +87,7 @@ class JoinerTiles:
                 scale = scale.masked_fill(is_repeat.to(self._device), 0)
             before = self._sums(frames, columns)
             activations = self._activation.value(before)
+            # Only the gradients of `encoder_out` and `predictor_out` need the slopes.
             slopes = self._activation.slope(before, activations) if flat.keys() & sums else 1.0
             if self._options["dropout"] > 0:
                 factors = self._dropout_factors(indices[part], size)
@@ -138,6 +140,7 @@ class JoinerTiles:
         return b * frames + t, b * columns + u, labels.contiguous()
 
     def _sums(self, frames: Tensor, columns: Tensor) -> Tensor:
+        """`[N, H]`: the activation's input, for the rows that `_places` gives."""
         sums: Tensor = self._encoded.index_select(0, frames).to(self._real)
         return sums.add_(self._predicted.index_select(0, columns).to(self._real))
 

@@ -22,8 +22,9 @@ from transduct._loss.tiled.rows import Reducer, real_dtype_of
 from transduct._loss.tiled.short_logits import ShortVocabulary
 from transduct._loss.tiled.stored import KeptRows, make_gradient, reduce_rows, write_gradient
 
-# In float32, a row's gradient counts as zero if all of it is below this. Our kernels likewise skip
-# a cell whose occupancy (the probability that a path visits it) is below this.
+# In float32, a row's gradient counts as zero if no element exceeds this times min(1, the largest
+# element of its utterance). Our kernels likewise skip a cell whose occupancy (the probability that
+# a path visits it) is at most this.
 _NEGLIGIBLE = 1e-12
 
 
@@ -41,7 +42,7 @@ class HostLattices:
         self._targets = vocabulary.targets(targets)
         self._owners = owners = owners_of(
             logits.shape[:-1],
-            np.where(self._targets < 0, reducer.blank, targets),
+            np.where(self._targets < 0, reducer.blank, targets),  # Blank stands in for a bad label.
             arguments.values("logit_lengths"),
             arguments.values("target_lengths"),
             arguments.starts(),
@@ -51,6 +52,7 @@ class HostLattices:
         (rows,) = owners.is_cell.nonzero()
         labels = owners.labels[rows]
         reduced = reduce_rows(reducer, logits, torch.from_numpy(rows), torch.from_numpy(labels))
+        # Columns 2 and 3 of the reduced rows, which backward needs again.
         self._others = np.zeros((len(owners.is_cell), 2), self._real)
         self._others[rows] = reduced[:, 2:4]
         self._short = np.zeros((len(owners.is_cell), vocabulary.size))
@@ -58,6 +60,7 @@ class HostLattices:
         del rows, labels, reduced
 
         short = self._host.view(self._short.reshape(*logits.shape[:-1], vocabulary.size), "logits")
+        # The second `short` is the gradient's buffer, so backward works in place.
         self._call = arguments.plan(short, vocabulary.options, short, targets=self._targets)
         self._workspace = self._host.view(
             self._host.empty([self._call.workspace_size], "uint8"), "workspace"
@@ -79,6 +82,7 @@ class HostLattices:
                 raise reworded from None
             raise error
         overflows = np.isfinite(costs) & (costs > np.finfo(self._real).max)
+        # Sum again with those utterances' arcs closed, so that `zero_infinity` applies to them.
         if overflows.any():
             self._short[overflows[self._owners.utterances]] = -np.inf
             self._call.forward(self._workspace, loss=self._host.view(costs, "loss"))
@@ -88,13 +92,13 @@ class HostLattices:
     def kept_rows(self) -> KeptRows:
         """The rows whose gradient is not negligible.
 
-        Call this once: it overwrites the logits' short form.
+        Call this once: it overwrites the short logits.
         """
         self._call.backward(self._workspace)  # The gradient takes the place of the short logits.
         utterances, sizes = self._owners.utterances, np.zeros(len(self._short))
         for column in self._short.T:
             np.maximum(sizes, np.abs(column), out=sizes)
-        least = np.zeros(len(self._targets))
+        least = np.zeros(len(self._targets))  # For each utterance, the size that a row must exceed.
         if self._real == "float32" and self._arguments.options["fused_log_softmax"]:
             np.fmax.at(least, utterances, sizes)  # A cost near zero has a gradient near zero.
             least = _NEGLIGIBLE * np.minimum(least, 1)

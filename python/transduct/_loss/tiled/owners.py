@@ -37,7 +37,7 @@ def _of_padded(
 def _of_packed(rows: int, table: Any, frames: Integers, labels: Integers) -> Owners:
     widths = labels.clip(0, table.shape[1] - 1) + 1
     sizes = frames.clip(0, rows) * widths
-    if sum(sizes.tolist()) != rows:
+    if sum(sizes.tolist()) != rows:  # The lengths are wrong, so no row counts as a cell.
         nothing = np.zeros(rows, np.int32)
         return Owners(nothing != 0, nothing, nothing)
     utterances = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
@@ -58,6 +58,7 @@ def owners_of(
     `frames` and `labels` are the `[B]` lengths, and every entry of `targets` must be in the
     vocabulary. `starts`, for pruned logits, is the label position of each frame's first row.
     """
+    # `[B, U+1]`: the next label at each label position, or blank past the last.
     table = np.full((len(targets), targets.shape[1] + 1), blank, np.int32)
     table[:, :-1] = np.where(np.arange(targets.shape[1]) < labels[:, None], targets, blank)
     if len(shape) == 1:

@@ -43,6 +43,7 @@ class Reducer:
         big_blanks = len(options["big_blank_durations"])
         self.tokens = symbols - len(options["durations"])
         self.blank: int = options["blank"] % self.tokens
+        # TDT's durations follow the tokens, and big blanks count down from the blank.
         self.duration_columns = [
             *range(self.tokens, symbols),
             *range(self.blank - 1, self.blank - 1 - big_blanks, -1),

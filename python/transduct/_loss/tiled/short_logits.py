@@ -27,6 +27,7 @@ class ShortVocabulary:
         self._big_blanks = len(options["big_blank_durations"])
         self._blank = 2 + self._big_blanks
         self.size = self._blank + 1 + len(options["durations"])
+        # The short columns that match `Reducer.duration_columns`, in that order.
         self._durations = [*range(self._blank + 1, self.size), *range(self._blank - 1, _OTHERS, -1)]
         # The clamp bounds each of the others, not their sum, so `reduced_gradient` applies it.
         self.options = {**options, "blank": self._blank, "clamp": -1.0}
@@ -48,7 +49,8 @@ class ShortVocabulary:
         columns[self._durations] = reduced.T[4:]
         columns[_LABEL, labels == self._reducer.blank] = -np.inf
         if self._given["fused_log_softmax"]:
-            # Beside a huge logit, such as a finite mask, the logarithm below would be rounded away.
+            # Subtract the softmax's largest logit. Beside a huge one, such as a finite mask, the
+            # logarithm below would be rounded away. Under HAT, blank is not in the softmax.
             softmax = columns[: self._blank + (not self._given["hat"])]
             softmax -= softmax.max(0)
         columns[_OTHERS] += np.log(reduced[:, 3], dtype=np.float64)
@@ -61,6 +63,7 @@ class ShortVocabulary:
         """
         reduced = np.empty((len(gradient), 4 + len(self._durations)), others.dtype)
         reduced[:, 2] = others[:, 0]
+        # The others' sum is at least 1, unless they are all -inf and it is 0.
         reduced[:, 3] = gradient[:, _OTHERS] / np.maximum(others[:, 1], 1)
         if (clamp := self._given["clamp"]) > 0:
             tokens = gradient[:, : self._blank + 1]

@@ -21,12 +21,12 @@ from transduct._loss.tiled.tiles import tile_size, tiles
 
 
 class KeptRows(NamedTuple):
-    """The rows of the logits whose gradient is not zero, as host tensors."""
+    """The N rows of the logits whose gradient is not negligible, as host tensors."""
 
-    rows: Tensor
-    labels: Tensor
+    rows: Tensor  # `[N]` flat row numbers, in a numbering that counts padding too.
+    labels: Tensor  # `[N]`: each row's next label, or blank.
     utterances: Tensor
-    gradient: Tensor  # The gradient of their reduced rows.
+    gradient: Tensor  # `[N, 4 + D]`: the gradient of their reduced rows.
 
 
 class _Rows:
@@ -99,6 +99,7 @@ def write_gradient(
 ) -> None:
     """As `make_gradient`, but into `out`, which may be the logits themselves."""
     _write_kept(reducer, logits, kept, upstream, out)
+    # Only the other rows are zeroed, since zeroing all of `out` first could erase the logits.
     is_zero = np.ones(math.prod(out.shape[:-1]), np.bool_)
     is_zero[kept.rows.numpy()] = False
     target, zeros = _Rows(out), None

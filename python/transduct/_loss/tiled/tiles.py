@@ -8,7 +8,7 @@ from torch import Tensor
 # How many numbers a tile holds. A CPU's tile should fit in its cache, and an accelerator's should
 # take longer to compute than to launch.
 _ON_THE_CPU, _ON_AN_ACCELERATOR = 2**19, 2**24
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 16  # A shorter list is padded to this, and a narrower row counts as this wide.
 
 
 def tile_size(count: int, width: int, device: torch.device) -> int:

@@ -42,8 +42,8 @@ class Backward:
         self._sums, self._heap = Float32Sums(), HeapTrimmer()
         # The key is the index of the tile's first cell.
         self._dropped: dict[int, DroppedTensors] = {}
-        self._latest: DroppedTensors | None = None
-        self._tiles_left = 0
+        self._latest: DroppedTensors | None = None  # The tile whose saved tensors are restored.
+        self._tiles_left = 0  # In this backward pass. The last tile lets go of `_tensors`.
         # The tensors that `_Costs` saves: the rows of the two inputs and, on the host, the kept
         # cells, their reduced rows and those rows' gradient. `begin` appends the upstream gradient.
         self._tensors: list[Tensor] = []
@@ -60,6 +60,7 @@ class Backward:
         has_nan = bool(kept.nan_rows.any())
         if has_nan:
             encoder.gradient.nan_rows, predictor.gradient.nan_rows = kept.nan_rows.unbind(1)
+        # The links are among the ends, so that both inputs get a gradient even if no cell is kept.
         ends = [encoder.link, predictor.link, _Trial.apply(trial, math.nan if has_nan else 0.0)]
         for part, (t, u, labels) in tiles(self._size, self._device, *listed.T[:3].contiguous()):
             inputs, dropped = (encoder.rows(t), predictor.rows(u)), DroppedTensors()

@@ -40,7 +40,7 @@ class JoinerCalls:
     def __init__(self, joiner: Joiner, device: torch.device) -> None:
         self._joiner, self._device = joiner, device
         self._autocast_dtype = self._current_autocast()
-        self._symbols: int | None = None
+        self._symbols: int | None = None  # V, once the first call has shown it.
         self._rounding = _ROUNDING_ON_THE_CPU if device.type == "cpu" else _ROUNDING_ELSEWHERE
 
     def _current_autocast(self) -> torch.dtype | None:
@@ -82,7 +82,8 @@ class JoinerCalls:
     def compare(self, first: Tensor, second: Tensor, when: str) -> None:
         """Raise unless two host tensors, from calls of one shape, differ only by rounding.
 
-        Values that are not finite are left to the loss.
+        NaN, and infinities in `first`, are left to the loss. A new infinity is a difference of 1.
+        `when` ends the first sentence of the error.
         """
         differences = ((first - second).abs() / (1 + first.abs())).nan_to_num(0, 1)
         if differences.sum().item() > self._rounding * first.numel() + _STRAY_ROUNDING:

@@ -53,13 +53,15 @@ def _trial_rows(side: Tensor, utterance: int | None) -> Tensor:
     else:
         row = side.detach()[utterance, 0]
     rows = row.expand(_TRIAL_ROWS, -1).contiguous()
+    # The clone is no leaf, so the joiner may change it in place, as it may a tile's rows.
     return rows.requires_grad_(side.requires_grad and torch.is_grad_enabled()).clone()
 
 
 def _rows_of_a_tile(cells: int, widths: list[int], trial: Tensor, limit: int) -> int:
     """The number of cells in a tile, a power of two.
 
-    `widths` are those of the joiner's two inputs and its output. `limit` is `scratch_limit`.
+    `widths` are those of the joiner's two inputs and its output. `limit` is `scratch_limit`, in
+    bytes, or 0 for none.
     """
     usual = tile_size(cells, max(widths), trial.device)
     rows = max(usual, min(_ROWS_OF_A_PRODUCT, tile_size(cells, 1, trial.device)))
@@ -89,7 +91,7 @@ class _AllCells:
         self._keys: list[Tensor] = []
         self._rows: list[Tensor] = []
         self.requires_grad = False
-        # `_TRIAL_ROWS` evenly spaced cells, for `compare_with_trial`.
+        # `_TRIAL_ROWS` evenly spaced cells, for `compare_with_trial`. None if there is no cell.
         self._spread: Tensor | None = None
 
     def listed(self, cells: Cells) -> Tensor:
@@ -126,6 +128,7 @@ class _AllCells:
         """Raise if the trial's cell has other logits beside other cells, as under a batch norm."""
         if self._spread is None or utterance is None:
             return
+        # The first of the cells becomes the trial's: frame 0 and label position 0 of `utterance`.
         self._spread[0, :2] = torch.tensor(
             [utterance * x.length for x in self._sides], device="cpu"
         )
@@ -179,6 +182,7 @@ def any_joiner_costs(
     calls = JoinerCalls(with_mixed_precision(inner), device)
     integers = [on_host(x, name, device) for name, x in named_integers.items()]
     utterance = _trial_utterance(encoder_out, predictor_out, integers[1])
+    # The limit bounds the tiles, so C++ is given none.
     limit, options = options["scratch_limit"], with_numbers({**options, "scratch_limit": 0})
     with CommunicationGuard(inner) as guard:
         trial = _make_trial(joiner, calls, guard, (encoder_out, predictor_out), utterance)
@@ -200,5 +204,6 @@ def any_joiner_costs(
         kept = lattice.kept()
         listed = all_cells.listed(kept.cells)
         backward = Backward(calls, sides, reducer, size)
+        # Leaving the block puts FSDP's backward hooks on `guard.output`, and may replace it.
         guard.output = backward.record(trial, listed, all_cells.rows_of(listed), kept)
     return backward.attach(costs, guard.output)

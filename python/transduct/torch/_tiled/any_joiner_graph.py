@@ -101,6 +101,7 @@ class Float32Sums:
     """
 
     def __init__(self) -> None:
+        # For each edge out of the calls: how many gradients it is due, and how many have come.
         self._senders: Counter[Edge] = Counter()
         self._arrived: Counter[Edge] = Counter()
         self._sums: dict[Edge, Tensor] = {}
@@ -109,6 +110,7 @@ class Float32Sums:
         """Hook the gradients that leave one call, whose nodes are numbered from `first_node`."""
         nodes = set(nodes_since(logits, first_node))
         for node in nodes:
+            # An edge that stays within the call, or leads nowhere, is None.
             edges = [x if x[0] and x[0] not in nodes else None for x in node.next_functions]
             if any(edges):
                 self._senders.update(filter(None, edges))

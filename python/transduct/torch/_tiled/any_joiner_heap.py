@@ -17,10 +17,11 @@ class HeapTrimmer:
     """Watches the resident memory of the process during the tiles of one loss."""
 
     def __init__(self) -> None:
-        self._limit: int | None = None
+        self._limit: int | None = None  # In resident bytes. None until measured after a tile.
 
     def between_tiles(self) -> None:
         """Return the heap's free pages to the system, if the process has grown."""
+        # The second field is the number of resident pages.
         resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
         if self._limit is None:  # A tile has run, so the pages that every tile needs are counted.
             self._limit = resident + _ALLOWED_GROWTH

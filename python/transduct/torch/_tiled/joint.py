@@ -66,7 +66,7 @@ class _Costs(torch.autograd.Function):
 def _plan(options: Options, tensors: Mapping[str, Any]) -> tuple[TiledJoint, Inputs]:
     inputs = {name: tensors[name] for name in INPUT_NAMES}
     integers = {name: tensors[name] for name in INTEGER_NAMES}
-    seed = 0 if tensors["seed"] is None else int(tensors["seed"].cpu())
+    seed = 0 if tensors["seed"] is None else int(tensors["seed"].cpu())  # None without dropout.
     return TiledJoint(with_numbers(options), inputs, integers, seed), inputs
 
 
