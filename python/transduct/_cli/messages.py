@@ -37,8 +37,9 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def saying_warnings(subject: object = None) -> Iterator[None]:
-    """Prints each warning once, as it comes. One that names no file is about `subject`.
+    """Prints each warning as it comes: once, or every time for a `FailureWarning`.
 
+    A `SpeechWarning` names its own input, if any. Other warnings are printed as about `subject`.
     The libraries' logs are hidden meanwhile, since they log at length what they then raise.
     """
     said = set()

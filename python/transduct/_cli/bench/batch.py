@@ -1,4 +1,4 @@
-"""A workload's logits in either layout, and the float64 answer to compare with."""
+"""A workload's logits, packed or padded, and the float64 answer to compare with."""
 
 from typing import Any
 
@@ -38,6 +38,7 @@ class Answer:
         self._cost, self._gradient = reference_loss(self._own(logits), labels, BLANK)
 
     def _own(self, tensor: Any) -> Any:
+        """The largest utterance's part of the logits or of their gradient."""
         return _to_numpy(utterance_of(self._workload, tensor, self._index))
 
     def errors(self, output: tuple[Any, Any]) -> tuple[float | None, float]:

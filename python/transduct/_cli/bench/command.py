@@ -19,7 +19,7 @@ from transduct._cli.bench.workloads import PARAKEET8, WARM_UP, WORKLOADS, Worklo
 from transduct._runtime.machine import describe_machine
 
 _FLOAT32_BYTES = 4
-_DEFAULT_HIDDEN = 512
+_DEFAULT_HIDDEN = 512  # The joiner's width, H.
 
 
 def _positive(text: str) -> int:
@@ -92,7 +92,8 @@ def _workloads(arguments: argparse.Namespace) -> list[Workload]:
     for workload in workloads:
         if workload is PARAKEET8:  # `RecordedInputs` skips the unfused step if it won't fit.
             continue
-        # Rough counts of float32 buffers. The fp64 reference holds one utterance at a time.
+        # Rough counts of float32 buffers of `width` numbers for each padded cell. Those of the fp64
+        # reference hold only one utterance.
         *cells, width = workload.padded_shape
         settings = _settings(workload, arguments)
         if settings.joiner:
@@ -175,6 +176,7 @@ def _measure(workload: Workload, arguments: argparse.Namespace, with_torch: bool
 
 
 def _is_exact(report: Row) -> bool:
+    """Whether the errors of the rows named "transduct..." are within `precision.py`'s bounds."""
     loss, gradient = (JOINT_ERRORS if "hidden" in report else LOSS_ERRORS)[report["dtype"]]
     return all(
         row["loss_error"] <= loss and row["gradient_error"] <= gradient
@@ -184,6 +186,7 @@ def _is_exact(report: Row) -> bool:
 
 
 def _title(report: Row) -> str:
+    # Only a report of decoding has "frames", and only one of the joiner has "hidden".
     if "frames" in report:
         title = "{name}: decoding {utterances} of its utterances, {frames:,} frames, {dtype}"
         if "as_transformers" in report:
@@ -214,7 +217,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise ValueError(f"{workload.name} needs PyTorch")
     if PARAKEET8 in workloads and not with_torch:
         raise ValueError("parakeet8 needs PyTorch: pip install 'transduct[speech]'")
-    machine["front"] = "transduct.rnnt_loss on NumPy arrays"
+    machine["front"] = "transduct.rnnt_loss on NumPy arrays"  # The interface that is timed.
     if with_torch:
         import torch
 
@@ -235,6 +238,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"{hardware}\n{machine['front']}\n")
 
     if not arguments.decode:
+        # A small run, whose results are dropped, loads the code that the workloads will use.
         settings = _settings(WARM_UP, arguments)
         list(_measure(WARM_UP, settings, with_torch))
         if not arguments.joiner and any(x is PARAKEET8 or x.hidden for x in workloads):
@@ -253,7 +257,7 @@ def run(arguments: argparse.Namespace) -> int:
             reports.append({**facts, **measured})
             if not arguments.json:
                 print(table(_title(reports[-1]), measured["results"]), end="\n\n", flush=True)
-    exact = arguments.decode or all(map(_is_exact, reports))
+    exact = arguments.decode or all(map(_is_exact, reports))  # Decoding has no reference.
     if arguments.json:
         print(json.dumps({"machine": machine, "workloads": reports}, indent=2))
     elif exact and not arguments.decode:

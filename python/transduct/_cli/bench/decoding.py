@@ -34,7 +34,7 @@ def generate(model: Any, encoder_out: Tensor, lengths: Tensor) -> Emitted:
             input_features=encoder_out.new_zeros(batch, 1, 1),
             max_new_tokens=model.max_symbols_per_step * frames,
         )
-    starts = output.durations.cumsum(1) - output.durations
+    starts = output.durations.cumsum(1) - output.durations  # The frame of each step.
     is_token = (output.sequences != model.config.blank_token_id) & (starts < lengths[:, None])
     pairs = torch.stack([output.sequences, starts], dim=2)
     return [
@@ -46,8 +46,9 @@ def reading_the_weights(model: Any, passes: int) -> Contender:
     """The yardstick, which sums as many floats as a decoding step reads, `passes` times.
 
     A step reads every weight of the predictor and the output layer but the first layer's input
-    weight.
+    weight, whose product with each token's embedding can be looked up.
     """
+    # A layer lists its input weight and its recurrent weight, and then its biases.
     lstm = [weight for layer in model.decoder.lstm.all_weights for weight in layer[:2]]
     weights = [*lstm[1:], model.decoder.decoder_projector.weight, model.joint.head.weight]
     floats = torch.ones(sum(weight.numel() for weight in weights))
@@ -93,5 +94,5 @@ def reports(weight_dtype: str, repeats: int, with_peers: bool) -> Iterator[Row]:
         if with_peers:
             ours = transduct.Decoder.from_model(model, weight_dtype=weight_dtype).decode(*inputs)
             pairs = zip(emitted_by(ours), generate(model, *inputs), strict=True)
-            report["as_transformers"] = sum(a == b for a, b in pairs)
+            report["as_transformers"] = sum(a == b for a, b in pairs)  # Utterances that agree.
         yield report

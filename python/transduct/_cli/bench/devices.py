@@ -41,6 +41,7 @@ class OtherDevice(Host):
             for part in output:
                 self.synchronize(part)
         elif isinstance(output, torch.Tensor) and output.numel() > 0:
+            # Reading one value makes a lazy device compute the tensor, and waits for it.
             output.detach()[(0,) * output.ndim].item()
 
 
@@ -64,7 +65,7 @@ def open_device(device: str) -> dict[str, str]:
         probe = torch.zeros(1, device=device)
         probe.cpu()
     except (AssertionError, ImportError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0].partition(". ")[0]
+        cause = str(error).partition("\n")[0].partition(". ")[0]  # Its first sentence.
         if kind in ("npu", "xla") and f"torch_{kind}" not in sys.modules:
             cause = f"torch_{kind} is not installed"
         raise RuntimeError(f"--device {device}: PyTorch can't use it: {cause}") from error

@@ -49,6 +49,7 @@ def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
         boost *= 2 if workload.activation == "relu" else 1
         encoded += boost * weight[BLANK]
         for b, (length, count) in enumerate(workload.shapes):
+            # The favoured path emits its labels at evenly spaced frames, and blanks elsewhere.
             times = ((torch.arange(count) + 0.5) * length / max(count, 1)).long()
             labels = torch.from_numpy(workload.integers[0][b, :count])
             encoded[b].index_add_(0, times, boost * weight[labels])
@@ -56,7 +57,11 @@ def _draw(workload: Workload, hidden: int, peaked: bool) -> list[Tensor]:
 
 
 class JointInputs:
-    """A workload's encoder and predictor outputs and output layer, and what runs on them."""
+    """A workload's inputs of the joiner, and the contenders that run on them.
+
+    `floats` are the `[B, T, H]` and `[B, U+1, H]` outputs of the encoder and the predictor, the
+    `[V, H]` weight and the `[V]` bias. `integers` are the targets and the two lengths.
+    """
 
     # If set, the CPU's yardstick times only this many cells, and is scaled up.
     timed_product_cells: int | None = None
@@ -99,7 +104,7 @@ class JointInputs:
         return self.autograd(name, partial(self._fused_costs, **options))
 
     def shares(self) -> dict[str, float]:
-        """The shares of the cells that forward computes `exact`ly, and that backward has `kept`."""
+        """The shares of the cells that get a whole softmax (`exact`), and a gradient (`kept`)."""
         inputs = dict(zip(INPUT_NAMES, self.floats, strict=True))
         integers: dict[str, Any] = dict(zip(INTEGER_NAMES, [*self.integers, None], strict=True))
         options, cells = check_options(self.blank, **self.options), max(self.workload.cells, 1)
@@ -122,7 +127,10 @@ class JointInputs:
         return self.autograd(name, costs)
 
     def pruned(self, name: str, k2: Any) -> Contender:
-        """icefall's step. Its two small projections to the vocabulary borrow the output layer."""
+        """icefall's step with its loss scales, by `k2`: fast_rnnt or `transduct.k2`.
+
+        The output layer also stands in for icefall's two projections for the simple loss.
+        """
         targets, frames, labels = (x.long() for x in self.integers)
         boundary = torch.stack([0 * labels, 0 * frames, labels, frames], 1)
         options = {"termination_symbol": BLANK, "boundary": boundary, "reduction": "none"}
@@ -157,6 +165,7 @@ class JointInputs:
 
         found = [Contender("product (torch.mm)", by_mm, scale=cells / timed)]
         if weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            # oneDNN's copies of the parts, by length. Only the last part may be shorter.
             opaque = {len(part): part.to_mkldnn() for part in parts[:1] + parts[-1:]}
             opaque_weight = weight.to_mkldnn()
 
@@ -179,7 +188,7 @@ class JointInputs:
         has_peers = self.floats[0].is_cpu or self.floats[0].is_cuda  # Peers run only on these.
         audio = import_peer("torchaudio.functional") if has_peers else None
         if audio and math.prod(self.workload.padded_shape) < 2**31:  # Its indices are 32-bit.
-            takes = self.floats[0].dtype in (torch.float32, torch.float16)
+            takes = self.floats[0].dtype in (torch.float32, torch.float16)  # torchaudio's dtypes.
             found.append(
                 self.unfused(
                     "joiner + torchaudio",
@@ -209,6 +218,7 @@ class JointInputs:
         arcs = arcs.to(logits.device).expand(len(encoded), -1, -1)
         others = logits.scatter(2, arcs, _MASKED).logsumexp(2, keepdim=True)
         reduced = torch.cat([logits.gather(2, arcs), others], 2).cpu()
+        # In that vocabulary of three, blank is 0 and every label is 1.
         cost, gradient = reference_loss(reduced.detach().numpy(), np.ones(len(labels), int), 0)
         reduced.backward(torch.from_numpy(gradient))
         return cost

@@ -25,13 +25,14 @@ class Contender:
     name: str
     step: Callable[[], Any]
     reset: Callable[[], object] = lambda: None  # Untimed, before each step.
-    errors: Callable[[Any], tuple[float | None, float]] | None = None  # Loss, gradient.
+    # From a step's output to the errors of its loss (None if unknown) and of its gradient.
+    errors: Callable[[Any], tuple[float | None, float]] | None = None
     scale: float = 1  # Multiplies the time of a step that does only a part of the work.
 
 
 @dataclass
 class Result:
-    """What was measured of one contender."""
+    """What was measured of one contender. An error that was not measured is None."""
 
     name: str
     peak_bytes: int
@@ -45,7 +46,7 @@ class Result:
         return statistics.median(self.seconds)
 
     def check(self, contender: Contender, output: Any) -> None:
-        """Raises the recorded errors to those of `output`, where these are larger or NaN."""
+        """Records the errors of `output`, where they are NaN or larger than those so far."""
         if contender.errors:
             loss, gradient = contender.errors(output)
             if loss is not None:
@@ -72,6 +73,7 @@ class Host:
 
     def peak(self) -> int:
         """The most bytes resident since `start_peak`."""
+        # VmHWM is the peak of the resident memory, in KiB.
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 

@@ -12,7 +12,7 @@ from transduct._cli.bench.workloads import BLANK, Workload
 
 
 def warm_copy(source: Any, target: Any) -> Contender:
-    """The C library's memcpy between two touched arrays, on as many threads as the loss has."""
+    """The C library's memcpy between two arrays with resident pages, on the loss's thread count."""
     threads = transduct.get_num_threads()
     pool = ThreadPoolExecutor(threads)
     parts = [np.array_split(array.reshape(-1), threads) for array in (target, source)]

@@ -35,7 +35,7 @@ PROMPTS = (
 )
 PROMPT_TEXT = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
 PROMPT_AUDIO = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
-_PROMPT_RATE = 8000
+_PROMPT_RATE = 8000  # Hz.
 _LIBRARIES = ("transformers", "scipy", "av")
 
 
@@ -83,7 +83,7 @@ def read_prompt(name: str, sample_rate: int) -> tuple[Any, str]:
     from scipy.signal import resample_poly
 
     lines = gzip.decompress(PROMPT_TEXT.read_bytes()).decode()
-    transcripts = dict(re.findall(r"^([\w/-]+): (.*)$", lines, re.M))
+    transcripts = dict(re.findall(r"^([\w/-]+): (.*)$", lines, re.M))  # Lines of "name: text".
     samples = read_samples(PROMPT_AUDIO / f"{name}.wav", _PROMPT_RATE)
     return resample_poly(samples, sample_rate, _PROMPT_RATE), transcripts[name]
 

@@ -17,6 +17,7 @@ def reference_loss(
     total = softmax.sum(axis=2)
     softmax /= total[..., None]
     columns = np.arange(width - 1)
+    # The `[T, U+1]` log-probabilities of the blank arcs, which stay at u, and of the label arcs.
     stay = scores[..., blank] - np.log(total)
     emit = np.full((frames, width), -np.inf)
     emit[:, :-1] = scores[:, columns, labels] - np.log(total[:, :-1])
@@ -25,7 +26,7 @@ def reference_loss(
     alpha = np.full((frames + 1, width + 1), -np.inf)
     beta = alpha.copy()
     alpha[0, 0] = beta[frames, width - 1] = 0
-    diagonals = []
+    diagonals = []  # The cells with one t + u depend only on the neighbouring diagonal.
     for level in range(frames + width - 1):
         u = np.arange(max(0, level - frames + 1), min(level + 1, width))
         diagonals.append((level - u, u))
@@ -36,6 +37,7 @@ def reference_loss(
     for t, u in reversed(diagonals):
         beta[t, u] = np.logaddexp(stay[t, u] + beta[t + 1, u], emit[t, u] + beta[t, u + 1])
 
+    # `stayed` and `emitted` are the posteriors of the blank arcs and of the label arcs.
     before = alpha[:-1, :-1] - beta[0, 0]
     stayed = np.exp(before + stay + beta[1:, :-1])
     emitted = np.exp(before + emit + beta[:-1, 1:])

@@ -6,6 +6,7 @@ from typing import Any
 from transduct._cli.bench.measure import Result
 
 Row = dict[str, Any]
+# For each unit, what the names of its yardsticks start with.
 _YARDSTICKS = {"copies": "copy", "products": "product", "reads": "reading"}
 
 

@@ -4,12 +4,13 @@ import csv
 import re
 from pathlib import Path
 
+# The names that a header may give each column, in lower case.
 _FRAMES = ("frames", "t", "logit_lengths")
 _LABELS = ("labels", "u", "target_lengths")
-# As typed, or as numpy.savetxt writes it. Not 1.000, which may be a thousand.
+# Matches 12, 12.0 and 12,00, and numpy.savetxt's 1.200e+01. Not 1.000, which may be a thousand.
 _NUMBER = re.compile(r"\d{1,9}([.,]0{1,2})?|\d(\.\d+)?e\+?0?\d")
 
-Rows = list[tuple[int, list[str]]]
+Rows = list[tuple[int, list[str]]]  # Each row's line number and cells.
 
 
 def _whole(cell: str) -> int | None:
@@ -27,7 +28,7 @@ def _split(lines: list[str], separator: str) -> Rows:
 
 
 def _find_columns(lines: list[str]) -> tuple[Rows, int, int] | None:
-    """The rows below the header, and the columns of frames and labels."""
+    """The rows of data, and the columns of frames and labels. None if no separator gives them."""
     tables = [_split(lines, separator) for separator in ",;\t| "]
     for rows in tables:
         for index, (_, row) in enumerate(rows):

@@ -15,6 +15,7 @@ def _cost(scores: Tensor, durations: Sequence[int]) -> Tensor:
     """`scores` is `[T, U+1, 2 + D]`: log-probabilities of blank, next label and each duration."""
     frames, columns, _ = scores.shape
     rows = scores.unbind()
+    # `arriving[t][u]` is the log-probability of reaching (t, u) by an arc from an earlier frame.
     arriving = [scores.new_full((columns,), _IMPOSSIBLE) for _ in range(frames + 1)]
     arriving[0][0] = 0
     for t, row in enumerate(rows):
@@ -56,6 +57,7 @@ def tdt_backward(
         symbols = torch.stack([torch.full_like(u, blank), next_labels[u]], 1)
         return torch.cat([of_tokens.gather(1, symbols), logits[:, tokens:].log_softmax(1)], 1)
 
+    # The scores are made without a graph, and then again with one for the cells that paths visit.
     cells = torch.arange(len(encoded) * columns)
     with torch.no_grad():
         scores = torch.cat([scores_of(part) for part in cells.split(_CELLS_AT_ONCE)])

@@ -20,7 +20,7 @@ from transduct._cli.bench.workloads import BLANK, Workload
 def captured(name: str, eager: Contender) -> Contender:
     """A contender that replays `eager` from a CUDA graph.
 
-    It returns costs and a tuple of gradients.
+    The step of `eager` must return costs and a tuple of gradients.
     """
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
@@ -34,6 +34,7 @@ def captured(name: str, eager: Contender) -> Contender:
         return costs, gradients
 
     def forget_outputs() -> None:
+        """Keeps a replay that writes nothing from passing with an earlier one's results."""
         for output in (costs, *gradients):
             output.detach().fill_(torch.nan)
 
@@ -52,7 +53,7 @@ def import_peer(module: str) -> Any:
 
 
 class Inputs:
-    """A workload as tensors, and the contenders that run on them."""
+    """A workload as tensors, and its contenders. Their errors are measured only with `check`."""
 
     def __init__(self, workload: Workload, dtype: str, device: str, check: bool = True) -> None:
         self.workload = workload
@@ -73,7 +74,10 @@ class Inputs:
     def autograd(
         self, name: str, loss: Callable[..., Tensor], logits: Tensor, overwrites: bool = False
     ) -> Contender:
-        """`loss` takes the logits and integers, and returns the utterances' costs."""
+        """`loss` takes the logits and integers, and returns the costs or their sum.
+
+        A loss that `overwrites` its logits gets a copy, which is restored before each step.
+        """
         given = logits
         if overwrites:
             given = self.scratch if logits is self.packed else logits.clone()

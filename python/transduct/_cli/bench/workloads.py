@@ -26,7 +26,7 @@ class Workload:
     shapes: tuple[tuple[int, int], ...]
     symbols: int
     activation: str = "tanh"  # The joiner's activation.
-    hidden: int | None = None  # If set, the workload is always the whole step, joiner included.
+    hidden: int | None = None  # The joiner's width. If set, the joiner is always timed too.
     dtype: str = "float32"
 
     @property

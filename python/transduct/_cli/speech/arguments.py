@@ -38,6 +38,7 @@ def model_files(name: str) -> list[Path]:
         if not any(Path(name, x).is_file() for x in ("config.json", "adapter_config.json")):
             raise ValueError(f"the folder {name} holds no model: it has no config.json")
         return list(Path(name).iterdir())
+    # A name on the hub is "model" or "owner/model".
     is_path = os.path.exists(name) or name.startswith((os.sep, ".", "~")) or name.count("/") > 1
     if is_path:
         raise ValueError(f"the model {name} is neither a folder nor a name on the model hub")

@@ -56,6 +56,7 @@ def _counted(items: Sequence[_Item]) -> Iterable[_Item]:
 
 
 def _transcribe(recognizer: Recognizer, jobs: Sequence[Job]) -> int:
+    """Returns how many results were written, of recordings without damage. So does `_align`."""
     whole = 0
     with saying_warnings(jobs[0].source.audio if len(jobs) == 1 else None):
         results = recognizer.transcribe_all(job.source.audio for job in jobs)
@@ -84,6 +85,7 @@ def run_jobs(jobs: Sequence[Job], load: Callable[[], Recognizer], cue_per_line: 
         with _reporting(job):
             audio, transcript, _ = job.source
             text = read_transcript(transcript, cue_per_line) if transcript else None
+            # Transcribing needs only as much audio as one word does.
             check_recording(audio, len(text.words) if text else 1)
             if text is None:
                 recordings.append(job)

@@ -32,7 +32,7 @@ class File:
     """A regular file, which need not exist yet."""
 
     path: Path
-    makes_folder: bool = False
+    makes_folder: bool = False  # Whether missing folders above the file are created.
 
     @property
     def target(self) -> Path:
@@ -72,7 +72,7 @@ def destination_named(name: str, makes_folder: bool = False) -> Destination:
 def _identity(path: Path) -> Hashable:
     """A key that is equal for all names of one file.
 
-    New names are compared without letter case, as some file systems do.
+    Names of files that don't exist yet are compared without letter case, as some file systems do.
     """
     try:
         status = path.stat()

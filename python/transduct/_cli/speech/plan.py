@@ -27,7 +27,7 @@ class Source(NamedTuple):
     """The inputs for one recording."""
 
     audio: Path
-    transcript: Path | None = None
+    transcript: Path | None = None  # None when the recording is to be transcribed.
     # The folder that the command named, if the recording was found in one.
     folder: Path | None = None
 
@@ -44,7 +44,7 @@ class Job(NamedTuple):
     output: Destination
     format: str
     is_named: bool  # Whether the result must name its recording, since others may share its output.
-    plot: Destination | None
+    plot: Destination | None  # None without --plot.
 
 
 def find_recordings(paths: Iterable[Path]) -> list[Source]:
@@ -59,6 +59,7 @@ def find_recordings(paths: Iterable[Path]) -> list[Source]:
 
 
 def _with_transcript_from(folder: Path, source: Source) -> Source:
+    """Adds the transcript of the same name. If none exists, reading it will report that later."""
     suffixes = [x for suffix in TRANSCRIPT_SUFFIXES for x in (suffix, suffix.upper())]
     names = [Path(source.name_in(folder, suffix)) for suffix in suffixes]
     return source._replace(transcript=next(filter(os.path.exists, names), names[0]))
@@ -134,7 +135,7 @@ def plan_jobs(
         sources = _in_order_of_ctm(sources)
     plots_to_folder = plot is not None and _is_folder(plot, sources, PLOT_SUFFIXES)
     if plot is not None and not plots_to_folder:
-        plot_format(plot)
+        plot_format(plot)  # Refuses an unknown suffix.
 
     def place(source: Source, name: str, is_folder: bool, suffix: str) -> Destination:
         return destination_named(source.name_in(name, suffix) if is_folder else name, is_folder)

@@ -64,9 +64,9 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    model_files(arguments.model)  # It refuses a wrong path before PyTorch loads.
+    model_files(arguments.model)  # Refuses a wrong path before PyTorch loads.
     destination = destination_named(arguments.output)
-    is_standard = destination == Stream()
+    is_standard = destination == Stream()  # Standard output, which has no path to pass on.
     return {
         "output": destination if is_standard else arguments.output,
         "model": arguments.model,
