@@ -3,6 +3,7 @@
 This module needs only NumPy. To train with autograd, use `transduct.torch` or `transduct.jax`.
 """
 
+# Importing `_moved` registers the former module names that stored pickles use.
 from transduct import _core, _moved, hooks  # noqa: F401
 from transduct._comm.communicator import Communicator
 from transduct._decode.decoder import Decoder

@@ -24,6 +24,7 @@ def install_numpy() -> contextlib.AbstractContextManager[object]:
     statement, the earlier allocator is put back at the end.
     """
     package = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    # The capsule with the function pointers of NumPy's C interface, which we don't link against.
     table = importlib.import_module(f"{package}._multiarray_umath")._ARRAY_API
     undo = contextlib.ExitStack()
     previous = _core.set_numpy_handler(table, None)  # None selects ours.

@@ -59,6 +59,7 @@ class Communicator:
                 raise TypeError(f"{argument} must be a string, not {type(text).__name__}")
         if isinstance(timeout, timedelta):
             timeout = timeout.total_seconds()
+        # If `place` is None, the extension reads it, the rank and the size from the environment.
         self._engine = _core.Engine.meet(
             0 if rank is None else int32(rank, "rank"),
             0 if size is None else int32(size, "size"),
@@ -149,7 +150,7 @@ class Communicator:
         does the end of the program or of a `with` block, where after an exception queued transfers
         fail at once.
         """
-        self._engine.close(True)
+        self._engine.close(True)  # True lets the queued transfers finish.
 
     def __enter__(self) -> Communicator:
         return self
@@ -178,9 +179,10 @@ _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
 def _close_all() -> None:
     """Close the open communicators at exit. After an uncaught exception, fail their transfers.
 
-    This runs before the streams are drained, since those transfers may never end.
+    This runs before the extension's own exit handler, which waits for the streams' queued calls.
+    Those could be behind a transfer that never ends.
     """
-    crashed = hasattr(sys, "last_value")
-    with contextlib.ExitStack() as closing:
+    crashed = hasattr(sys, "last_value")  # Python sets it on printing an uncaught exception.
+    with contextlib.ExitStack() as closing:  # The rest are closed even if one raises.
         for communicator in _open:
             closing.callback(communicator._engine.close, not crashed)

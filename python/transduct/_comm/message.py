@@ -76,6 +76,8 @@ def _export_numpy(array: np.ndarray[Any, Any], call: str) -> tuple[Any, str | No
         raise ValueError("recv: array is read-only")
     if not dtype.isnative:
         raise TypeError(f"{call}: array has dtype {dtype.str}, which is not in native byte order")
+    # The kinds are bool, numbers, and V, which added types such as bfloat16 have. Records, raw
+    # bytes and long doubles (g and G) are refused.
     if dtype.kind not in "biufcV" or dtype.names or dtype.char in "gG" or dtype.type is np.void:
         raise TypeError(f"{call}: array has dtype {dtype}, which is not supported")
     if not array.flags.c_contiguous and any(stride % dtype.itemsize for stride in array.strides):

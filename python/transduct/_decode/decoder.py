@@ -151,6 +151,7 @@ class Decoder:
         view = host_view(encoder_out, "encoder_out")
         if len(view.shape) != 3:
             raise ValueError(f"encoder_out has shape {view.shape}, but must be [B, T, H]")
+        # To the extension, [] means that all have T frames, so a caller's [] is refused if B > 0.
         counts = [] if lengths is None else integers(lengths, "lengths", min(view.shape[0], 1))
         found = self._native.decode(view, counts, host_execution(encoder_out))
         return [[Hypothesis(**fields) for fields in utterance] for utterance in found]

@@ -20,7 +20,7 @@ def _spell(text: str, spelling: Spelling | None) -> list[int]:
     if not tokens:
         raise ValueError(refusal)
     if spelling.is_added_token(text):
-        return tokens[-1:]  # A model may have learnt it with or without a space before it.
+        return tokens[-1:]  # Drops any token for a space, which the model may not emit before it.
     if len(tokens) > _core.max_hotword_tokens:
         raise ValueError(
             f"the hotword {text!r} has {len(tokens)} tokens; "

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 _LOW_CONFIDENCE = 0.1
 # With Parakeet, about 5 % of a right transcript's tokens are that low, and 60 % of a wrong one's.
 _MOST_LOW_SHARE = 1 / 3
-# One word that is spelt otherwise than the model would spell it is seldom less likely than this.
+# The product of the low confidences must be below this too, so that a short transcript does not
+# warn for one word that is spelt otherwise than the model would spell it.
 _UNLIKELY_WORD = math.exp(-15)
 
 

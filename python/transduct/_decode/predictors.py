@@ -48,7 +48,7 @@ class CheckedCallback:
 
 
 def layer_fields(layer: Layer, prefix: str) -> dict[str, Any]:
-    """A layer's views. Errors call its tensors `prefix` + weight and `prefix` + bias."""
+    """Views of a layer's weight and bias, or None if absent. Errors put `prefix` before each."""
     if isinstance(layer, tuple) and len(layer) != 2:
         raise TypeError(f"{prefix.rstrip('.')} must be a weight, or a pair (weight, bias)")
     weight, bias = layer if isinstance(layer, tuple) else (layer, None)

@@ -20,7 +20,7 @@ class DecoderStream:
     def __init__(self, native: _core.DecoderStream, decoder: object) -> None:
         self._native = native
         self._decoder = decoder  # The reference keeps a predictor's callback alive.
-        self._execution = host_execution(None)
+        self._execution = host_execution(None)  # `finish` uses the threads of the latest push.
         # All partial results share the final tokens, so a push handles only those that are new.
         self._final: dict[str, list[Any]] = {name: [] for name in _PER_TOKEN}
         self._known = 0  # Each of those lists has at least this many items.
@@ -38,8 +38,8 @@ class DecoderStream:
         self._execution = host_execution(frames)
         self._native.push(host_view(frames, "frames"), self._execution)
         known = self._known
-        fields = self._native.partial(known)
-        final = fields["final"]
+        fields = self._native.partial(known)  # The lists leave out the first `known` tokens.
+        final = fields["final"]  # Counted from the start of the utterance.
         for name, shared in self._final.items():
             # Unlike `extend`, this can be repeated after Ctrl-C has cut the loop short.
             shared[known:final] = fields[name][: final - known]

@@ -56,6 +56,7 @@ class _Upstream:
         self._arrays: dict[int, Any] = {}
 
     def allocate(self, nbytes: int) -> int | None:
+        """The address of a new array, or None if the upstream has no memory."""
         try:
             array = self._make(nbytes)
         except MemoryError:
@@ -133,7 +134,7 @@ class Block:
             consumer = Stream.wrap(0 if stream in (None, _LEGACY_STREAM) else stream, device)
             # The consumer waits for the work so far of each stream that holds a reference.
             for holder in self._native.holders():
-                if holder is not None:
+                if holder is not None:  # None is the host, which has no queued work.
                     consumer._native.wait(holder.record())
         return view.__dlpack__(**options)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+# In the order of C++'s `AllocatorAction`. The classes' fields are in the extension's order too.
 ACTIONS = ("allocate", "share", "release", "free", "reserve", "unreserve", "out_of_memory")
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from transduct._models.fused import FusedModel
 from transduct._models.predictors import Predictor
 
-# A `restart_after` in features of 10 ms, which is longer than the wait between a sentence's tokens.
+# The decoder's `restart_after`, in feature frames of 10 ms, before the encoder subsamples them. It
+# is longer than the wait between a sentence's tokens.
 RESTART_AFTER_FEATURES = 128
 
 

@@ -74,6 +74,7 @@ class FrozenNorm(Overrides):
             super().reset_running_stats()  # type: ignore[misc]
 
     def reset_parameters(self) -> None:
+        """Reset the statistics even if frozen, which the override above would skip."""
         super().reset_running_stats()  # type: ignore[misc]
         super().reset_parameters()  # type: ignore[misc]
 

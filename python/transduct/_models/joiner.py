@@ -58,6 +58,7 @@ class Joiner:
 
     def _activation_options(self) -> dict[str, Any]:
         name = _ACTIVATIONS.get(class_name(type(self.activation)))
+        # Our `gelu` is the erf form, so `GELU(approximate="tanh")` is refused.
         if name is None or getattr(self.activation, "approximate", "none") != "none":
             known = ", ".join(sorted(set(_ACTIVATIONS.values())))
             raise TypeError(

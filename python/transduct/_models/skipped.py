@@ -18,11 +18,12 @@ def _is_changed_by_global_hooks(module: Any) -> bool:
     if not internals.has_global_forward_hooks():
         return False
     original = torch.tensor([[[-0.5, 0.5]]])
-    given, made = original.clone(), original.clone()
+    given, made = original.clone(), original.clone()  # The call's input and output.
     try:
         results = internals.run_global_forward_hooks(module, given, made)
     except Exception:  # A hook that needs the module's real tensors can't be served.
         return True
+    # A hook may return None or what it got. A pre-hook gets its input in a tuple.
     for result in results:
         returned = result[0] if isinstance(result, tuple) and len(result) == 1 else result
         if returned is not None and returned is not given and returned is not made:
@@ -31,6 +32,7 @@ def _is_changed_by_global_hooks(module: Any) -> bool:
 
 
 def _check_forward(module: Any, has_hooks: bool, stand_in: str, way_out: str = "") -> None:
+    """In the errors, `stand_in` names what does the module's work, and `way_out` is advice."""
     name = type(module).__name__
     # The wrapper of `torch.compile` always has a `forward` of its own.
     if is_replaced(module, "forward") and not is_a(module, "torch.OptimizedModule"):

@@ -54,7 +54,7 @@ def linear(wrapped: Any, name: str) -> tuple[Tensor, Tensor | None]:
         basis = torch.eye(width, dtype=like.dtype, device=like.device)
         bias = module(basis.new_zeros(1, width))[0].float()
         weight = (module(_PROBE_SIZE * basis).float() - bias).T / _PROBE_SIZE
-        # Check that the layer is affine: the result must also predict small negative inputs.
+        # The layer is affine if the result also predicts negative inputs, within 16 roundings.
         error = (module(-basis).float() - (bias - weight.T)).abs().max()
         if error <= 16 * torch.finfo(like.dtype).eps * (weight.abs().max() + bias.abs().max()):
             return weight, bias

@@ -18,7 +18,7 @@ def _plain(value: Any) -> Any:
 
 
 def integer(value: Any, name: str, largest: int = 2**63 - 1) -> int:
-    """`value` as an int of 64 bits."""
+    """`value` as an int from `-largest` to `largest`. A bool is refused."""
     value = _plain(value)
     if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")

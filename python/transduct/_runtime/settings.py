@@ -14,6 +14,7 @@ def set_num_threads(count: int) -> None:
 
     Only the fused loss's results may depend on it, and then only by rounding.
     """
+    # Clamped to a C int, so that the extension itself refuses any count that is out of range.
     _core.set_num_threads(max(-(2**31), min(integer(count, "count"), 2**31 - 1)))
 
 

@@ -60,10 +60,10 @@ class Stream:
         An object is kept alive. An integer handle, where 0 is CUDA's default stream, must outlive
         the result. `device` defaults to the stream's own if it tells, else to the current one.
         """
-        index = -1
-        if hasattr(stream, "cuda_stream"):
+        index = -1  # The CUDA device's index, or -1 while it is unknown.
+        if hasattr(stream, "cuda_stream"):  # PyTorch's.
             handle, index = stream.cuda_stream, stream.device.index
-        elif hasattr(stream, "ptr") and hasattr(stream, "device_id"):
+        elif hasattr(stream, "ptr") and hasattr(stream, "device_id"):  # CuPy's.
             handle, index = stream.ptr, stream.device_id
         elif hasattr(stream, "__cuda_stream__"):
             handle = stream.__cuda_stream__()[1]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+# Names of open descriptors. They are streams even if the shell has redirected them to a file.
 _DESCRIPTOR_NAME = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
@@ -30,6 +31,7 @@ def naming_write_errors(name: object) -> Iterator[None]:
 
 
 def _replace(target: Path, content: BinaryIO) -> None:
+    """Copies the nameless draft to a named file, syncs that, and renames it over `target`."""
     with tempfile.TemporaryDirectory(prefix=".transduct-", dir=target.parent) as folder:
         copy = Path(folder) / target.name
         with copy.open("wb") as file:

@@ -59,6 +59,7 @@ def _joiner(joint: Any, *containers: Any) -> Joiner:
 
 def _temperature(joint: Any) -> float:
     """What the joint divides its logits by. NeMo divides only if the joint normalises them."""
+    # With `log_softmax=None`, NeMo normalises except on CUDA.
     normalises = not a_weight(joint).is_cuda if joint.log_softmax is None else joint.log_softmax
     return float(joint.temperature) if normalises else 1.0
 
@@ -110,6 +111,7 @@ def _stateless_predictor(predictor: Any, projection: Any) -> StatelessPredictor:
     rows = torch.cat(slices, 1)
     if not is_a(net.norm, "torch.Identity") or rows[predictor.blank_idx].any():
         raise TypeError("the predictor has a norm, or an embedding of the blank")
+    # How many tokens back each channel looks. `picks` is `[channels, context]`, oldest first.
     ages = torch.cat([torch.full(x.shape[1:], age) for age, x in enumerate(slices)])
     picks = torch.nn.functional.one_hot(len(slices) - 1 - ages).float()
     weight, bias = projection
@@ -157,6 +159,7 @@ def _read(model: Any) -> Transducer:
     temperature = _temperature(joint)
     if temperature != 1:
         layer = {name: joiner[name] for name in ("weight", "bias") if joiner[name] is not None}
+        # The decoder has no temperature, so the output layer takes it in.
         joiner |= {name: x.float() / temperature for name, x in layer.items()}
     durations = _durations(joint, decoding=model.decoding, loss=getattr(model.loss, "_loss", None))
     tokens = len(joiner["weight"]) - len(durations)
@@ -247,7 +250,11 @@ class FusedJoint(Overrides):
         decoder_outputs: Tensor | None,
         **keywords: Any,
     ) -> Any:
-        """Given `transcripts`: the loss, and the word error rate, its numerator and denominator."""
+        """Given `transcripts`: the loss, and the word error rate, its numerator and denominator.
+
+        The inputs are `[B, channels, T]` and `[B, channels, U+1]`. The loss is None without
+        `decoder_outputs`, and the other three are None without `compute_wer`.
+        """
         own_forward = super().forward  # type: ignore[misc]
         if keywords.get("transcripts") is None or not self.fuse_loss_wer:
             return own_forward(
@@ -285,7 +292,7 @@ class FusedJoint(Overrides):
             options = _joiner_options(self) | _loss_options(own_loss, self, decoding)
         encoded = self.project_encoder(encoder_outputs.transpose(1, 2))
         predicted = self.project_prednet(decoder_outputs.transpose(1, 2))
-        if self.training and self.masking_prob > 0:
+        if self.training and self.masking_prob > 0:  # As NeMo's joint, zero some predictor rows.
             draws = torch.rand(*predicted.shape[:2], 1).to(predicted.device)
             predicted = predicted * (draws > self.masking_prob)
         layer = options.pop("output_layer")

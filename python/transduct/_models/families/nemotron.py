@@ -39,7 +39,7 @@ class FusedNemotron(FusedTransformersModel):
         from transformers.loss.loss_rnnt import ParakeetForRNNTLoss
         from transformers.loss.loss_utils import ForCausalLMLoss
 
-        # The second is the default, which transformers gives to a model that names no loss.
+        # `ForCausalLMLoss` is the default, which transformers gives to a model that names no loss.
         return function in (None, ParakeetForRNNTLoss, ForCausalLMLoss)
 
     def _new_output(self, encoder_outputs: Any, **fields: Any) -> Any:

@@ -42,7 +42,7 @@ class FusedTransformersModel(FusedModel):
 
     @staticmethod
     def _has_standard_loss(model: Any, function: Any) -> bool:
-        """Whether `function`, as the model's `loss_function`, is the family's transducer loss."""
+        """Whether `function` is the family's transducer loss. None means the model's default."""
         raise NotImplementedError
 
     def _new_output(self, encoder_outputs: Any, **fields: Any) -> Any:
@@ -86,7 +86,9 @@ class FusedTransformersModel(FusedModel):
     def _count_labels(self: Any, labels: Tensor) -> Tensor:
         """The labels of each utterance, without its padding.
 
-        The processors pad with `pad_token_id`, and transformers' RNN-T loss expects blanks.
+        The processors pad with `pad_token_id`, and transformers' RNN-T loss expects blanks. So for
+        an RNN-T, a batch with any blank is taken to be padded with blanks. Only the run at the end
+        of a row counts as padding.
         """
         pad, blank = self.config.pad_token_id, self.config.blank_token_id
         is_padding = torch.zeros_like(labels, dtype=torch.bool) if pad is None else labels == pad
@@ -105,6 +107,7 @@ class FusedTransformersModel(FusedModel):
         reduction, layer = settings["reduction"], joiner.pop("output_layer")
         criterion = self._loss_class(
             blank=self.config.blank_token_id,
+            # transformers' "mean" first divides each cost by its number of labels.
             reduction="mean_per_label" if reduction == "mean" else reduction,
             durations=durations or None,
             sigma=settings["sigma"] if durations else 0.0,
@@ -122,7 +125,7 @@ class FusedTransformersModel(FusedModel):
 
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         """With `labels`, the output has the loss and no logits. Without, it is the model's own."""
-        if arguments:
+        if arguments:  # Name them by the original signature, which `fuse` gives this method.
             names = inspect.signature(type(self).forward).parameters
             keywords = dict(**dict(zip([*names][1:], arguments, strict=False)), **keywords)
         labels = keywords.pop("labels", None)
@@ -153,7 +156,7 @@ class FusedTransformersModel(FusedModel):
         return output.to_tuple() if is_tuple else output
 
     def _decode_batch(self: Any, batch: dict[str, Any], decoder: Any) -> tuple[Any, Tensor]:
-        """The encoder's outputs, and the `[B, U]` tokens that are heard, padded as labels are."""
+        """The encoder's outputs, and the `[B, U]` decoded tokens, padded as labels are."""
         of_encoder = {x: batch[x] for x in batch.keys() - {"labels", "decoder_input_ids"}}
         outputs = self.get_audio_features(**of_encoder, return_dict=True)
         frames = _count_frames(outputs, batch.get("attention_mask") is not None)

@@ -64,6 +64,7 @@ def _get_batch_samples(
         trainer.model_accepts_loss_kwargs = False
     batches, items = original(trainer, *arguments, **keywords)
     model = unwrapped(trainer.model)
+    # Trainer still counts `items` for a user's `compute_loss_func`, which does its own weighting.
     if _is_fused(model) and items is None:
         has_labels = len(batches) > 0 and "labels" in batches[0]
         trainer._transduct_accumulation = _count(trainer, model, batches) if has_labels else None

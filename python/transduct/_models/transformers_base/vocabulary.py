@@ -45,10 +45,10 @@ def _base_layer(parent: nn.Module, name: str) -> Any:
 def add_rows(
     model: Any, embedded_as: Sequence[int], scored_as: Sequence[int], handicaps: Sequence[float]
 ) -> None:
-    """New tokens follow the old ones, so only the durations' outputs move.
+    """Add tokens after the old ones, so that only the durations' outputs move.
 
-    Each copies the embedding of one old token and the output row of another, whose bias is
-    lowered by its handicap.
+    New token i copies the embedding of the old token `embedded_as[i]`, and the output row of
+    `scored_as[i]` with its bias lowered by `handicaps[i]` nats.
     """
     embedding, head = model.decoder.embedding, model.joint.head
     old, added = model.config.vocab_size, len(handicaps)
@@ -65,4 +65,5 @@ def add_rows(
     model.get_output_embeddings = functools.partial(_base_layer, model.joint, "head")
     settings = model.generation_config
     if settings.suppress_tokens:
+        # Under TDT the list holds the durations' outputs, which have moved.
         settings.suppress_tokens = [x + added * (x >= old) for x in settings.suppress_tokens]
