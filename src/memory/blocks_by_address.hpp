@@ -34,8 +34,8 @@ class BlocksByAddress {
   struct Entry {
     Allocator* allocator;
     Block block;
-    Stream birth;
-    std::vector<Stream> others = {};
+    Stream birth;                     // The stream that allocated the block.
+    std::vector<Stream> others = {};  // The streams of `use_on`, each with one reference.
 
     void release() const;
   };

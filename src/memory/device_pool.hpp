@@ -45,7 +45,8 @@ class DevicePool {
   virtual ~DevicePool() = default;
 
   /// The allocator sets this to a function that calls its argument with none of the allocator's
-  /// locks held. UpstreamPool calls the user's code through it.
+  /// locks held. UpstreamPool calls the user's code through it, so other threads may change the
+  /// allocator during its `take` and `trim`.
   std::function<void(const std::function<void()>&)> run_unlocked;
 
   /// Returns memory for the request, or an empty range if there is none.
@@ -109,7 +110,7 @@ class DevicePool {
   }
 
   FreeRanges free_;
-  std::size_t moved_ = 0;
+  std::size_t moved_ = 0;  // The bytes of all the pages that were ever remapped.
 
  private:
   const std::size_t limit_;

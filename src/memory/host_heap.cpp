@@ -65,7 +65,8 @@ Block take(std::size_t bytes) {
   return Policy::of(default_allocator()).allocate(bytes, {}, /*may_wait=*/false);
 }
 
-/// A large allocation, at the same offset from a multiple of `unit` as `model`.
+/// A large allocation, at the same offset from a multiple of `unit` as `model`, or at such a
+/// multiple if `model` is null.
 std::byte* place_large(std::size_t bytes, std::size_t capacity, std::size_t unit,
                        const void* model) {
   const Block block = take(round_up(capacity, system_page()) + unit - block_alignment);
@@ -76,8 +77,9 @@ std::byte* place_large(std::size_t bytes, std::size_t capacity, std::size_t unit
   return data;
 }
 
-/// Returns memory for `bytes`, or null. If `donor` is not null, the memory lies at the same offset
-/// within a huge page as `donor`, so that whole pages can be remapped from there.
+/// Returns memory for `bytes` that can grow in place to `capacity`, or null. If `donor` is not
+/// null, the memory lies at the same offset within a huge page as `donor`, so that whole pages can
+/// be remapped from there.
 std::byte* place(std::size_t bytes, std::size_t capacity, const void* donor = nullptr) noexcept {
   if (bytes > largest_request) return nullptr;
   try {
@@ -91,6 +93,7 @@ std::byte* place(std::size_t bytes, std::size_t capacity, const void* donor = nu
   }
 }
 
+/// `bytes` is at most `most_zeros_written`. If the system does not tell, the answer is true.
 bool is_mostly_resident(void* pages, std::size_t bytes) {
   constexpr std::size_t smallest_system_page = 4096;
   std::array<unsigned char, most_zeros_written / smallest_system_page> states{};
@@ -126,6 +129,7 @@ void* allocate_zeroed(std::size_t bytes) noexcept {
   if (is_large(data)) {
     const std::size_t whole = round_up(bytes, system_page());
     const bool discards = whole > most_zeros_written || !is_mostly_resident(data, whole);
+    // Anonymous pages read as zeros once they are discarded.
     if (discards && madvise(data, whole, MADV_DONTNEED) == 0) return data;
   }
   return std::memset(data, 0, bytes);

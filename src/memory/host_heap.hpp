@@ -7,9 +7,10 @@
 namespace transduct::detail::host_heap {
 
 void* allocate(std::size_t bytes) noexcept;
-/// Large allocations get their zeros from the system, as they are touched.
+/// A large allocation gets its zeros from the system as it is touched, unless writing is quicker.
 void* allocate_zeroed(std::size_t bytes) noexcept;
-/// Leaves room for further growth, and moves whole pages instead of copying them.
+/// Leaves room for further growth, and moves whole pages of a large array instead of copying them.
+/// If it returns null, `data` is still valid.
 void* resize(void* data, std::size_t bytes) noexcept;
 void release(void* data) noexcept;
 

@@ -19,6 +19,7 @@ class HostPages final : public Pages {
   std::size_t page_size() const override { return page_size_; }
 
   std::byte* reserve(std::size_t bytes) override {
+    // Take a huge page more than asked, and cut both ends so that the start is aligned.
     void* mapping = mmap(nullptr, bytes + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) return nullptr;
     const std::size_t head = padding(mapping, huge_page);
@@ -49,7 +50,7 @@ class HostPages final : public Pages {
   void finish_moves(std::vector<Move> moves, const Stream& stream) override {
     stream.launch([moves = std::move(moves), size = page_size_] {
       for (const Move move : moves) {
-        // A page that can't move is dropped, and a new one faults in.
+        // The pages are free, so one that can't move is dropped, and a new one faults in.
         if (!move_host_page(move, size)) madvise(move.from, size, MADV_DONTNEED);
       }
     });

@@ -5,9 +5,10 @@
 
 namespace transduct::detail {
 
-/// The bookkeeping of one block. It is kept apart from the block's memory, which may be a GPU's.
-/// A node stays with its owner, the stream pool that made it, until the allocator is destroyed. So
-/// the node that a stale handle points to can always be read, and its version exposes the handle.
+/// The bookkeeping of one block. It is kept apart from the block's memory, which may be a GPU's. A
+/// node stays with its owner, the stream pool that made it, until the allocator is destroyed. So
+/// the node that a stale handle points to can always be read, and its version shows that the handle
+/// is stale.
 struct alignas(cache_line) Node {
   enum class State : std::uint8_t {
     spare,      ///< The node describes no block, and is ready for reuse.
@@ -22,7 +23,7 @@ struct alignas(cache_line) Node {
 
   std::byte* address = nullptr;
   std::size_t size = 0;
-  Node* left = nullptr;  ///< The neighbours in memory.
+  Node* left = nullptr;  ///< The neighbours in memory, or sentinels. Valid only within a pool.
   Node* right = nullptr;
   Node* next = nullptr;  ///< The next node in its bin, or in the list of spare nodes.
   union {
@@ -32,7 +33,7 @@ struct alignas(cache_line) Node {
   /// A position in the timeline of the owner's stream. All uses of a free block lie before this
   /// position, and a live block was allocated at it.
   std::uint64_t position = 0;
-  std::uint32_t bin = 0;
+  std::uint32_t bin = 0;  ///< While free: the index of its list in SizeBins.
   State state = State::spare;
 
   Range range() const { return {address, size}; }

@@ -22,8 +22,8 @@ constexpr std::size_t smallest_segment = std::size_t{64} << 20;
 constexpr std::size_t largest_whole_limit = std::size_t{1} << 30;
 /// A new segment has this many times the addresses now needed, so that few are ever made.
 constexpr std::size_t segment_headroom = 8;
-/// Under `ulimit -v`, a new segment has only the request's size or this part of the reserved
-/// memory.
+/// Under `ulimit -v`, a new segment has only the reserved memory divided by this, or the request's
+/// size if that is more.
 constexpr std::size_t limited_growth_divisor = 16;
 /// How many of the best fits are compared for the pages that they lack.
 constexpr std::size_t fits_compared = 8;
@@ -42,6 +42,8 @@ class PagedPool final : public DevicePool {
   }
 
   Range take(const Request& request) override {
+    // Choose a free range, in a new segment if need be, map the pages that it lacks, and count its
+    // bytes as given out. `room` is in pages.
     const std::size_t room = (request.may_grow ? (limit() - reserved()) / page_size_ : 0) +
                              (request.movable != nullptr ? request.movable->pages.size() : 0);
     Range from = cheapest(request, room);
@@ -65,6 +67,7 @@ class PagedPool final : public DevicePool {
       page->second += overlap(page->first, range);
     }
     free_.remove(from, range.size);
+    // A move leaves addresses with no memory behind them, which count against `ulimit -v`.
     if (moved_ != moved_before && address_space_is_limited()) unreserve_unmapped();
     return range;
   }
@@ -132,6 +135,8 @@ class PagedPool final : public DevicePool {
     return best;
   }
 
+  /// Reserves addresses for at least `bytes`, and asks for half as many after each refusal. Returns
+  /// an empty range if even `bytes` is refused.
   Range add_segment(std::size_t bytes) {
     unreserve_empty_segments();
     const std::size_t whole_limit = limit() <= largest_whole_limit ? limit() : 0;
@@ -189,7 +194,8 @@ class PagedPool final : public DevicePool {
     return true;
   }
 
-  /// Fills each gap of `span` with idle pages, then movable ones, then new ones.
+  /// Fills each gap of `span` with idle pages, then movable ones, then new ones. Returns false if
+  /// the back end has no memory; the caller then unmaps `supply.mapped`.
   bool begin_supply(Range span, const MovablePages* movable, Supply& supply) {
     auto donor = idle_.rbegin();
     for (const Range gap : gaps_in(span)) {

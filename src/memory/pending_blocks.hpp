@@ -16,13 +16,14 @@ namespace transduct::detail {
 /// The blocks are indexed so that no request walks all of them. The global lock guards this class.
 class PendingBlocks {
  public:
-  /// Files `block` under its `awaited` stamp and its `borrower`.
+  /// Files `block` under its `awaited` stamp and its `borrower`. Neither may change before `erase`.
   void insert(TrackedBlock& block);
   void erase(TrackedBlock& block);
   /// The blocks' total size, without adopted memory.
   std::size_t bytes() const { return bytes_; }
 
-  /// The blocks whose awaited stamp is now complete or ordered before their owner's stream.
+  /// The blocks whose awaited stamp is now complete or ordered before their owner's stream. Such a
+  /// block may still have another release to wait for.
   std::vector<TrackedBlock*> returnable() const;
   /// A block that `borrower` may reuse and that holds `bytes`, or null. Of the `count` best fits it
   /// is the one released last, whose return to its pool a reuse delays the least.

@@ -98,7 +98,7 @@ class Policy {
   };
 
   // The caller of each function below holds the global lock, except for `require_supported` and
-  // `release_slow`. Each function is described in the file that defines it.
+  // `release_slow`. The comments are at the definitions.
 
   // policy_pools.cpp: the pools' locks, and making and retiring pools as streams come and go.
   void run_unlocked(const std::function<void()>& call);
@@ -139,7 +139,7 @@ class Policy {
   std::vector<Snapshot::Block> blocks();
 
   // The fast path reads these three members with no lock.
-  const std::uint64_t id_;  // Each handle carries this id, which exposes another allocator's block.
+  const std::uint64_t id_;  // Each handle carries this id, to detect another allocator's block.
   const Device device_;
   PoolCache pool_cache_;
 

@@ -147,6 +147,7 @@ void Policy::return_free_blocks(StreamPool& pool, std::size_t smallest, std::siz
   std::vector<Node*> nodes;
   std::uint64_t last = 0;
   lock_pool(pool).bins().descend([&](Node* node) {
+    // A bin is not sorted, so the walk goes on to the end of the bin of `smallest`.
     if (node->size < smallest) return node->bin >= SizeBins::bin_of(smallest);
     if (smallest > 0 && node->left->state != Node::State::sentinel &&
         node->right->state != Node::State::sentinel &&

@@ -1,7 +1,7 @@
 // Each stream's references to a block, and where the block goes when the last one is released:
 //   - back to its owner's pool, if every stream's release is ordered before the owner's stream;
 //   - otherwise to the pending blocks, until that becomes true.
-// The statistics count a release as a birth, a borrow or a local recycle: see docs/allocator.md.
+// The statistics count a release as a birth, a borrow or a local recycle: see AllocatorStats.
 #include "memory/policy.hpp"
 #include "runtime/errors/fail.hpp"
 
@@ -120,6 +120,7 @@ void Policy::recycle(TrackedBlock& block, StreamPool& releaser) {
   }
   const bool pooled = block.origin == Origin::stream_pool;
   const bool returned = try_return(block);
+  // A *homecoming* is a return to the owner's pool by any way but a birth recycle.
   if (returned && pooled && !(ordered && on_owner_stream)) ++totals_.homecomings;
 }
 
@@ -149,7 +150,8 @@ bool Policy::try_return(TrackedBlock& block) {
   return true;
 }
 
-/// Returns to their pools the pending blocks that no other stream can still be using.
+/// Returns to their pools the pending blocks that no other stream can still be using, and frees the
+/// old addresses of the pages whose moves are complete.
 void Policy::reclaim() {
   device_pool_->unmap_moved_pages();
   for (TrackedBlock* block : pending_.returnable()) {
@@ -164,6 +166,8 @@ void Policy::detach(const Block& block, const Stream& stream) {
   Timeline& timeline = timeline_of(stream);
   const GlobalLock lock(*this);
   require_reference("detach", block, timeline);
+  // First the stream's references pass to the null stream. Then the memory leaves its stream's
+  // pool, and counts from now on as the null stream's, taken from the device pool.
   StreamPool& host = pool_of(Timeline::null());
   TrackedBlock& tracked = track(block);
   TrackedBlock::Use& use = *tracked.use_of(timeline);

@@ -34,6 +34,7 @@ void Policy::wait_for_streams() {
   }
 }
 
+/// The bytes in live blocks. Leaves the pool of every stream locked, which `stats` relies on.
 std::size_t Policy::allocated() {
   std::size_t bytes = 0;
   for (const auto& [id, pool] : pools_) bytes += lock_pool(*pool).stats.allocated;
@@ -81,6 +82,7 @@ void Policy::start_recording(std::size_t max_records) {
   const GlobalLock lock(*this);
   set_recording(true);
   recorder_.start(max_records);
+  // Record the memory that exists already, so that its later releases have a match.
   for (const Range range : device_pool_->reservations()) {
     recorder_.note(AllocatorAction::reserve, range);
   }

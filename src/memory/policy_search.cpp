@@ -14,13 +14,13 @@ constexpr std::size_t few_blocks = 4;
 /// A request waits for all queued releases, and then for those queued meanwhile, up to this many
 /// times. Without a bound, other threads that go on releasing could keep it waiting for ever.
 constexpr int most_wait_rounds = 3;
-/// The reserved memory may exceed the peak demand by this part of it, before free pages are moved.
+/// The reserved memory may exceed the peak demand by a twelfth, before free pages are moved.
 constexpr std::size_t slack_divisor = 12;
 /// A block is a large part of a request, or of a page, if it is at least a quarter of it.
 constexpr std::size_t large_part_divisor = 4;
 
-/// Waits until some of `stamps` have finished or stalled, and removes those. To block on one of
-/// them could mean waiting long for memory that another stream is about to give.
+/// Waits until some of `stamps` have finished or stalled, and removes those. It polls all, since to
+/// block on one could mean waiting long for memory that another stream is about to give.
 void wait_for_any(std::vector<Stamp>& stamps) {
   const auto ended = [](const Stamp& stamp) {
     return stamp.timeline->poll(stamp.position) != Progress::running;
@@ -45,6 +45,7 @@ Block Policy::allocate_slow(std::size_t nbytes, const Stream& stream, Origin ori
     if (nbytes > std::min(largest_request, device_pool_->limit()))
       fail_out_of_memory(nbytes, timeline);
     StreamPool& pool = pool_of(timeline);
+    // An empty block has a node but no memory. Its origin keeps it out of the pool's bins.
     if (nbytes == 0) {
       return issue(pool, {&pool, pool.make_node({}, Node::State::unissued)}, 0,
                    Origin::device_pool);
@@ -52,6 +53,7 @@ Block Policy::allocate_slow(std::size_t nbytes, const Stream& stream, Origin ori
     const std::size_t bytes = round_up(nbytes, block_alignment);
     Found found = search(stream, pool, bytes, origin, /*thorough=*/false);
     if (found.node == nullptr) {
+      // The live blocks alone leave no room, so no search or wait can help.
       if (allocated() + bytes > device_pool_->limit()) fail_out_of_memory(nbytes, timeline);
       found = search(stream, pool, bytes, origin, /*thorough=*/true);
     }
@@ -136,7 +138,8 @@ Policy::Found Policy::take_pending(TrackedBlock& block, std::size_t bytes) {
 }
 
 /// Serves a request from the device pool, or returns null. The caller has found no free block of
-/// `pool` that is large enough.
+/// `pool` that is large enough. With `Origin::stream_pool` the memory first joins `pool`, which
+/// keeps what the request leaves over.
 Node* Policy::take_from_device(StreamPool& pool, Origin origin, DevicePool::Request request) {
   if (origin == Origin::device_pool) {
     const Range range = device_pool_->take(request);
@@ -219,6 +222,8 @@ void Policy::defragment(StreamPool& pool, std::size_t bytes, bool thorough) {
     if (!thorough && device_pool_->idle() >= bytes) return;
   }
 
+  // Too few pages are idle. Count the pool's own pages, then take pending blocks, and then other
+  // pools' blocks. A thorough search takes all, so it lacks more than can ever be found.
   std::size_t lacking = thorough ? 2 * largest_request : bytes - device_pool_->idle();
   // Counts a block's whole pages against `lacking`, and returns how many of its bytes to take.
   const auto claim = [&](const Node* node) {

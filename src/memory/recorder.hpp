@@ -19,6 +19,7 @@ class Recorder {
   bool active() const { return capacity_ > 0; }
   const std::deque<AllocatorRecord>& records() const { return records_; }
 
+  /// `stream` is a stream's id. It is 0 for the null stream, and for an action of no stream.
   void note(AllocatorAction action, Range range, std::uint64_t stream = 0) {
     if (!active()) return;
     if (records_.size() == capacity_) records_.pop_front();
@@ -29,7 +30,7 @@ class Recorder {
 
  private:
   std::deque<AllocatorRecord> records_;
-  std::size_t capacity_ = 0;
+  std::size_t capacity_ = 0;  // In records, or 0 while not recording.
 };
 
 }  // namespace transduct::detail

@@ -11,9 +11,9 @@ namespace {
 /// run.
 struct Registry {
   std::mutex guarded_mutex;
-  std::set<detail::Policy*> guarded;
+  std::set<detail::Policy*> guarded;  // The allocators whose locks a fork holds.
   std::mutex cuda_mutex;
-  std::map<int, Allocator*> cuda_defaults;
+  std::map<int, Allocator*> cuda_defaults;  // By device index, under `cuda_mutex`.
 
   static Registry& get() {
     static Registry& registry = *new Registry;

@@ -7,9 +7,10 @@
 
 namespace transduct::detail {
 
-/// Free nodes by size, with constant-time best fit: a list for each size below 32 KiB, 64 lists for
-/// each doubling above, and two levels of bits that tell which lists have nodes. Sizes come in no
-/// predictable order, so the bits are kept without branches.
+/// Free nodes by size. A *bin* is an unsorted list: there is one for each size below 32 KiB, and 64
+/// for each doubling above. Two levels of bits tell which bins have nodes, so the next such bin is
+/// found in constant time. Sizes come in no predictable order, so the bits are kept without
+/// branches.
 class SizeBins {
  public:
   SizeBins() { heads_.fill(&end_); }
@@ -41,7 +42,7 @@ class SizeBins {
     words_in_use_ ^= std::uint64_t{bins_in_use_[bin / word_bits] == 0} << bin / word_bits;
   }
 
-  /// A node that holds `bytes`, from the first bin that has one, or null.
+  /// A node that holds `bytes`, or null if none does. It is close to the smallest such node.
   Node* best_fit(std::size_t bytes) const {
     Node* const first = first_from(bin_of(bytes));
     if (first == nullptr || first->size >= bytes) [[likely]] {
@@ -93,6 +94,7 @@ class SizeBins {
   static constexpr std::uint64_t bit(unsigned index) { return std::uint64_t{1} << index; }
   static unsigned highest(std::uint64_t bits) { return word_bits - 1 - std::countl_zero(bits); }
 
+  /// The head of the first bin from `bin` on that has nodes, or null.
   Node* first_from(unsigned bin) const {
     const unsigned own = bin / word_bits;
     const std::uint64_t own_bins = bins_in_use_[own] & (~std::uint64_t{0} << bin % word_bits);
@@ -105,7 +107,7 @@ class SizeBins {
   }
 
   Node end_;  // A sentinel that ends every list, so that linking needs no test for null.
-  std::uint64_t words_in_use_ = 0;
+  std::uint64_t words_in_use_ = 0;  // Bit w is set if `bins_in_use_[w]` is not 0.
   std::array<std::uint64_t, word_count> bins_in_use_{};
   std::array<Node*, word_count * word_bits> heads_;
 };

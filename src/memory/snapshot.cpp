@@ -80,6 +80,7 @@ void put_block(Pickle& out, Range range, std::string_view state) {
   out.put("frames").list().close_dict().append();
 }
 
+/// The viewer wants a stream and a type for each segment. Ours have neither, so those are fixed.
 void put_segments(Pickle& out, const Snapshot& snapshot) {
   auto block = snapshot.blocks.begin();
   for (const Range segment : snapshot.reservations) {
@@ -143,6 +144,7 @@ std::string to_pickle(const Snapshot& snapshot) {
   out.open_dict().put("segments").list();
   put_segments(out, snapshot);
   out.put("device_traces").list();
+  // The viewer indexes the traces by device, so each earlier device gets an empty one.
   for (int device = 0; device < snapshot.device_index; ++device) out.list().append();
   put_trace(out.list(), snapshot.records);
   return out.append().close_dict().finish();

@@ -12,17 +12,17 @@ namespace transduct::detail {
 struct Snapshot {
   struct Block {
     Range range;
-    /// The stream of each reference. A released block that is not yet back in its pool has none.
+    /// Each reference's stream id. A released block that is not yet back in its pool has none.
     std::vector<std::uint64_t> holders = {};
   };
 
   int device_index = 0;
-  std::vector<Range> reservations;  ///< The runs of mapped memory, by address.
+  std::vector<Range> reservations;  ///< The mapped runs, or the upstream's segments, by address.
   std::vector<Block> blocks;        ///< By address. Adopted blocks are left out.
   std::vector<AllocatorRecord> records;
 };
 
-/// The pickled dictionary that `torch.cuda.memory._dump_snapshot` would write.
+/// The snapshot in the format of `torch.cuda.memory._dump_snapshot`, for PyTorch's memory viewer.
 std::string to_pickle(const Snapshot& snapshot);
 
 }  // namespace transduct::detail

@@ -67,6 +67,7 @@ void StreamPool::remove_pages(std::size_t page_size, std::size_t count,
     const Range run = whole_pages((*block)->range(), page_size);
     const std::size_t taken = std::min(count, run.size / page_size);
     const std::size_t head = run.address - (*block)->address;
+    // The `head` bytes before the first whole page stay in the pool, as do those after the last.
     Node* const front = take_front(*block, head + taken * page_size);
     if (head > 0) {
       remove(split(front, head));

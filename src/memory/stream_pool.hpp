@@ -13,14 +13,15 @@
 namespace transduct::detail {
 
 /// The memory that one stream has cached, served by best fit with split and merge. The stream may
-/// reuse any free block at once. `lock` guards every member. When the stream has been destroyed and
-/// the pool is empty, the pool passes to a new stream.
+/// reuse any free block at once. `lock` guards every member but `locked_globally` and
+/// `stats.borrowed`, which the global lock guards. When the stream has been destroyed and the pool
+/// is empty, the pool passes to a new stream.
 class alignas(cache_line_pair) StreamPool {
  public:
   SpinLock lock;
   /// Whether the allocator is recording, which turns the fast path off.
   bool recording = false;
-  /// Whether the holder of the global lock holds `lock` too. The global lock guards this flag.
+  /// Whether the holder of the global lock holds `lock` too.
   bool locked_globally = false;
   /// `stats.allocated` may rise to this without changing the allocator's peak.
   std::size_t quota = 0;
@@ -29,6 +30,7 @@ class alignas(cache_line_pair) StreamPool {
 
   /// The pool's stream, or null if the pool is retired. It may be read without the lock.
   Timeline* timeline() const { return timeline_.load(std::memory_order_relaxed); }
+  /// Gives the pool to a stream, or retires it if `timeline` is null. Either resets `stats`.
   void assign(std::shared_ptr<Timeline> timeline);
   bool empty() const { return starts_.empty() && stats.allocated == 0 && stats.borrowed == 0; }
   const SizeBins& bins() const { return bins_; }
@@ -117,7 +119,8 @@ class alignas(cache_line_pair) StreamPool {
     }
   }
 
-  /// Adds free memory, whose uses lie before `position`.
+  /// Adds free memory, whose uses lie before `position`, which is 0 if they are complete. It merges
+  /// with adjacent memory of the pool, except across the segments of `source`.
   void add(Range range, std::uint64_t position, const DevicePool& source);
   /// Takes the memory of `node`, which is in no bin, out of this pool. The node itself survives.
   void unlink(Node* node);
@@ -125,7 +128,7 @@ class alignas(cache_line_pair) StreamPool {
   Range remove(Node* node);
 
   /// Adds to `pages` the whole pages of the free blocks other than `kept`, smallest block first,
-  /// until `pages` has `count` entries. Returns the blocks that those pages are in.
+  /// until `pages` has at least `count` entries. Returns the blocks that those pages are in.
   std::vector<Node*> list_pages(std::size_t page_size, std::size_t count, const Node* kept,
                                 std::vector<std::byte*>& pages) const;
   /// Cuts out of this pool the first `count` pages of the `blocks` that `list_pages` returned.

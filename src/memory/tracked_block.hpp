@@ -13,7 +13,8 @@ struct TrackedBlock {
   /// Where the memory came from, and so where it goes back to.
   enum class Origin { stream_pool, device_pool, adopted };
 
-  /// One stream's count of references, and that stream's position at its last release.
+  /// One stream's count of references, and that stream's position at its last release, which is 0
+  /// until it has made one.
   struct Use {
     Stamp stamp;
     std::size_t references = 0;
@@ -24,7 +25,7 @@ struct TrackedBlock {
   StreamPool* owner = nullptr;
   Origin origin = Origin::stream_pool;
   std::vector<Use> uses = {};
-  std::function<void()> deleter = {};
+  std::function<void()> deleter = {};  ///< Only adopted memory has one.
 
   // These two are used while the block is live.
   Stamp birth = {};                    ///< The stream and the position of the allocation.
@@ -68,8 +69,8 @@ struct TrackedBlock {
     return nullptr;
   }
 
-  /// A position of `user` that all uses of the block lie before. The block must have no
-  /// `unordered_release` for `user`.
+  /// A position of `user` that all uses of the block lie before, or 0 if all are complete. The
+  /// block must have no `unordered_release` for `user`.
   std::uint64_t position_on(const Timeline& user) const {
     std::uint64_t position = 0;
     for (const auto& [stamp, references] : uses) {

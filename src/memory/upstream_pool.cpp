@@ -71,6 +71,8 @@ class UpstreamPool final : public DevicePool {
  private:
   using UpstreamLock = std::unique_lock<std::recursive_mutex>;
 
+  /// Waits for a turn at the upstream, with the allocator's locks dropped. The result does not own
+  /// the mutex if the thread went ahead after `longest_hold`.
   UpstreamLock lock_upstream() {
     UpstreamLock lock(upstream_mutex_, std::defer_lock);
     run_unlocked([&] {
@@ -89,6 +91,7 @@ class UpstreamPool final : public DevicePool {
   }
 
   /// Asks the upstream for `size` bytes. They count against the limit while the locks are dropped.
+  /// The address is null if the limit or the upstream refuses.
   Range ask(std::size_t size) {
     if (size > limit() - reserved() - being_asked_) return {};
     void* address = nullptr;
@@ -131,7 +134,7 @@ class UpstreamPool final : public DevicePool {
 
   const Upstream upstream_;
   const std::size_t granule_;
-  std::recursive_mutex upstream_mutex_;
+  std::recursive_mutex upstream_mutex_;         // Recursive, since `take` calls `trim`.
   std::atomic<std::uint64_t> times_locked_{0};  // A change shows that the mutex has a new holder.
   std::size_t being_asked_ = 0;
   std::size_t slack_ = 0;  // Extra bytes to ask of an upstream that has aligned less than we do.

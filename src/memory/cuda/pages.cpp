@@ -13,7 +13,7 @@
 namespace transduct::detail::cuda {
 namespace {
 
-/// A driver function, as toolkit 12 has it.
+/// A function of the CUDA driver, in the version that toolkit 12 has.
 template <class Function>
 struct Entry {
   const char* name;
@@ -110,6 +110,7 @@ class CudaPages final : public Pages {
   /// A page's memory, released with its last address.
   using Memory = std::shared_ptr<const CUmemGenericAllocationHandle>;
 
+  /// Returns a new page, or null if the device is out of memory.
   Memory create() {
     CUmemGenericAllocationHandle handle = 0;
     if (!create_(&handle, page_size_, &properties_, 0ULL)) return nullptr;
@@ -177,8 +178,8 @@ class CudaPages final : public Pages {
   CUmemAllocationProp properties_{};
   std::vector<CUmemAccessDesc> access_;  // For this device, and then its peers.
   std::size_t page_size_ = 0;
-  std::size_t capacity_ = 0;
-  std::unordered_map<std::byte*, Memory> placed_;
+  std::size_t capacity_ = 0;                       // The device's total memory, in bytes.
+  std::unordered_map<std::byte*, Memory> placed_;  // The memory behind each mapped page.
 };
 
 }  // namespace
