@@ -43,6 +43,7 @@ class Step {
       }
       equally_likely.clear();
     }
+    // `run_searches` aims at `most_rows` cells. A step is split only if it has over twice as many.
     const int64_t count = std::ssize(cells_), parts = divide_up(count, 2 * most_rows);
     for (int64_t i = 0; i < parts; ++i) {
       const std::span part(cells_.data() + count * i / parts,

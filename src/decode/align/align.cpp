@@ -27,6 +27,7 @@ std::vector<int32_t> checked_transcript(std::span<const int64_t> tokens, const A
             ", which is a blank; leave out blanks and padding");
     transcript.push_back(static_cast<int32_t>(tokens[u]));
   }
+  // The frames of the blank that must end the path, unless a label may end it.
   const int64_t closing_blank = rules.may_land(0, /*by_label=*/true) ? 0 : rules.shortest_blank;
   const int64_t needed = count * rules.shortest_label + closing_blank;
   require(count == 0 || frames >= needed, "encoder_out has ", frames, " frames, but ", count,

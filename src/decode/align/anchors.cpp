@@ -25,8 +25,8 @@ constexpr int32_t longest_link = 32;
 
 struct Seed {
   int32_t heard, position;  // The indices of the seed's first token in the two sequences.
-  int32_t previous;
-  double score;  // The score of the best chain that ends with this seed, after `previous`.
+  int32_t previous;  // The seed before it in its best chain, or `no_seed` if it starts the chain.
+  double score;      // The score of the best chain that ends with this seed, after `previous`.
 };
 
 /// The best chain so far that a new seed could follow: its score, and its last seed.
@@ -106,8 +106,8 @@ class RunIndex {
 /// counted over both sequences.
 std::vector<double> running_surprisal(std::span<const Emission> heard,
                                       std::span<const int32_t> transcript, int32_t vocabulary) {
-  constexpr double prior =
-      0.1;  // Added to every count, or a short text's tokens would seem common.
+  // Added to every count, or a short text's tokens would seem common.
+  constexpr double prior = 0.1;
   std::unordered_map<int32_t, double> counts;
   for (const Emission& emission : heard) ++counts[emission.token];
   for (const int32_t token : transcript) ++counts[token];
@@ -162,7 +162,8 @@ class Chains {
   }
 
  private:
-  /// The cost of a link that skips so many heard and written tokens. It is infinite for a jump.
+  /// The cost of a link that skips `heard` heard tokens and `written` tokens of the transcript. It
+  /// is infinite for a jump.
   static double link_cost(int64_t heard, int64_t written) {
     constexpr double least = 2;
     if (heard == 0 && written == 0) return 0;
@@ -220,7 +221,8 @@ class Chains {
     leader_.offer({best.score, newest_[j]});
   }
 
-  /// The last seed of the best chain, once each chain has paid for the tokens left after it.
+  /// The last seed of the best chain, once each chain has paid for the tokens left after it. It is
+  /// `no_seed` if no chain scores above 0.
   int32_t best_last_seed() const {
     Link best{0, no_seed};
     for (int32_t s = 0; s < std::ssize(seeds_); ++s) {
@@ -254,8 +256,8 @@ class Chains {
   int32_t ended_ = 0;        // How many seeds `end_seeds_before` has made available.
   // For each position of the transcript: the last seed there, and the last one that has ended.
   std::vector<int32_t> newest_, newest_ended_;
-  BestBefore jumps_;
-  Link leader_;  // The best of all chains so far.
+  BestBefore jumps_;  // The ended seeds' chains, each less the cost of a jump's first end.
+  Link leader_;       // The best of all chains so far.
 };
 
 }  // namespace

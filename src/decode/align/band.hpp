@@ -19,10 +19,10 @@ struct BandCell {
 
 /// One column of the band. Entry i of each vector belongs to frame `frames.first + i`.
 struct Column {
-  FrameRange frames{0, -1};
+  FrameRange frames{0, -1};  // Empty until the band first grows.
   std::vector<CellState> states{};
-  /// `Band::width()` floats for each cell: the log-probability of the transcript's next token, and
-  /// then the scores of `CellArcs`, blanks first.
+  /// `Band::width()` floats for each cell: the log-probability of the transcript's next token (0 in
+  /// the last column), and then the scores of `CellArcs`, blanks first.
   std::vector<float> scores{};
   /// For each cell, the score of the best path from the lattice's start to the cell, and of the
   /// best from the cell to the end.

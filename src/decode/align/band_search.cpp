@@ -31,6 +31,8 @@ std::vector<PathStep> BandSearch::best_path(std::span<const FrameRange> columns)
 std::vector<PathStep> BandSearch::without_skips(std::vector<PathStep> path) {
   constexpr int32_t slack = 3;  // The frames by which tokens may still move into a skipped stretch.
   if (band_.lulls.empty()) return path;
+  // Confine the tokens on each side of a skip to that side, make the skipped cells exact, and
+  // search again with no skips allowed.
   const int32_t tokens = band_.tokens();
   std::vector<FrameRange> kept(tokens + 1, FrameRange{0, band_.frames - 1});
   std::vector<BandCell> crossed;
@@ -111,6 +113,7 @@ void BandSearch::refine(std::vector<Crossing> crossings, bool is_last_round) {
   cells.clear();
   for (const Crossing& crossing : crossings) {
     Block& block = *crossing.block;
+    // A block first gets one rival for every four steps. `most_doublings` prevents an overflow.
     const int64_t wanted = (crossing.steps << std::min(block.rounds, most_doublings)) / 4;
     const std::vector<BandCell> rivals = closest_rivals(block, wanted);
     ++block.rounds;

@@ -39,8 +39,8 @@ class BandSearch {
 
   struct Block {
     int32_t first, end;  // The block's columns are [first, end).
-    bool is_in_loop;     // Whether all their tokens are.
-    int32_t rounds = 0;
+    bool is_in_loop;     // Whether all the columns' tokens lie in a loop.
+    int32_t rounds = 0;  // How often the block was refined.
     bool is_closed = false;
   };
 
@@ -62,7 +62,7 @@ class BandSearch {
   /// The path's crossings of those blocks in which it visits bounded cells.
   std::vector<Crossing> bounded_crossings(std::span<const PathStep> path);
   /// One round: makes the crossings' bounded cells exact, and then their rivals, within the
-  /// budgets.
+  /// budgets. The last round closes every block instead of taking rivals.
   void refine(std::vector<Crossing> crossings, bool is_last_round);
   std::vector<BandCell> closest_rivals(const Block& block, int64_t count) const;
   void close(Block& block);
@@ -70,8 +70,8 @@ class BandSearch {
   Band& band_;
   BandScorer& scorer_;
   std::vector<Block> blocks_;
-  int64_t cells_left_;       // How many more cells may be made exact.
-  int64_t loop_cells_left_;  // How many of those may lie in loops that were not said.
+  int64_t cells_left_;       // How many more cells may be made exact. The path's own always are.
+  int64_t loop_cells_left_;  // The same budget for loops that were not said.
 };
 
 }  // namespace transduct::detail::decode

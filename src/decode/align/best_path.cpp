@@ -106,6 +106,7 @@ std::vector<PathStep> find_best_path(Band& band) {
     double later = -infinity;  // The best `to_end` to which a path may skip.
     for (int32_t t = column.frames.last; t >= column.frames.first; --t) {
       const int32_t i = t - column.frames.first, limit = band.lull_at(t).last;
+      // A skip stays within one lull. `limit` is its last frame, or -1 outside the lulls.
       if (limit <= t + 1) later = -infinity;
       if (limit > t && t < column.frames.last) later = std::max(later, column.to_end[i + 1]);
       column.to_end[i] = column.states[i] == CellState::absent

@@ -1,4 +1,5 @@
-// Viterbi's algorithm in a band, with two kinds of step that the model's own lattice lacks.
+// Viterbi's algorithm in a band, with two kinds of step that the model's own lattice lacks: a label
+// that takes no frame, and a skip.
 #pragma once
 
 #include "decode/align/band.hpp"

@@ -30,6 +30,7 @@ std::vector<AnchorGap> gaps_between(std::span<const Emission> heard,
 std::vector<FrameRange> lulls_among(std::span<const AnchorGap> gaps) {
   constexpr int32_t shortest_lull = 32;  // In frames: longer than a pause between sentences.
   constexpr double slowest_pace = 2;     // As a multiple of the usual frames for a token.
+  // The usual pace comes from the short gaps between anchors that are adjacent in the transcript.
   double frames = 0, tokens = 0;
   for (const AnchorGap& gap : gaps) {
     if (gap.written > 0 || gap.frames.size() > shortest_lull) continue;

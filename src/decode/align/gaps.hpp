@@ -14,7 +14,7 @@ struct FrameRange {
 };
 
 /// Narrows the ranges of consecutive tokens or columns until neither `first` nor `last` ever falls
-/// from one to the next. A path can't go back in time, so none is lost.
+/// from one to the next. A path can't go back in time, so no path is lost.
 inline void make_rising(std::span<FrameRange> windows) {
   for (int64_t i = 1; i < std::ssize(windows); ++i) {
     windows[i].first = std::max(windows[i].first, windows[i - 1].first);
@@ -34,7 +34,8 @@ struct AnchorGap {
   FrameRange frames;                // From the first anchor's frame to the second's.
   int64_t first_position, written;  // The transcript's tokens in the gap: the first, and how many.
 
-  /// Whether the transcript and the speech differ here by several words or more.
+  /// Whether the transcript and the speech differ here by several words or more, or have no match
+  /// for a sentence's length.
   bool is_mismatch() const;
 };
 

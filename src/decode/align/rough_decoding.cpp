@@ -52,7 +52,7 @@ void decode_stretches(const Model& model, const Operand& encoder_out,
 
 /// The long stretches of frames in which no token was heard.
 std::vector<Stretch> stretches_without(const std::vector<Emission>& heard, int64_t frames) {
-  constexpr int64_t shortest = 16;  // Longer than the wait between the tokens of a sentence.
+  constexpr int64_t shortest = 16;  // In frames: longer than a sentence's wait between tokens.
   std::vector<Stretch> found;
   int64_t first = 0;
   for (const Emission& emission : heard) {

@@ -47,6 +47,7 @@ void BandScorer::score(Band& band, std::span<const BandCell> cells, const Joiner
 }
 
 void BandScorer::bound(Band& band, int32_t first, int32_t end) {
+  // A shortlist pays only if the vocabulary is `least_shortening` times as long.
   constexpr int64_t longest_shortlist = 96, least_shortening = 3;
   std::vector<BandCell> cells;
   for (int32_t u = first; u < end; ++u) {

@@ -5,10 +5,11 @@ namespace {
 
 /// A lattice of up to this many cells is searched whole, as far as the pinned anchors allow.
 constexpr int64_t whole_lattice_cells = int64_t{1} << 20;
-/// In a larger lattice, the band starts with at most this many more cells for each frame and each
-/// token.
+/// In a larger lattice, the first band aims at that many cells, plus this many for each frame and
+/// each token.
 constexpr int64_t cells_per_step = 32;
-constexpr int32_t first_room = 16, pin_slack = 3;  // In frames.
+/// In frames: a window's least room before any widening, and how far a pinned token may move.
+constexpr int32_t first_room = 16, pin_slack = 3;
 
 }  // namespace
 
@@ -25,6 +26,7 @@ Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchor
   room_.assign(tokens_, widest_room_);
   pin(heard, anchors, gaps, std::max(pin_slack, rules.shortest_blank));
   const int64_t wanted = whole_lattice_cells + cells_per_step * (int64_t{frames_} + tokens_);
+  // Narrow the cores in the gaps until the band is small enough, or they are as narrow as can be.
   for (int64_t breadth = std::max(std::min(frames_, tokens_), 1); breadth > 0; breadth /= 2) {
     place(gaps, in_loop, breadth);
     update();

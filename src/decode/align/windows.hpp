@@ -7,7 +7,8 @@
 namespace transduct::detail::decode {
 
 /// A token's window lies round the frame of its anchor or, if it has no anchor, between those of
-/// its neighbours. Neither end of the windows ever falls from one token to the next.
+/// its neighbours. That is its *core*, to which some frames of *room* are added at both ends.
+/// Neither end of the windows ever falls from one token to the next.
 ///
 /// Where the transcript and the speech differ for long, the likeliest path would drag the nearby
 /// words out of place. So the anchors on both sides of such a stretch are *pinned*: their tokens
@@ -29,7 +30,8 @@ class Windows {
 
  private:
   void place(std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop, int64_t breadth);
-  /// Sets `limits_`, by pinning the nearest confident anchor on each side of every mismatch.
+  /// Sets `limits_`, by pinning the nearest confident anchor on each side of every mismatch, if one
+  /// of the nearest few is confident.
   void pin(std::span<const Emission> heard, std::span<const Anchor> anchors,
            std::span<const AnchorGap> gaps, int32_t slack);
   /// Makes `windows_` from the cores, their room and the limits.
@@ -37,7 +39,7 @@ class Windows {
   int64_t cells() const;
 
   int32_t frames_, tokens_, reach_, widest_room_;
-  int64_t most_cells_;
+  int64_t most_cells_;              // `widen` does not let the band grow past this.
   std::vector<FrameRange> cores_;   // For each token: the frames where the anchors put it.
   std::vector<int32_t> room_;       // For each token: the frames added at both ends of its core.
   std::vector<FrameRange> limits_;  // For each token: the frames that the pinned anchors allow.

@@ -17,11 +17,11 @@ inline constexpr int64_t row_slack = 16;
 struct ThinProduct {
   const void* weights;
   bool is_bfloat16;
-  const float* bias;  // [strips * width]
+  const float* bias;  // [strips * strip_width]
   int64_t strips, depth;
   const float* in;  // [rows, depth]
   int64_t rows;
-  float* out;  // [rows, strips * width]
+  float* out;  // [rows, strips * strip_width]
   // Both are null, or [rows, strips]. They receive the greatest output of each strip and the
   // strip's sum of exp(output - greatest), from which the joiner gets its softmax and its best
   // labels.
@@ -41,7 +41,7 @@ struct DecodeKernels {
   void (*activate_sum)(Activation kind, float negative_slope, const float* a, const float* b,
                        int64_t count, float* out);
   /// The two halves of an LSTM layer's step, between which the cell may be normalised. `gates` has
-  /// 4 `units` entries, before their activations.
+  /// 4 `units` entries, before their activations, in the order input, forget, update, output.
   void (*lstm_cell)(const float* gates, const float* old_cell, int64_t units, float* cell);
   void (*lstm_output)(const float* gates, const float* cell, int64_t units, float* output);
 };

@@ -78,6 +78,7 @@ inline void summarise_strip(const ThinProduct& p, int64_t strip) {
 
 template <class Weight>
 void multiply_strips(const ThinProduct& p, int64_t first, int64_t end) {
+  // `kernels[n - 1]` takes n rows.
   static constexpr auto kernels = []<int... i>(std::integer_sequence<int, i...>) {
     return std::array{multiply_strip<i + 1, Weight>...};
   }(std::make_integer_sequence<int, kernel_rows>{});
@@ -91,7 +92,7 @@ void multiply_strips(const ThinProduct& p, int64_t first, int64_t end) {
     const auto start = reinterpret_cast<std::intptr_t>(p.weights) + strip * strip_bytes;
     Lookahead ahead{start + bytes_in_flight, row_bytes};
     if (passes > 1 && strip + 1 < end) ahead = {start + strip_bytes, divide_up(row_bytes, passes)};
-    if (passes > 1 && strip + 1 == end) ahead.step = 0;
+    if (passes > 1 && strip + 1 == end) ahead.step = 0;  // No strip is left to prefetch.
     for (int64_t pass = 0; pass < passes; ++pass) {
       const int64_t row = p.rows * pass / passes, next = p.rows * (pass + 1) / passes;
       kernels[next - row - 1](p, strip, row, ahead);
@@ -112,6 +113,7 @@ inline double log_total(const float* maxima, const float* sums, int64_t strips) 
   Floats total{};
   for (int64_t i = 0; i < strips; i += lanes<float>) {
     const auto own = static_cast<int>(strips - i < lanes<float> ? strips - i : lanes<float>);
+    // The lanes past `own` load zeros. `min` keeps their exponential finite, so that they add 0.
     total += load_first(sums + i, own) * exp(min(Floats{}, load_first(maxima + i, own) - top));
   }
   return top + __builtin_log(reduce(total, add_vectors)[0]);

@@ -64,6 +64,8 @@ struct ArcRules {
   Variant variant;
   int32_t tokens;  // The number of labels and blanks. TDT's durations are not tokens.
   int32_t blank;   // The token of the ordinary blank.
+  // Under TDT both are in the order of the durations, and no blank has the duration 0. Otherwise
+  // there is one label arc, and `blank_arcs[j]` is the arc of the token `blank - j`.
   std::vector<ArcKind> blank_arcs, label_arcs;
   int32_t shortest_blank, shortest_label;  // The least duration in each of those two lists.
   /// `may_land` holds for every arc of a cell that has at least this many frames from it on.

@@ -122,6 +122,7 @@ Scores Joiner::scores(const JoinerRows& rows, int64_t i) const {
   require(
       labels_total < infinity && blanks_total < infinity && std::isfinite(total + durations_total),
       "the joiner's logits are not finite: encoder_out or the weights are too large");
+  // Under HAT the labels share what blank leaves, by a softmax of their own.
   const bool has_labels = labels_total > -infinity;
   scores.label_offset = rules_.variant.hat && has_labels ? -total - labels_total : -total;
   const int64_t best = first_greatest(blanks);
@@ -133,6 +134,7 @@ Scores Joiner::scores(const JoinerRows& rows, int64_t i) const {
   scores.arcs.blanks.reserve(rules_.blank_arcs.size());
   scores.arcs.labels.reserve(rules_.label_arcs.size());
   for (const ArcKind arc : rules_.blank_arcs) {
+    // TDT has one blank. Otherwise `arc.logit` is -1 for the ordinary blank, and j for big blank j.
     const float logit = blanks[durations.empty() ? 1 + arc.logit : 0];
     scores.arcs.blanks.push_back({arc.duration, of_duration(arc) + (logit - total)});
   }

@@ -48,6 +48,7 @@ struct Scores {
 };
 
 /// The joiner's buffers, with a row for each cell. A call reuses them from step to step.
+/// `activations` is [cells, H], and the others are the `out`, `maxima` and `sums` of `ThinProduct`.
 struct JoinerRows {
   std::vector<float> activations, logits, maxima, sums;
 };
@@ -64,7 +65,8 @@ class Joiner {
   void set_row(JoinerRows& rows, int64_t i, const float* frame, const float* predicted) const;
   /// Computes the logits of the first `count` rows, in one pass over the weights.
   void run(JoinerRows& rows, int64_t count) const;
-  /// The scores of row `i`, after `run`. Throws if the row's logits are not finite.
+  /// The scores of row `i`, after `run`. Throws if a logit is NaN or +inf, or if all the logits of
+  /// a softmax are -inf.
   Scores scores(const JoinerRows& rows, int64_t i) const;
 
   /// A smaller joiner, whose softmax has only the blanks and these labels. In its `Scores`, a label

@@ -23,7 +23,7 @@ class Linear {
 
   /// `in` is [rows, inputs] and `out` is [rows, stride]. `maxima` and `sums` are as in
   /// `ThinProduct`. Each thread takes some of the strips for all rows, so each weight is read from
-  /// memory once.
+  /// memory once for every 128 rows.
   void apply(const float* in, int64_t rows, float* out, float* maxima = nullptr,
              float* sums = nullptr) const;
 

@@ -116,7 +116,7 @@ class Lstm final : public Predictor {
   std::vector<Layer> layers_;
   std::unique_ptr<Projection> projection_;
   LayerNorm output_norm_;
-  std::vector<float> start_;
+  std::vector<float> start_;  // Zeros, which a null state stands for.
 };
 
 }  // namespace

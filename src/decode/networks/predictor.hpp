@@ -8,7 +8,7 @@ namespace transduct::detail::decode {
 
 /// What a predictor must agree on with the joiner.
 struct PredictorContext {
-  int64_t hidden;  // H
+  int64_t hidden;  // H, the width of the joiner's inputs.
   int64_t tokens;  // The number of tokens. The embedding needs a row for each.
   int32_t blank;
   DType weight_dtype;

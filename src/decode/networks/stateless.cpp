@@ -47,7 +47,8 @@ class Stateless final : public Predictor {
   using History = std::vector<int32_t>;
 
   /// `shares_` holds the embedding at first. This replaces it with the embedding's products by the
-  /// convolution's weights for each place in the history.
+  /// convolution's weights for each place in the history. Without a convolution the embedding
+  /// stays, and a history is one token.
   void tabulate(const Affine& convolution) {
     const Weights kernel = read_weights(convolution.weight, "convolution.weight",
                                         {any_extent, any_extent, any_extent});

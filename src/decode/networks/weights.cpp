@@ -26,7 +26,7 @@ Weights copy_tensor(const HostTensor& tensor, const std::string& name,
   std::vector<int64_t> shape = tensor.layout.shape;
   require(std::ranges::count(shape, 0) == 0, name, " is empty: its shape is ", describe(shape));
   const int64_t rows = shape.front();
-  shape.insert(shape.begin(), 3 - shape.size(), 1);
+  shape.insert(shape.begin(), 3 - shape.size(), 1);  // An Operand has three axes.
   constexpr int64_t most_elements = int64_t{1} << 34;
   require(shape[0] * shape[1] <= most_elements / shape[2], name, " has over 2^34 elements");
   const int64_t count = shape[0] * shape[1] * shape[2];

@@ -41,7 +41,8 @@ struct Weights {
 Weights read_weights(const HostTensor& tensor, const std::string& name,
                      const std::vector<int64_t>& expected);
 
-/// Copies a layer's bias, or returns zeros if it has none. Throws unless the bias is finite.
+/// Copies a layer's bias, or returns zeros if it has none. Throws unless the bias is finite. `name`
+/// is a prefix for errors, such as "projection.".
 std::vector<float> read_bias(const Affine& layer, const std::string& name, int64_t count);
 /// The same for the output layer, whose bias may also hold -inf to rule a token out.
 std::vector<float> read_output_bias(const Affine& layer, int64_t count);

@@ -23,13 +23,13 @@ struct Source {
   int64_t candidate;
   Paths paths;
   std::vector<ScoredArc> label_arcs;
-  std::vector<int32_t> merged{};  // In order: the labels after which they spell another candidate.
+  std::vector<int32_t> merged{};  // Sorted: the labels after which they spell another candidate.
 };
 
 /// A sequence that competes for the beam: a candidate, or a source's candidate and one label more.
 struct Contender {
   int64_t candidate;
-  const Source* source = nullptr;
+  const Source* source = nullptr;  // Null for the candidate itself; `label` is then unused.
   Label label{};
 
   bool operator==(const Contender& other) const {
@@ -256,6 +256,7 @@ class Beam final : public PlainSearch {
     return child;
   }
 
+  /// The prefix of `parent` and `token`. A new one replaces the oldest in a full cache.
   std::shared_ptr<Prefix> cached_prefix(const std::shared_ptr<Prefix>& parent, int32_t token) {
     constexpr int64_t per_candidate = 4, most = 256;
     for (const CachedPrefix& cached : cache_) {

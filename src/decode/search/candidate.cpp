@@ -41,6 +41,7 @@ void Candidate::add(const Paths& from, ScoredArc arc, const Label* label) {
   }
   Paths& merged = *std::ranges::find(paths, frame, &Paths::frame);
   merged.score = log_sum(merged.score, from.score + step);
+  // The total counts every path, but only the best path keeps its emissions.
   if (from.best_score + step <= merged.best_score) return;
   merged.best_score = from.best_score + step;
   merged.emissions.reserve(from.emissions.size() + 1);

@@ -38,6 +38,8 @@ class Greedy final : public PlainSearch {
       if (cells_.empty() || cells_.begin()->first != frame_) return coming_frames(extent.frames);
       step(cells_.begin()->second, settled);
     }
+    // If the utterance has ended and the last step is no valid end of a path, ask for the cells
+    // from that step's frame on, and `land`.
     const bool has_landed = settings_.rules.may_land(extent.frames - frame_, last_step_.by_label);
     if (frame_ >= pause || !extent.ended || has_landed) return {};
     Requests requests;
@@ -51,6 +53,7 @@ class Greedy final : public PlainSearch {
   void receive(const Request& request, Scores scores) override {
     const ArcRules& rules = settings_.rules;
     const Label label = scores.best_label(), blank = scores.best_blank;
+    // A tie goes to the lower token, as in an argmax over the logits.
     const double to_beat = blank.score - settings_.blank_penalty;
     const bool emits =
         label.score > to_beat || (label.score == to_beat && label.token < blank.token);
@@ -65,6 +68,7 @@ class Greedy final : public PlainSearch {
   int64_t next_frame() const override { return frame_; }
   int64_t first_open_frame() const override { return last_step_.frame; }
 
+  // The hypothesis has no tokens, since `step` has settled them all.
   std::vector<Hypothesis> best(int64_t /*count*/) const override { return {{.score = score_}}; }
 
  private:
@@ -80,10 +84,8 @@ class Greedy final : public PlainSearch {
   struct LastStep {
     int64_t frame = 0;
     bool by_label = false;
-    std::vector<ScoredArc>
-        // For `land`: where closing blanks may start, in frames after `frame`, and the score up to
-        // there.
-        starts{};
+    /// Where the closing blanks may start, in frames after `frame`, and the score up to there.
+    std::vector<ScoredArc> starts{};
   };
 
   /// Follows the choice at `frame_`. A greedy token is final at once.
@@ -151,7 +153,7 @@ class Greedy final : public PlainSearch {
   int64_t frame_, symbols_ = 0;      // `symbols_` tokens have been emitted at `frame_`.
   double score_ = 0;
   LastStep last_step_;
-  double blank_share_ = 0.5;  // A moving average of how many steps were blanks.
+  double blank_share_ = 0.5;  // The share of blanks among about the last `steps_remembered` steps.
 };
 
 }  // namespace

@@ -87,8 +87,9 @@ inline Finding judge(std::span<const Emission> heard, Gap gap, int64_t wait) {
   if (gap.followed_by == Gap::End::unknown && (is_clear ? 2 * after : after) < wait) {
     return Finding::undecided;
   }
-  // Tokens that are not clear may be a piece of the word before or after the gap. They count as
-  // speech if they look like a word of their own, or stand well apart from both.
+  // Tokens that fail `has_several_right` may be a piece of the word before or after the gap. They
+  // count as speech if they look like a word of their own (several tokens or a very confident one,
+  // later than the gap's first frame), or stand well apart from both.
   const bool is_word = before > 0 && (heard.size() > 1 || first.confidence > 0.9F);
   const bool stands_apart = (has_next ? std::min(before, after) : before) >= 2 * slack(wait);
   return is_clear || is_word || stands_apart ? Finding::speech : Finding::nothing;

@@ -87,6 +87,7 @@ class Restarting final : public Search {
   }
 
   int64_t first_open_frame() const override {
+    // A burst's probe may begin up to `burst_frames` before the first unchecked frame.
     return std::min(main_->first_open_frame(), std::max(start_, unchecked_ - burst_frames));
   }
 
@@ -135,7 +136,7 @@ class Restarting final : public Search {
       const std::span tokens = tokens_before(frame + 1, rest.subspan(i));
       if (frame >= unchecked_) {
         // A beam may yet prefer a hypothesis that lacks these tokens, so the check waits until the
-        // beam has settled them, or they are old.
+        // beam has settled them, or they are four times `restart_after` frames old.
         if (i >= held_.size() && now - frame < 4 * wait && !is_last) return {};
         Verdict verdict = check_gap(frame, Gap::End::token, extent);
         if (verdict.is_empty()) {
@@ -153,7 +154,8 @@ class Restarting final : public Search {
     return check_gap(now, is_last ? Gap::End::last_frame : Gap::End::unknown, extent);
   }
 
-  /// Rule 1, for the frames from `unchecked_` to `end`.
+  /// Rule 1, for the frames from `unchecked_` to `end`. Each turn of the loop judges a probe's
+  /// first token, and moves `unchecked_` past that token unless it begins speech.
   Verdict check_gap(int64_t end, Gap::End followed_by, Extent extent) {
     const int64_t wait = settings_.restart_after;
     if (end < wait) return {};  // So short a start holds one recording, not two.
@@ -189,6 +191,7 @@ class Restarting final : public Search {
                       Extent extent) {
     const std::optional<int64_t> first = final_burst(settled, rest);
     const int64_t frame = rest.back().frame;
+    // A burst from before the last restart does not count, and a restart at `start_` would loop.
     if (!first || *first < start_ || frame == start_) return {};
     Requests requests = ask(burst_probe_, *first, frame + 1, extent);
     const bool emits = !burst_probe_.heard.empty();

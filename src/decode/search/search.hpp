@@ -11,7 +11,7 @@ namespace transduct::detail::decode {
 /// The predictor's state and output after some token sequence. A search makes a prefix without
 /// running the predictor; the loop does that when a cell first needs the output.
 struct Prefix {
-  int32_t last_token;
+  int32_t last_token;           // The blank, for the empty sequence.
   PredictorState state{};       // Before `last_token` until the predictor has run, then after it.
   std::vector<float> output{};  // Empty until the predictor has run.
 
@@ -46,8 +46,9 @@ struct SearchSettings {
   const ArcRules& rules;
   int64_t beam, max_symbols;
   Hotwords hotwords;
-  int64_t restart_after = 0;
-  double blank_penalty = 0;  // In nats. Greedy search emits a label this far behind blank.
+  int64_t restart_after = 0;  // In frames, or 0 for no restarts.
+  /// Nats that greedy search takes off blank as it chooses, not as it scores. A beam ignores this.
+  double blank_penalty = 0;
 };
 
 class Search {
@@ -90,7 +91,9 @@ class PlainSearch : public Search {
 /// Where a search begins, with a fresh predictor.
 struct Start {
   int64_t frame = 0;
-  bool with_label = false;  // Whether a beam must begin with a label, as greedy search does there.
+  /// Whether a beam's first arc must be a label, because a probe (see restarting.cpp) emitted one
+  /// at this frame. Greedy search ignores it, since it makes the probe's choice anyway.
+  bool with_label = false;
 };
 
 std::unique_ptr<PlainSearch> make_greedy_search(const SearchSettings& settings, Start start = {});
@@ -103,7 +106,8 @@ inline std::unique_ptr<PlainSearch> make_plain_search(const SearchSettings& sett
   return is_greedy ? make_greedy_search(settings, start) : make_beam_search(settings, start);
 }
 
-/// A search that starts again, with a fresh predictor, wherever the old one misses speech.
+/// A search that starts again, with a fresh predictor, wherever the old one misses speech or
+/// repeats itself.
 std::unique_ptr<Search> make_restarting_search(const SearchSettings& settings);
 
 }  // namespace transduct::detail::decode
