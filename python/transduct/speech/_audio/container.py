@@ -25,6 +25,7 @@ _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 )
 # FFmpeg takes a WAV file of NMS ADPCM for AMR, which has the same number but other block sizes.
+# The pattern finds that number, 0x38, with a block of 42, 62 or 82 bytes, in either byte order.
 _NMS_ADPCM = re.compile(rb"RIF..{4}WAVEfmt .{4}(\x38\0.{10}[*>R]\0|\0\x38.{10}\0[*>R])", re.S)
 # A damaged header can also make FFmpeg seek to a place that no file has.
 READ_ERRORS = (av.FFmpegError, OSError)
@@ -38,6 +39,7 @@ def read_bytes(path: Path, start: int, count: int) -> bytes:
 
 
 def _cause(path: Path, start: int) -> str:
+    # The first box of an MP4 or QuickTime file has this name.
     if read_bytes(path, start + 4, 4) == b"ftyp":
         return "its index is missing or damaged, as when a recording or a copy was cut short"
     return "it is not in a known format of audio or video, or its header is damaged"
@@ -58,6 +60,7 @@ def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterat
     with io.FileIO(str(path)) as file:
         file.seek(start)
         seeking = {} if start or "seekable" in options else {"seek": file.seek, "tell": file.tell}
+        # FFmpeg gets the suffix, since nothing else shows some formats.
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
         try:
             container = av.open(

@@ -27,7 +27,8 @@ def lacks_timestamps(container: Any, stream: Any) -> bool:
 class CountedPart(TimedPart):
     """An AVI file's holes come from its framing. Other holes are the bytes between good frames."""
 
-    _good_end = _decoded_end = 0  # The bytes after the last good frame, and the last that decoded.
+    # The byte after the last good frame, and that after the last frame that decoded. 0 is none.
+    _good_end = _decoded_end = 0
     # Up to four different sizes of good frames. One to three mean a constant bit rate.
     _sizes: frozenset[int] = frozenset()
 
@@ -48,6 +49,7 @@ class CountedPart(TimedPart):
             return super()._decode(codec, packet)
         position = self._start + packet.pos
         self._good_end = self._good_end or after_tags(self._path, position)
+        # No frame's header is all zeros.
         is_frame = packet.size <= MOST_FRAME_BYTES and any(bytes(packet)[:4])
         if not (frames := super()._decode(codec, packet) if is_frame else []):
             return []

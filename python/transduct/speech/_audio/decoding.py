@@ -21,13 +21,14 @@ from transduct.speech._audio.timed_part import TimedPart
 
 _MOST_SILENCE_SECONDS = 24 * 3600  # The limit on all the gaps in one part's timestamps together.
 _LEAST_SEEK_SECONDS = 20  # A stretch that begins sooner is decoded from the start.
+# An index or a fixed size of samples gives the place of any time in these formats.
 _INDEXED_FORMATS = ("mov", "wav", "w64", "aiff", "au", "caf", "nistsphere")
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
 @functools.lru_cache(maxsize=4096)
 def _seekable_seconds(path: Path, size: int, modified: int) -> float:
-    """The second up to which a seek lands at the right time.
+    """The second up to which a seek lands at the right time: 0 for never, and inf for always.
 
     A seek goes wrong in files that were concatenated, and after a hole if FFmpeg counts frames for
     its timestamps. Unless the format has an index, this function reads the packets once, without
@@ -56,6 +57,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                 content = bytes(packet) if is_bare else b""
                 sync = sync or content[:1]  # Every good frame begins with the same byte.
                 is_frame = content.startswith(sync) and len(content) <= MOST_FRAME_BYTES
+                # Damage or another file begins here. Seeking is safe up to a second before it.
                 if not is_frame or find_join(content) is not None:
                     return float(latest * stream.time_base) - 1
         except (*READ_ERRORS, IndexError):  # PyAV raises IndexError if a track began midway.
@@ -69,6 +71,7 @@ class Decoding:
 
     def __init__(self, path: Path) -> None:
         self.damage = Damage()
+        # Warnings that are not about damage.
         self.notes: list[str] = []
         self._path = path
 
@@ -145,6 +148,7 @@ class Decoding:
     def _gather(self, part: Part) -> Iterator[Buffer]:
         """Joins the frames that follow one another, and are of one kind, into buffers."""
         codec = part.stream.codec_context.codec
+        # A codec that has both modes counts as lossy, except WavPack.
         is_lossless = codec.lossless and (not codec.lossy or codec.name == "wavpack")
         queue = _FrameQueue(is_lossless)
         silent = 0.0
@@ -158,6 +162,7 @@ class Decoding:
                 raise ValueError(f"{self._path} has gaps of more than a day in its timestamps")
             if gap:
                 count = round(gap * frame.sample_rate)
+                # The part's clock follows the gap as rounded to whole samples.
                 part.seconds += count / frame.sample_rate - gap
                 yield from _silence(count, frame.sample_rate, part.seconds)
             queue.add(frame, part.seconds)
@@ -168,6 +173,7 @@ class Decoding:
 
 
 def _silence(count: int, rate: int, end: float) -> Iterator[Buffer]:
+    """Buffers of `count` zeros in all, which stop at the second `end`."""
     for left in range(count, 0, -BUFFER_VALUES):
         yield Buffer(np.zeros((1, min(left, BUFFER_VALUES)), np.float32), rate, end - left / rate)
 
@@ -178,9 +184,9 @@ class _FrameQueue:
     def __init__(self, is_lossless: bool) -> None:
         self._is_lossless = is_lossless
         self._fifo: Any = None
-        self._kind: tuple[int, str, str] = (0, "", "")
+        self._kind: tuple[int, str, str] = (0, "", "")  # The rate, sample format and layout.
         self._start = 0.0
-        self._room = 0
+        self._room = 0  # The samples of each channel that fill a buffer.
 
     def continues_with(self, frame: Any, start: float) -> bool:
         if self._fifo is None or self._fifo.samples >= self._room:
@@ -193,6 +199,7 @@ class _FrameQueue:
             self._fifo, self._start = av.AudioFifo(), start
             self._kind = frame.sample_rate, frame.format.name, frame.layout.name
             self._room = BUFFER_VALUES // frame.layout.nb_channels
+        # PyAV's queue would refuse timestamps that do not follow one another.
         frame.pts = None
         self._fifo.write(frame)
 

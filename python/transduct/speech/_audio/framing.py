@@ -17,21 +17,26 @@ from typing import BinaryIO
 _SLACK_BYTES = 128  # Some writers count a WAV file's header into the size of its data.
 # A program that writes a WAV file to a pipe gives a size near the largest that 31 or 32 bits hold.
 _OPEN_SIZES = (range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32))
+# What may follow a WAV file's data, after a byte of padding: a tag, another file or a chunk.
 _CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APETAGEX|RIFF|(?P<chunk>[\w ]{4})(?P<size>....))", re.S)
 _G721 = b"\x40\0"  # A WAV file's number for that codec.
+# A page's header: "OggS", flags, stream, page number, checksum, and the number of segments.
 _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
-_FIRST_PAGE, _LAST_PAGE = 2, 4
+_FIRST_PAGE, _LAST_PAGE = 2, 4  # Bits of those flags.
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _SEARCH_BYTES = 2**16
 # The elements that hold audio: a segment, a cluster, a group of blocks and a block.
 _MATROSKA_HOLDERS = (b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xa0", b"\xa3")
-_BOX = struct.Struct(">I4sQ")
+_BOX = struct.Struct(">I4sQ")  # An MP4 box's size, its name, and its true size if the first is 1.
+# In an MPEG program stream: the start of a pack, and that of a packet with its length.
 _PROGRAM_PACK = b"\0\0\1\xba"
 _PROGRAM_PACKET = re.compile(rb"\x00\x00\x01[\xbb-\xff](..)", re.S)
+# A packet of an MPEG transport stream begins with "G", which in the second size follows 4 bytes.
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
-_AVI_CHUNK = re.compile(rb"\d\d(?:wb|db|dc)|idx1")
+_AVI_CHUNK = re.compile(rb"\d\d(?:wb|db|dc)|idx1")  # A stream's audio or video, or the index.
 _PIPED = re.compile(rb"FORM\x7f\0|caff.*data\xff{8}", re.S)  # AIFF or CAF, written to a pipe.
 _ASF_SLACK = 1.04  # If less is missing, it may be the index, and the header's length decides.
+# The identifiers of ASF's header and of its file properties, then the file's size and flags.
 _ASF_HEADER = re.compile(rb"0&\xb2u.*?\xa1\xdc\xab\x8c.{36}(?P<size>.{8}).{40}(?P<flags>.)", re.S)
 
 
@@ -42,7 +47,7 @@ class Framing:
     is_cut: bool | None = None  # None if the framing does not tell.
     present_share: float | None = None  # If the part is cut, the share of its audio that is there.
     holes: dict[int, int] = field(default_factory=dict)  # Unreadable runs: position to length.
-    next_part: int | None = None
+    next_part: int | None = None  # Where an appended file begins, if the framing shows one.
     # The options with which FFmpeg reads all of the part.
     options: dict[str, str] = field(default_factory=dict)
     is_reversed: bool = False  # Whether samples have the other byte or bit order than FFmpeg takes.
@@ -64,7 +69,7 @@ def _wave(file: BinaryIO, start: int, size: int) -> Framing:
     head = file.read(36)
     order = ">" if head.startswith(b"RIFX") else "<"
     file.seek(start + 12)
-    has_count = False
+    has_count = False  # Whether a "fact" chunk gives the number of samples.
     while len(header := file.read(8)) == 8:
         name, length = struct.unpack(f"{order}4sI", header)
         if name == b"data":
@@ -74,11 +79,13 @@ def _wave(file: BinaryIO, start: int, size: int) -> Framing:
     else:
         return Framing()
     present = size - file.tell()
+    # An open size is one that the writer never filled in.
     is_open = length == 0 or any(length in sizes for sizes in _OPEN_SIZES)
     if head[12:16] == b"ds64":  # RF64 has its sizes here.
         length = int.from_bytes(head[28:36], "little")
         is_open = length == 0
     if length > present + _SLACK_BYTES and not is_open:
+        # If the size of the whole file is stated rightly, only that of the data is wrong.
         is_cut = struct.unpack_from(f"{order}I", head, 4)[0] + 8 != size - start
         return Framing(is_cut, present / length)
     if present <= length + _SLACK_BYTES:
@@ -100,6 +107,8 @@ def _avi(file: BinaryIO, start: int, size: int) -> Framing:
     is_open = stated in _OPEN_SIZES[1]
     is_cut = stated > size - start and not is_open
     position, end, holes, next_part = start + 12, start + 8 + stated, dict[int, int](), None
+    # `end` is where the current RIFF list ends. `is_garbled` is about the index, and
+    # `has_first_frame` means that a frame came before any hole.
     has_index = is_garbled = has_first_frame = False
     while position + 12 <= size:
         file.seek(position)
@@ -155,6 +164,7 @@ def _ogg(file: BinaryIO, start: int, size: int) -> Framing:
         if magic != b"OggS" or not _has_checksum(page, checksum):
             position = _search(file, re.compile(b"OggS"), position + 1, size)
             continue
+        # `flags` are the previous page's. A file begins with the first pages of all its streams.
         if own_flags & _FIRST_PAGE and not flags & _FIRST_PAGE:
             break
         if numbers.get(serial, number) != number:
@@ -172,6 +182,7 @@ def _matroska(file: BinaryIO, start: int, size: int) -> Framing:
     while position < size:
         file.seek(position)
         header = file.read(12).ljust(18, b"\x80")
+        # The leading zeros of a name or a size give its width. A size of all ones is unknown.
         name_bytes = 9 - header[0].bit_length()
         size_bytes = 9 - header[name_bytes].bit_length()
         if name_bytes > 4 or size_bytes > 8:
@@ -190,6 +201,7 @@ def _boxes(file: BinaryIO, start: int, size: int) -> Framing:
     while position < size:
         file.seek(position)
         length, name, long_length = _BOX.unpack(file.read(_BOX.size).ljust(_BOX.size, b"\0"))
+        # A size of 0 means the rest of the file, and a second "ftyp" begins another file.
         if length == 0 or (name == b"ftyp" and position > start):
             break
         position += max(long_length if length == 1 else length, 8)
@@ -208,6 +220,7 @@ def _ends_inside_packet(tail: bytes) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
+    """Picks the check by the part's first bytes. `modified` serves only as a key of the cache."""
     with path.open("rb") as file:
         file.seek(start)
         head = file.read(8192)
@@ -227,7 +240,7 @@ def _inspect(path: Path, start: int, size: int, modified: int) -> Framing:
         tail = file.read()
     if head.startswith(_PROGRAM_PACK):
         return Framing(is_cut=_ends_inside_packet(tail) or None)
-    if head.startswith(b"riff"):  # Wave64.
+    if head.startswith(b"riff"):  # Wave64. A huge size is one that was never filled in.
         return Framing(size - start < int.from_bytes(head[16:24], "little") < 2**62 or None)
     if asf := _ASF_HEADER.match(head):  # The lowest flag marks a file that was written to a pipe.
         stated = 0 if asf["flags"][0] & 1 else int.from_bytes(asf["size"], "little")

@@ -26,7 +26,7 @@ _POWERS_PER_SECOND = 100
 class Mix:
     """How to turn buffers into one channel."""
 
-    weights: dict[int, NDArray[np.float64]]  # For each number of channels.
+    weights: dict[int, NDArray[np.float64]]  # For each number of channels C, their [C] weights.
     ceiling: float  # A sample above it is an outlier.
 
     def apply(self, buffer: Buffer) -> Samples:
@@ -61,11 +61,11 @@ class Levels:
         self._ceiling = ceiling
         self._is_high_resolution = False
         self._octaves = np.zeros(2 * _OCTAVES, np.int64)  # How many samples lie in each octave.
-        self._products: dict[int, NDArray[np.float64]] = {}  # For each number of channels.
+        # For each number of channels C, their [C, C] covariance, not divided by the length.
+        self._products: dict[int, NDArray[np.float64]] = {}
         self._powers: list[NDArray[np.float64]] = []
-        with np.errstate(
-            all="ignore"
-        ):  # Outliers may overflow. The caller then measures again, with a ceiling.
+        # Outliers may overflow. The caller then measures again, with a ceiling.
+        with np.errstate(all="ignore"):
             for buffer in buffers:
                 self._add(buffer)
 
@@ -98,6 +98,7 @@ class Levels:
     def outlier_ceiling(self) -> float:
         """The magnitude above which a sample is a fault, and would make the rest seem faint."""
         # Random bytes in a file of floats fill all octaves alike, up to the 128th. Sound does not.
+        # So the usual count of those high octaves, and four deviations, are taken off every count.
         background = float(np.median(self._octaves[_OCTAVES + 40 : _OCTAVES + 128]))
         counts = np.maximum(self._octaves - background - 4 * math.sqrt(background), 0)
         if not counts.any():
@@ -113,9 +114,8 @@ class Levels:
         gain = 1.0
         if self.peak > 1:  # Floats may be on the scale of integers.
             gain = 1 / self.peak
-        elif (
-            self._is_high_resolution and 0 < self.peak < _LEAST_PEAK
-        ):  # Wide integers may hold 16-bit values.
+        elif self._is_high_resolution and 0 < self.peak < _LEAST_PEAK:
+            # Wide integers may hold 16-bit values.
             gain = min(_LEAST_PEAK / self.peak, 1e30)
         weights = {count: gain * _signs(x) / count for count, x in self._products.items()}
         return Mix(weights, self._ceiling)

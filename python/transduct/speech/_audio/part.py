@@ -18,13 +18,14 @@ _CODECS_WITH_CHECKSUMS = ("flac", "wavpack", "tta", "ac3", "eac3")
 # The decoder for the other order of bytes or bits. FFmpeg reads a RIFX file as if it were RIFF.
 _REVERSED = {f"pcm_{x}le": f"pcm_{x}be" for x in ("s16", "s24", "s32", "f32", "f64")}
 _REVERSED |= {"g726": "g726le"}
+# FFmpeg's options for reading these formats as a `RawPart`.
 RAW_OPTIONS = {
     # FFmpeg's parser would give positions that leave out the bytes that were skipped.
     "aac": {"fflags": "+noparse+nofillin"},
     # If FFmpeg looked ahead into a joined file, it would give the first frame that file's rate.
     "mp3": {"analyzeduration": "1"},
 }
-_AMR_PAUSE_BYTES, _AMR_FRAMES_PER_SECOND = 6, 50
+_AMR_PAUSE_BYTES, _AMR_FRAMES_PER_SECOND = 6, 50  # No frame of a pause has more bytes.
 
 
 def _is_amr_pause(codec: Any, packet: Any) -> bool:
@@ -60,7 +61,7 @@ class Part(abc.ABC):
         self._failures = 0  # How many reads and decodes have failed since the last good frame.
         self._good_bytes = self._lost_bytes = 0  # The bytes so far in good frames, and in holes.
         self._estimated_bytes = 0  # The lost bytes that silence already stands in for.
-        self._byte_seconds: float | None = None  # How much audio one lost byte held.
+        self._byte_seconds: float | None = None  # The audio in a lost byte. None until measured.
 
     def frames(self) -> Iterator[tuple[float, Any]]:
         """Each decoded frame, with the seconds of silence that come before it."""
@@ -117,7 +118,7 @@ class Part(abc.ABC):
                 return
             except READ_ERRORS:
                 retries += 1
-                self._failures += retries == 1
+                self._failures += retries == 1  # Failed reads in a row count once.
 
     def _estimate_hole(self, step: float) -> float:
         """Notes the newly lost bytes as a hole, and gives its length in whole `step`s of seconds.
@@ -128,7 +129,7 @@ class Part(abc.ABC):
             options = RAW_OPTIONS.get(self._format, self._framing.options)
             with open_container(self._path, self._start, options) as container:
                 whole = type(self)(self._path, self._start, container, 0, Damage())
-                whole._byte_seconds = 0
+                whole._byte_seconds = 0  # This keeps the second reader from starting a third.
                 for _ in whole.frames():
                     pass
                 self._byte_seconds = whole._seconds_per_lost_byte()

@@ -18,6 +18,7 @@ from transduct.speech._audio.part import Part
 # checks the size itself.
 RAW_FORMATS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4), "aac": None}
 
+# The header of an ID3v2 tag: its version, its flags, and its size in four bytes of 7 bits.
 _ID3 = rb"ID3[\x02-\x04]\0[\0\x10\x20\x40\x80\xc0](?P<size>[\0-\x7f]{4})"
 _ID3_TAG = re.compile(_ID3)
 # An MP3 encoder begins with a frame of no audio, which holds the number of the other frames.
@@ -26,16 +27,17 @@ _COUNT_FRAME = re.compile(
     rb"(?:(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f]|VBRI.{10})(?P<count>....)",
     re.S,
 )
+# Later in that frame, 12 bits each count the samples added before the audio and after it.
 _ENCODER_DELAYS = re.compile(rb"(?:LAME|Lavf|Lavc).{17}(...)", re.S)
 _END_TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN")
 MP3_FRAME_BYTES = 2900  # More than any MP3 frame has.
 _LEAST_LOST_BYTES = 24  # No frame is smaller.
-_FIRST_FRAMES_SECONDS = 0.2
+_FIRST_FRAMES_SECONDS = 0.2  # A frame's length is measured on this much of the start.
 SEARCH_BYTES = 2**24  # The most that are read of what follows the audio.
 
 
 def find_join(content: bytes) -> int | None:
-    """Where another file begins, in the bytes of a packet."""
+    """Where another file begins, in the bytes of a packet, or None if none does."""
     has_count = b"Xing" in content or b"Info" in content or b"VBRI" in content
     matches = _ID3_TAG.search(content), has_count and _COUNT_FRAME.search(content)
     return min((match.start() for match in matches if match), default=None)
@@ -50,7 +52,10 @@ def after_tags(path: Path, position: int) -> int:
 
 
 def holds_audio(path: Path, first: int, stop: int, zeros_count: bool = False) -> bool:
-    """Whether these bytes at the end of a part are more than padding or a tag."""
+    """Whether these bytes at the end of a part are more than padding or a tag.
+
+    Zeros are padding, unless `zeros_count` is set.
+    """
     rest = read_bytes(path, first, min(max(stop - first, 0), SEARCH_BYTES)).strip(b"\0")
     is_tag = any(tag in rest[:_LEAST_LOST_BYTES] for tag in (b"ID3", *_END_TAGS))
     return not is_tag and (zeros_count or len(rest) >= _LEAST_LOST_BYTES)
@@ -65,6 +70,7 @@ class RawPart(Part):
         super().__init__(path, start, container, seconds, damage)
         self._good_end = after_tags(path, start)  # The byte after the last good frame.
         header = _COUNT_FRAME.search(read_bytes(path, self._good_end, MP3_FRAME_BYTES))
+        # The header's count of frames, or 0 if there is no such header.
         self._stated_frames = int.from_bytes(header["count"], "big") if header else 0
         extension = header and _ENCODER_DELAYS.search(header.string, header.end())
         delays = int.from_bytes(extension[1], "big") if extension else 0
@@ -84,9 +90,11 @@ class RawPart(Part):
             self.next_part = after_tags(self._path, position + join)
             return False
         # A picture in a tag has bytes that look like frames, so a tag that has a size is skipped.
+        # An APE tag's 32-byte header has the size at byte 12, and its flags end at byte 23.
         if content.startswith(b"APETAGEX") and content[23:24] >= b"\x80":
             self.next_part = position + 32 + int.from_bytes(content[12:16], "little")
         if (place := RAW_FORMATS[self._format]) is not None and self.next_part is None:
+            # A frame of MP3 or of AC-3 begins with these bytes.
             if not content.startswith((b"\xff", b"\x0b\x77")):
                 return False
             whole = self._sizes.setdefault(content[place], packet.size)
@@ -129,6 +137,10 @@ class RawPart(Part):
         return missing * self._frame_seconds / self._lost_bytes
 
     def _check_end(self) -> None:
+        """The header's count of frames shows a cut, or else the encoder's padding.
+
+        If there is no count, or it is too low, the bytes after the last good frame decide.
+        """
         if not self._good_frames and self.next_part is not None and self._stated_frames:
             return  # Padding came before the frame with the count, where the next part begins.
         size = self._path.stat().st_size

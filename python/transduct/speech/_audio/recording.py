@@ -46,6 +46,7 @@ class Recording:
 
     @property
     def length(self) -> int:
+        """The number of samples in each channel, at `rate`."""
         return round(self.duration * self.rate)
 
     @property

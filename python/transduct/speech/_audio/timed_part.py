@@ -2,7 +2,8 @@
 
 Time 0 is where the first of its tracks begins, as in a player. A gap in the timestamps becomes
 silence. It is damage only if something failed or bytes were skipped there, since a recorder may
-also pause, or send nothing while nobody speaks. Only in AVI is every gap after the start damage.
+also pause, or send nothing while nobody speaks. Only in FLAC is every gap damage, and in AVI every
+gap after the start.
 """
 
 import math
@@ -23,11 +24,13 @@ _ROUNDING_SECONDS = 0.0015  # Matroska and FLV round timestamps to milliseconds.
 _RESTART_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 3 * 3600
 # The most bytes that lie between two packets of a healthy file, where there is such a limit.
+# FLAC's -1 makes every gap count as lost.
 _OVERHEAD_BYTES = {"flac": -1, "matroska": 256, "flv": 256, "mpeg": 8192, "asf": 16384}
 # In these formats, skipped bytes also show damage if they could hold half of a long gap.
 _PADDED_FORMATS = ("asf", "mpeg", "mpegts", "nut", "rm", "wtv")
-_LONG_GAP_SECONDS, _RECENT_SECONDS = 0.5, 2
-# The formats whose headers state a length, of the track or of the longest track, and how closely.
+_LONG_GAP_SECONDS, _RECENT_SECONDS = 0.5, 2  # A gap is recent for this long after its end.
+# The formats whose headers state a length, of the track or of the longest track, and to within how
+# many seconds.
 _TRACK_PRECISION = dict.fromkeys(("flac", "aiff", "au", "wv", "nistsphere", "ape", "tta"), 0.01)
 _TRACK_PRECISION |= {"mov": 0.1, "avi": 0.2}
 _FILE_PRECISION = {"matroska": 0.15, "flv": 0.3, "asf": 0.5}
@@ -61,16 +64,17 @@ class TimedPart(Part):
         self._seek_to = seek_to
         # Between a seek and the next frame, this is the time at which an earlier frame ended.
         self._grid_origin: float | None = None
-        self._shift: float | None = None  # What to add to a timestamp for the recording's time.
+        # The seconds to add to a timestamp for the recording's time. None until the first frame.
+        self._shift: float | None = None
         self._read_to = 0  # The byte after the last packet, counted from the part's start.
         self._skipped = 0  # The most bytes between two packets, since the last good frame.
-        self._reached = 0.0  # The latest timestamp of any track.
+        self._reached = 0.0  # The latest end of any track. 0 in `_TRACK_PRECISION`'s formats.
         self._packets = 0
         self._corrupt_until = 0  # The packets up to this number may be from a damaged block.
         self._has_hole = False
         # The length and the start of gaps that seemed healthy.
         self._longest_pause = self._last_pause = (0.0, 0.0)
-        self._page_after_hole: int | None = None
+        self._page_after_hole: int | None = None  # The position of the Ogg page in `_held`.
         self._held: list[Any] = []  # The frames of the first Ogg page after a hole.
 
     def _inspect(self, packet: Any) -> bool:
@@ -94,6 +98,7 @@ class TimedPart(Part):
         if packet.stream_index != self.stream.index:
             return False
         self._packets += 1
+        # The seek waits for the first frame, which sets the shift.
         if self._seek_to is not None and self._shift is not None:
             self._seek(self._seek_to - _PREROLL_SECONDS - self._shift)
             return False
@@ -127,7 +132,11 @@ class TimedPart(Part):
         self._seek_to, self._grid_origin, self._read_to = None, self.seconds, 0
 
     def _origin(self, first_time: float) -> float:
-        """The timestamp of the part's start."""
+        """The timestamp of the part's start, in seconds. `first_time` is the first good frame's.
+
+        It is the earliest start of any track. In FLAC, or if the start was lost, it is 0, unless
+        `first_time` is too late for timestamps that count from there.
+        """
         if self._format == "flac" or self._lost_bytes or (self._format == "ogg" and self._failures):
             return 0 if first_time < (self._stated_end() or _LONGEST_GAP_SECONDS) else first_time
         tracks = [*self._container.streams.video, *self._container.streams.audio]
@@ -141,6 +150,11 @@ class TimedPart(Part):
         return min([first_time, *starts])
 
     def _gap_before(self, frame: Any, packet: Any) -> float:
+        """The gap is the frame's timestamp less the time reached, unless that is only jitter.
+
+        The first frame sets the shift, and the first after a seek sets the time. A gap is a hole
+        if there are signs of loss, and otherwise a pause, which later signs may turn into a hole.
+        """
         time, skipped, self._skipped = frame.time, self._skipped, 0
         if time is None:
             time = 0 if self._shift is None else self.seconds - self._shift
@@ -228,6 +242,11 @@ class TimedPart(Part):
         return _FILE_PRECISION.get(self._format, _OTHER_PRECISION) < missing < 2 * seconds
 
     def _check_end(self) -> None:
+        """Finds MP4's padding, decides whether the part is cut short, and looks for the next part.
+
+        The header's length decides if it can be trusted. Otherwise the framing does, and where
+        that does not tell, the failures and the unread bytes at the end do.
+        """
         framing, stated = self._framing, self._stated_end()
         shift = self._first_second if self._shift is None else self._shift
         if self._format == "mov" and stated is not None:
@@ -261,6 +280,7 @@ class TimedPart(Part):
             self.next_part = self._find_next_part()
 
     def _find_next_part(self) -> int | None:
+        """The byte of the file at which an appended file begins, or None if none is found."""
         if self._framing.next_part is not None:
             return self._start + self._framing.next_part
         if self._format not in _SIGNATURES or not self._read_to:
