@@ -32,7 +32,10 @@ def _capitalised(text: str) -> str:
 
 
 def _edits(before: str, after: str, wordings: Sequence[str]) -> set[str]:
-    """The ways in which the model might write the words between `before` and `after`."""
+    """The ways in which the model might write the words between `before` and `after`.
+
+    Each includes those two texts. With no `wordings`, the edit removes the heard words.
+    """
     open_before, open_after = _TRAILING_MARKS.sub("", before), _LEADING_MARKS.sub("", after)
     if not wordings:  # The marks on one side of the removed words stay.
         return {open_before + after, before + open_after, before + _capitalised(open_after)}
@@ -70,7 +73,8 @@ class LocalLoss:
     def cost(self, difference: Difference, wordings: Sequence[str]) -> float | None:
         """The loss that the likeliest of the text's `wordings` adds to the reading's, in nats.
 
-        Returns None if the lattice is too large, or the loss can't be computed.
+        `wordings` is empty if the text has no words there. Returns None if the lattice is too
+        large, or the loss can't be computed.
         """
         inside = self.words_in(difference)
         first = max(inside.start - _CONTEXT_WORDS, 0)
@@ -85,13 +89,13 @@ class LocalLoss:
         frames = self._frames_of(first, stop)
         texts = history, reading, *sorted(_edits(before, after, wordings))
         try:
-            read, *labels = map(self._tokens, texts)
+            history_tokens, *labels = map(self._tokens, texts)
         except ValueError:  # The tokenizer does not give this text back.
             return None
         if not 0 < len(frames) * (max(map(len, labels)) + 1) <= _MOST_CELLS:
             return None
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):
-            losses = self._losses(frames, read, labels)
+            losses = self._losses(frames, history_tokens, labels)  # The reading's is first.
         cost = min(losses[1:]) - losses[0]
         return cost if math.isfinite(cost) else None
 

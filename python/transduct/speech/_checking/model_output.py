@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Sound is taken to be cut off if, for one of these pairs, that many last hops have that share of
 # the power of speech.
 _ABRUPT_ENDS = (3, 0.02), (8, 0.1)
-_ABOVE_BACKGROUND = 10
+_ABOVE_BACKGROUND = 10  # Those hops must also have this many times the background's power.
 _REACH_SECONDS = 0.24  # A word accounts for the voice this near to it.
 
 

@@ -102,6 +102,7 @@ class TextChecker:
         return replace(output, words=words) if words else None
 
     def _check(self, text: str, output: ModelOutput, strictness: float) -> CheckResult:
+        """Weighs each difference, and each gap that has no words. The worst sets the score."""
         loss, terms = LocalLoss(self._model, output), terms_of(text)
         found = differences(text, loss.hypothesis, trims=True)
         if not terms and (found or not output.words):
@@ -126,7 +127,10 @@ class TextChecker:
     def _weigh(
         self, text: str, output: ModelOutput, loss: LocalLoss, difference: Difference, words: int
     ) -> Finding:
-        """The finding for one difference, whose weight is its loss over its allowance."""
+        """The finding for one difference, whose weight is its loss over its allowance.
+
+        `words` is the number of words in the line, as `Context.line_words`.
+        """
         spelt = spell_out(difference)
         if spelt.edits == 0:  # Only the spelling of a number differs.
             return Finding(0, "")
@@ -146,7 +150,7 @@ class TextChecker:
                 0 if could_be_said(spelt, context) else _SURE_WEIGHT, message, len(written)
             )
         wordings = {text[written[0].start : written[-1].end]} if written else set()
-        if written and not any(term.has_tenths for term in written):  # That wording has no point.
+        if written and not any(term.has_tenths for term in written):  # `in_words` lacks the point.
             wordings.add(spelt.in_words)
         cost = loss.cost(difference, sorted(wordings))
         cost = _UNWEIGHED_LETTER * spelt.edits if cost is None else max(cost, 0)

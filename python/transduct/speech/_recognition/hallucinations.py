@@ -51,10 +51,13 @@ def _is_in_music(survey: Survey, near: slice) -> bool:
 def is_credible(survey: Survey, word: HeardWord, mean: float, before: HeardWord | None) -> bool:
     """Whether a heard word is kept.
 
-    `mean` is the mean confidence of its tokens, and `before` is the last word that was kept.
+    `mean` is the mean confidence of its tokens, and `before` is the last word that was kept,
+    if any.
     """
     if mean >= _CONFIDENT_MEAN:
         return True
+    # Only a word of letters alone is tested for a fade. A digit's token comes after its sound, so a
+    # number that was said would seem to lie in one. A word with punctuation is spared too.
     if before is not None and word.text.isalpha() and _is_in_fade(survey, word, before):
         return word.confidence >= _CONFIDENT_IN_FADE
     # A token may come a little before its voice, so the frames just after the word count too.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _LOADING = threading.Lock()  # Loading a model changes settings of the process until it is done.
 _SILENT_SAMPLE = 5 * 2.0**-15  # Zeros and the dither of 16-bit audio are below this.
-_ZERO_SAMPLE = 1e-9
+_ZERO_SAMPLE = 1e-9  # Only zeros are below this, and dither is not.
 # A recording has background noise if all but this share of its hops are at least this loud.
 _BACKGROUND_QUANTILE, _LEAST_BACKGROUND = 0.02, 10 * 2.0**-15
 
@@ -76,7 +76,10 @@ def _spliced(whole: Reading, part: Reading, attempt: retries.Attempt) -> Reading
 
 
 class PieceDecoder:
-    """A model with the options of its search. The weights load when they are first needed."""
+    """A model with the options of its search. The weights load when they are first needed.
+
+    `hotwords` are the token sequences to favour, and `suppressed` the tokens never to emit.
+    """
 
     def __init__(
         self, model: "SpeechModel", beam: int, hotwords: list[list[int]], suppressed: list[int]
@@ -130,24 +133,24 @@ class PieceDecoder:
         if not stretches:
             return []
         firsts, utterances = zip(*(self._cut(*stretch) for stretch in stretches), strict=True)
-        blank = []
+        undecoded = []
         for (*_, stop), first, frames in zip(
             stretches, firsts, self._model.encode(utterances), strict=True
         ):
             times = first + np.arange(len(frames))
-            blank.append(Reading([], frames[times < stop], times[times < stop]))
-        readings = self._decode(self._decoder, blank)
+            undecoded.append(Reading([], frames[times < stop], times[times < stop]))
+        readings = self._decode(self._decoder, undecoded)
         if self._is_greedy:
             return readings
 
-        # No words can be likelier than any one spelling of hard speech, and a beam then finds none.
-        # So greedy decoding is tried too, where voice is left without words.
+        # For hard speech, the empty text can be likelier than any one spelling, and a beam then
+        # finds no words. So greedy decoding is tried too, where voice is left without words.
         def lack(index: int, reading: Reading) -> int:
             audio, start, stop = stretches[index]
             return retries.wordless_frames(audio.survey, reading.tokens, start, stop)
 
         if lacking := [index for index, x in enumerate(readings) if lack(index, x)]:
-            greedy = self._decode(self._greedy_decoder, [blank[index] for index in lacking])
+            greedy = self._decode(self._greedy_decoder, [undecoded[index] for index in lacking])
             for index, reading in zip(lacking, greedy, strict=True):
                 if lack(index, reading) < lack(index, readings[index]):
                     readings[index] = reading

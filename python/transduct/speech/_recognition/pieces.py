@@ -45,7 +45,10 @@ def cut_in_pause(survey: Survey, start: int, stop: int) -> int:
 
 
 def _cuts(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Yields the pause's length and the frame, for each possible cut from `start` to `stop`."""
+    """Yields the pause's length and the frame, for each possible cut from `start` to `stop`.
+
+    The length only ranks the cuts: it is capped for a long pause, and weighted for a splice.
+    """
     near, far = survey.frames(_MARGIN_SECONDS), survey.frames(_SILENCE_SECONDS)
     for a, b in runs(~survey.speaking[start:stop]):
         first, end = start + a, start + b
@@ -64,7 +67,12 @@ def _cuts(survey: Survey, start: int, stop: int) -> Iterator[tuple[int, int]]:
 
 
 def _next_cut(survey: Survey, start: int, stop: int) -> tuple[int, int]:
-    """Where the piece from `start` ends, and how many frames of context it needs there."""
+    """Where the piece from `start` ends, and how many frames of context it needs there.
+
+    The choices, in order: the first long pause that leaves neither side a mere scrap; the longest
+    pause, if the rest is too long for one piece; the quietest moment, which alone needs context;
+    and `stop`.
+    """
     shortest, longest = map(survey.frames, _SPEECH_SECONDS)
     shortest_unbroken, longest_unbroken = map(survey.frames, _UNBROKEN_SECONDS)
     context, least_voice = survey.frames(_CONTEXT_SECONDS), survey.frames(_LEAST_VOICE_SECONDS)
@@ -77,6 +85,7 @@ def _next_cut(survey: Survey, start: int, stop: int) -> tuple[int, int]:
             if (before >= least_voice or is_voiceless) and (after or stop - cut >= context):
                 return cut, 0
     limit = min(start + longest_unbroken, stop - survey.frames(_SHORTEST_REST_SECONDS))
+    # A cut within `longest` beats any later one, whatever the lengths of their pauses.
     choices = [(x <= start + longest, n, x) for n, x in cuts if start + shortest <= x <= limit]
     if choices and stop - start > longest:
         return max(choices)[2], 0
@@ -101,6 +110,7 @@ def plan_pieces(survey: Survey) -> list[Piece]:
     sound, pieces = survey.near_sound(_MARGIN_SECONDS), []
     for stretch in runs(survey.near_sound(_SILENCE_SECONDS)):
         for piece in _cut_stretch(survey, *stretch):
+            # A piece with voice is trimmed to its sound, unless it is the whole recording.
             is_whole = piece.stop - piece.start == len(sound)
             if not is_whole and survey.voice[piece.kept_start : piece.kept_stop].any():
                 sounding = (piece.start + np.flatnonzero(sound[piece.start : piece.stop])).tolist()

@@ -56,6 +56,7 @@ class RecordingState:
             self._pieces = [Piece(0, stop, 0, stop)]
         self.error: Exception | None = None  # Why the model could not take one of its pieces.
         self._tokens: list[Token] = []
+        # The frames of each piece's kept range, as readings without tokens.
         self._kept: list[Reading] | None = [] if keeps_frames else None
 
     def piece_audio(self) -> Iterator[PieceAudio]:

@@ -24,12 +24,14 @@ _OTHER_WORD, _GAP_WORD, _GAP, _ROUGH_EDGE = 1.0, 0.4, 0.6, 0.3
 _ALIKE_WORD = 0.5  # The cost of a word that is spelt a little differently, or in figures.
 _MISHEARD = 0.1  # Substituting for a doubtful heard word costs up to this much less.
 _MOVED = 0.01  # Between equal choices, a word stays where it is.
-_PAUSE_FRAMES = 4
+_PAUSE_FRAMES = 4  # A gap's edge in a pause this long costs nothing.
+# A word takes its partner's times if it is further off than the first of these, or than the second
+# if it is a lone word whose partner has other letters.
 _NEAR_FRAMES, _FAR_FRAMES = 1, 12
 _SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01]\W*$")
 _PAIRED, _ONLY_HEARD, _ONLY_WRITTEN = range(3)
 
-Written = HeardWord | str
+Written = HeardWord | str  # A str is a word that has no times.
 
 
 def _text(word: Written) -> str:
@@ -138,6 +140,8 @@ def _moved(
             is_between = earliest - _NEAR_FRAMES <= word.start <= word.last <= latest + _NEAR_FRAMES
             if i in pairs:
                 partner = heard[pairs[i]]
+                # A lone word is the only one between two exact matches. Figures don't count, since
+                # their tokens come after their sound.
                 is_lone = after - before == 2 and word.text.isalpha()
                 is_apart = word.end <= partner.start or partner.end <= word.start
                 if (
@@ -159,7 +163,9 @@ def rematch(
 ) -> list[Written]:
     """The written words, with corrected times.
 
-    `line_starts` are the positions of the written words that begin a line or a subtitle.
+    `line_starts` are the positions of the written words that begin a line or a subtitle. First a
+    word that misses its obvious partner in time is moved onto it. Then each stretch round a
+    mismatch gets its table of costs, is matched again, and has its words moved.
     """
 
     def written_edge(i: int) -> float:
@@ -192,6 +198,7 @@ def rematch(
             for i, own in ((i, letters(_text(written[i]))) for i in rows)
         ]
         for (row, i), (column, j) in itertools.product(enumerate(rows), enumerate(columns)):
+            # Likeness counts only for an anchor, or for two words of which neither is in one.
             is_stray = i not in anchored_rows and j not in anchored_columns
             if (i, j) in anchored or (is_stray and is_alike(_text(written[i]), heard[j].text)):
                 costs[row][column] = min(costs[row][column], _ALIKE_WORD)

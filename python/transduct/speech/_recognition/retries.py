@@ -30,7 +30,8 @@ _LONGEST_WORDLESS_SECONDS = 0.48  # Within a phrase, this much voice needs a wor
 _LATE_SECONDS = 0.32
 _MARGIN_SECONDS = 0.24  # An attempt includes this much audio on each side of its voice.
 _REPEAT_FRAMES = 6  # The same word twice, beginning within this many frames, was said once.
-# A phrase gets another attempt if its tokens' mean confidence is low, or if several are unsure.
+# A phrase gets another attempt if its tokens' mean confidence is low, or if `_MOST_UNSURE` or more
+# of them have less confidence than `_UNSURE`.
 _DOUBTFUL, _UNSURE, _MOST_UNSURE = 0.9, 0.7, 2
 _CREDIBLE = 0.3  # The mean confidence from which an attempt's words are better than none.
 _BETTER = 0.02  # New words replace the old ones if they gain this much in mean confidence.
@@ -72,6 +73,7 @@ def wordless(
     )
 
     def has_token(first: int, end: int) -> bool:
+        # A token may come before its voice. Just after other voice, it is more likely that voice's.
         follows_voice = survey.voice[max(start + first - 2 * EARLY_FRAMES, 0) : start + first].any()
         earliest = start + first - (1 if follows_voice else EARLY_FRAMES)
         return bisect.bisect_left(emitted, earliest) < bisect.bisect_left(emitted, start + end)
@@ -171,12 +173,13 @@ def half_attempts(survey: Survey, piece: Piece, tokens: Sequence[Token]) -> Iter
             yield from (Attempt(start, cut, start, cut), Attempt(cut, stop, cut, stop))
 
 
+# Each round plans its attempts from the tokens that the rounds before it left.
 ROUNDS = (phrase_attempts, gap_attempts, half_attempts)
 
 
 def is_better(survey: Survey, attempt: Attempt, new: Sequence[Token], old: Sequence[Token]) -> bool:
     """Whether the attempt's `new` tokens should replace the `old` ones in its owned range."""
-    if mean_confidence(old) == 0:
+    if mean_confidence(old) == 0:  # There was no spoken token.
         return mean_confidence(new) >= _CREDIBLE
     filled = wordless_frames(survey, old, *attempt[:2]) - wordless_frames(survey, new, *attempt[:2])
     gain = mean_confidence(_lettered(new)) - mean_confidence(_lettered(old))
@@ -197,6 +200,7 @@ def without_repeats(new: Sequence[Token], parts: Sequence[Sequence[Token]]) -> l
     def spelling(groups: Sequence[Sequence[Token]]) -> str:
         return letters("".join(token.text for group in groups for token in group))
 
+    # Each list has one word or none. If the old reading had the word twice too, it was said twice.
     def is_repeat(
         word: list[list[Token]], other: list[list[Token]], old: list[list[Token]]
     ) -> bool:

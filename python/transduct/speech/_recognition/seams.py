@@ -82,7 +82,7 @@ def extend_at_seam(tokens: list[Token], later: list[Token], start: int, seam: in
     Between the last common token before the seam and the first after it, the likelier of the two
     readings is kept.
     """
-    if start == seam:
+    if start == seam:  # The pieces do not overlap.
         tokens += later
         return
     first = len(tokens)

@@ -16,7 +16,7 @@ _GROUP_DIGITS = 3  # This many digits follow a separator of thousands.
 
 
 def _pause_before(survey: Survey, earlier: Token, later: Token) -> range:
-    """The frames of the longest pause between the sounds of two tokens, if there is one."""
+    """The frames of the longest pause between the sounds of two tokens, or an empty range."""
     start, stop = int(earlier.frame), int(later.frame) + _NEAR_FRAMES + 1
     quiet = runs(~(survey.voice[start:stop] & survey.speaking[start:stop]))
     pauses = (range(start + a, start + b) for a, b in quiet if a > 0 and start + b < stop)
@@ -30,10 +30,13 @@ def _lacks_space(survey: Survey, tokens: Sequence[Token], last: int, position: i
     if not (is_digit or (follows_digit and later.text[:1].isupper())):
         return False
     pause = _pause_before(survey, earlier, later)
+    # Between a digit and a letter, any pause is a space.
     if not (pause and follows_digit and is_digit):
         return bool(pause)
     if position == last + 1:
         return len(pause) >= survey.frames(_NUMBER_PAUSE_SECONDS)
+    # A mark stands between two digits. Only a full stop may end a number, and not if it separates
+    # thousands.
     mark = tokens[position - 1]
     digits = [x.text.isdigit() for x in tokens[position : position + _GROUP_DIGITS + 1]]
     if mark.text != "." or [*digits, False].index(False) == _GROUP_DIGITS:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _FAINT_POWER = 1e-5  # 50 dB below full scale.
 _STEADY_RATIO = 4  # 6 dB, between the loudest frame and the softest.
 _DITHER_POWER = 1e-9  # One step of 16-bit audio, squared. A change below it does not count.
-_ZEROS_POWER = 1e-13
+_ZEROS_POWER = 1e-13  # Less than this is digital silence.
 # Within voice, a pause is 30 dB below the loudest sound near it, for longer than a stop's closure.
 _QUIET_SHARE, _QUIET_REACH_FRAMES, _PAUSE_MS = 1e-3, 6, 150
 
@@ -27,8 +27,8 @@ _QUIET_SHARE, _QUIET_REACH_FRAMES, _PAUSE_MS = 1e-3, 6, 150
 class Survey:
     """Each array has an entry for each of the model's frames. The last frame may be short."""
 
-    loudness: Loudness
-    powers: NDArray[np.float32]
+    loudness: Loudness  # Finer than the rest: its powers are those of hops.
+    powers: NDArray[np.float32]  # The mean power of the frame's hops, where full scale is 1.
     voice: Mask  # Where the voice detector finds speech.
     speaking: Mask  # Like `voice`, but false in every pause, even one that the detector bridges.
     possible_voice: Mask  # What may be faint voice, though the detector is not sure of it.
@@ -88,6 +88,8 @@ def survey_recording(recording: Recording, model: "SpeechModel") -> Survey:
     )
     hops = np.pad(loudness.powers, (0, -len(loudness.powers) % frame_hops), "edge")
     hops = hops.reshape(-1, frame_hops)
+    # A frame takes the verdict of the detector's step at its middle, or False if that is past the
+    # end.
     middles = (np.arange(len(hops)) + 0.5) * frame_seconds * _voice.RATE / _voice.STEP_SAMPLES
     voice, possible = (
         np.append(steps, False).take(middles.astype(int), mode="clip")

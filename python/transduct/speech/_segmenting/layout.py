@@ -11,6 +11,7 @@ from transduct.speech._segmenting.pauses import Cut, Pauses
 from transduct.speech._timed import Span
 from transduct.speech._transcript import Transcript
 
+# A word is read out if it has a letter, a digit or one of these signs.
 _SAYABLE = re.compile(r"[^\W_]|[%$£€&+=@§№]")
 _SIGNS = ("#", "*")  # Alone, these are said, unless they begin a line as a heading or a bullet.
 _LONGEST_SIGN_SECONDS = 1
@@ -32,7 +33,7 @@ class Layout:
 
     items: list[Item]
     cuts: list[Cut]
-    unsaid: list[str]  # Text that was not said, and that stands in a pause.
+    unsaid: list[str]  # Text that was not said, and that stands in a pause, or "".
 
     def text(self, first: int, stop: int) -> str:
         return " ".join(item.text for item in self.items[first:stop])
@@ -65,6 +66,8 @@ def _items(transcript: Transcript, line_starts: set[int]) -> tuple[list[Item], l
                 items[-1].span = Span(word.start, next(later, transcript.duration))
             unsaid.append([])
             marks, begins_sentence = [], False
+        # The rest is punctuation. It joins the next word if it opens something, and otherwise the
+        # text before it.
         elif marks or position in line_starts or _OPENING.fullmatch(word.text):
             marks.append(word.text)
         elif unsaid[-1] or not items:

@@ -18,7 +18,7 @@ from transduct.speech._timed import milliseconds
 if TYPE_CHECKING:
     from transduct.speech._checking.text_checker import TextChecker
 
-_SHORTEST_MS = 10
+_SHORTEST_MS = 10  # Even an unsaid line lasts this long, since a duration of 0 is no limit.
 # Alignment puts a short phrase that was not said on whatever speech fits it best, and dropping a
 # short phrase loses little. So such a phrase is checked more strictly.
 _FEW_WORDS, _STRICTER = 2, 2.5

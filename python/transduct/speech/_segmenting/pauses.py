@@ -15,13 +15,13 @@ _BLOCK_HOPS, _NEAR_BLOCKS = 50, 3
 # The greatest power of a pause, as a share of that of the speech near it: in general, in steady
 # background noise, and where the detector finds no voice.
 _SILENT, _NOISE, _VOICELESS = 1e-3, 0.05, 0.1
-_ABOVE_FLOOR = 3
+_ABOVE_FLOOR = 3  # Steady background noise has less than this many times the least power near it.
 _SHORTEST_PAUSE = 0.07
 CLEAR_PAUSE = 0.15  # A shorter pause may be the closure of a consonant.
 _TOLERANCE = 0.08  # A word's times may be off by this much.
 _MOST_TAIL = 0.5  # Sound that goes on for longer after a word, or before it, is not that word's.
-_LEAST_STRAY_SOUND = 0.1
-_LONGEST_INNER_PAUSE = 2.0
+_LEAST_STRAY_SOUND = 0.1  # Two pauses with less sound than this between them are one.
+_LONGEST_INNER_PAUSE = 2.0  # A line never goes on across a longer pause.
 _MARGIN = 0.15  # A line keeps this much of the pause at each end.
 _HALF_ROOM = 0.005  # Twice this is left free in a pause, as the place of a line that was not said.
 
@@ -88,6 +88,7 @@ class Pauses:
         """The cut between two words. At an end of the recording, one of the words is None."""
         if before is None:
             assert after is not None
+            # At either end, a made-up word outside the recording stands in for the missing one.
             start, *rest = self._cut(Span(-2, -1), after)[1:]
             return Cut(0, max(start, 0), rest[0], True, False, bool(rest[-1]))
         if after is None:
@@ -97,6 +98,12 @@ class Pauses:
         return self._cut(before, after)
 
     def _cut(self, before: Span, after: Span) -> Cut:
+        """There are three cases.
+
+        Close words with no pause between them are cut at the quietest moment. Words with one pause
+        between them are cut in it. Otherwise other sound lies between them, so the cut is needed,
+        and each word keeps only the pause beside it: `left` or `right`, which may be None.
+        """
         first, stop = (
             bisect.bisect_left(self._pauses, _middle(x), key=_middle) for x in (before, after)
         )
@@ -144,6 +151,7 @@ class Pauses:
 
     @staticmethod
     def _end(word: Span, pause: Span) -> float:
+        """Where a line that ends with `word` stops: a margin into the pause, before its middle."""
         wanted = max(pause.start + _MARGIN, word.end)
         return max(min(wanted, _middle(pause) - _HALF_ROOM), _middle(word))
 

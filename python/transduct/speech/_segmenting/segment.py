@@ -25,6 +25,7 @@ _Name = str | os.PathLike[str]
 LEAST_MAX_SECONDS = 0.1
 # Alignment finds some words of any text by chance. So no line is trusted unless it finds this share
 # of the text's words or of the heard ones, whichever are fewer.
+# The count is that of the words with this confidence or, if greater, of those in good lines.
 _LEAST_FOUND_SHARE, _FOUND_CONFIDENCE = 0.25, 0.5
 
 
