@@ -22,6 +22,7 @@ def equivalents(character: str) -> list[str]:
         plain = unicodedata.normalize("NFKC", character)  # Of ligatures, ellipses, wide letters...
         found += [plain, *_SAME_MARK.get(plain, "")]
     is_format = unicodedata.category(character) == "Cf" and character not in _JOINERS
+    # The range is that of the variation selectors, which only choose a glyph.
     return [*found, ""] if is_format or "\ufe00" <= character <= "\ufe0f" else found
 
 

@@ -24,7 +24,7 @@ def _shown(unit: str) -> str:
 
 
 class Spelling:
-    """Takes any tokenizer that `adapt` does.
+    """Spells text with any tokenizer that `adapt` takes.
 
     A unit is a character or, where the tokenizer knows only whole words, a word.
     """
@@ -36,7 +36,7 @@ class Spelling:
         self._nearest = functools.cache(self._find_nearest)
 
     def _exact_tokens(self, text: str) -> list[int] | None:
-        """None unless they read as the text: a tokenizer may drop or change what it lacks."""
+        """The tokens, or None if they read as another text: a tokenizer may alter what it lacks."""
         if text.encode(errors="ignore").decode() != text:  # It has half of a surrogate pair.
             return None
         tokens = integers(self._tokenizer.encode(text), f"the tokens of {text!r}")
@@ -49,6 +49,7 @@ class Spelling:
         return next((x for x in choices if not x or self._exact_tokens(x)), None)
 
     def _find_equivalent(self, unit: str) -> str | None:
+        """The unit as the model writes it: "" if it is dropped, and None if the model lacks it."""
         if len(unit) == 1:
             return self._first_spelt([unit, *equivalents(unit)])
         return self._first_spelt([unit, "".join(equivalents(x)[0] for x in unit)])
@@ -69,6 +70,7 @@ class Spelling:
             return " ".join(filter(None, map(replace, words)))
         text, added = " ".join(words), self._tokenizer.added
         parts = added.split(text) if added else [text]
+        # The parts at odd positions are the added tokens.
         parts[::2] = ["".join(x if x == " " else replace(x) for x in part) for part in parts[::2]]
         return " ".join("".join(parts).split())
 

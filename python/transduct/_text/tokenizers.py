@@ -22,6 +22,7 @@ class Tokenizer:
         controls: The tokens that are not text, such as the blank and `<unk>`. It may hold None,
             for one that the tokenizer lacks.
         added: Finds the added tokens that are text, whose characters need no tokens of their own.
+            It is None if there are none, or they are not known.
         knows_only_words: Whether it can't spell a word from its characters.
     """
 
@@ -73,6 +74,7 @@ def _from_backend(backend: Any, reserved: set[int | None], blank: int | None) ->
         layout["added_tokens"] = []
         for text, character in private.items():
             model["vocab"][character] = added[text]
+            # The token includes its space, so a merge joins the mark to the private character.
             if text.startswith(WORD_START) and WORD_START in model["vocab"]:
                 model["vocab"][WORD_START + character] = added[text]
                 model["merges"].append([WORD_START, character])

@@ -11,7 +11,7 @@ from transduct.speech._timed import Cue, Word, milliseconds
 # The usual limits of broadcast subtitles, which have two lines.
 _LINE_CHARACTERS = 42
 CUE_MS = 7000
-_PAUSE_MS = 600
+_PAUSE_MS = 600  # A gap this long between two words ends a cue.
 # A sentence is cut as near its middle as can be. A comma is worth this many characters of distance
 # from the middle, and a gap one character for every so many milliseconds.
 _COMMA_CHARACTERS = 20
@@ -20,6 +20,7 @@ _GAP_MS_PER_CHARACTER = 20
 _CLOSERS = "[ \"'\u2019\u201d\u00bb\u300d\u300f\uff09)\\]]*"
 _SENTENCE_END = re.compile(f"[.?!\u2026\u3002\uff1f\uff01]{_CLOSERS}$")
 _CLAUSE_END = re.compile(f"[,;:\u2013\u2014]{_CLOSERS}$")
+# The full stop of these ends no sentence.
 _TITLE_OR_INITIAL = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|[A-Z](\.[A-Z])*)\.")
 _OPENERS = "\u00bf\u00a1"  # These open a sentence, as opening brackets and quotes do.
 
@@ -39,6 +40,7 @@ def _must_break(word: Word, following: Word) -> bool:
 
 def _opens(mark: str, previous: Word | None) -> bool:
     """Whether punctuation that stands alone belongs to the word after it."""
+    # "Ps" is an opening bracket, "Pi" an opening quote, and "Pd" a dash.
     kind = unicodedata.category(mark[0])
     if previous is None or kind in ("Ps", "Pi") or mark[0] in _OPENERS:
         return True

@@ -14,6 +14,7 @@ from transduct.speech._written import WrittenCue, WrittenText
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CONFIDENCE_DIGITS = 4
+# These are escaped in a file's name, so that each result stays on one line.
 _BREAKS_A_LINE = re.compile("[\x00-\x1f\x85\u2028\u2029]")
 # SRT has no escapes, so such text on one line would be read as the times of a new cue.
 _TIME_AND_ARROW = re.compile(r"(\d:\d[\d:.,]*) ?(-+ ?>)")
@@ -160,7 +161,10 @@ FORMAT_OF_SUFFIX = {form.suffix.lower(): name for name, form in FORMATS.items()}
 def choose_format(
     path: str | os.PathLike[str], given: str | None, default: str = "text", option: str = "format="
 ) -> str:
-    """The format that was given, or else that of the suffix. A name with none gets `default`."""
+    """The format that was given, or else that of the suffix. A name with none gets `default`.
+
+    `option` is how the user gives a format, for the error message.
+    """
     if given is not None:
         if given.lower() not in FORMATS:
             raise ValueError(f"the format {given!r} is not one of {', '.join(FORMATS)}")

@@ -24,6 +24,7 @@ class HotwordError(ValueError):
 
 
 def _check_weights(phrases: list[str]) -> None:
+    """Refuses a clear weight. Warns of a last number with a point, or on every phrase."""
     for phrase in phrases:
         if _WEIGHT.search(phrase[-_LONGEST_ENDING:]):
             raise HotwordError(

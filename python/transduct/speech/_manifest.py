@@ -17,7 +17,7 @@ _MOST_PIPED_BYTES = 2**30
 
 
 def _end_before(audio: str, offset: float) -> float | None:
-    """The file's length in seconds, if the offset is past it.
+    """The file's length in seconds if the offset is past it, and otherwise None.
 
     Audio that is damaged or unreadable is left to whoever reads it.
     """

@@ -16,9 +16,9 @@ class Line(NamedTuple):
     number: int  # The line's number in the file, from 1.
     audio: str  # An absolute path.
     text: str
-    offset: float
+    offset: float  # In seconds, like `duration`.
     duration: float | None  # None means up to the end of the file.
-    problem: str | None
+    problem: str | None  # Why the line should not be trained on, or None if it may be.
     fields: dict[str, Any]
 
     def fields_for(self, folder: str | None) -> dict[str, Any]:
@@ -128,6 +128,7 @@ def parse_line(raw: bytes, number: int, folders: tuple[str, str], is_checked: bo
     if not line:
         return None
     fields = _parse_object(line)
+    # Keys may be in any letter case, and have spaces round them. An exact key wins.
     keys = "".join(fields)
     known = fields
     if not keys.islower() or " " in keys:

@@ -85,7 +85,11 @@ def _sound_of(character: str) -> str:
 
 
 def _nearest_tokens(piece: str, processor: Processor, vocabulary: dict[int, str]) -> list[int]:
-    """The old tokens that spell most nearly the same. There is at least one."""
+    """The old tokens that spell most nearly the same. There is at least one.
+
+    Unknown punctuation is taken for a comma. The last resort is the shortest token whose first
+    character is nearest in Unicode.
+    """
     speller, tokenizer, text = processor.speller, processor.tokenizer, piece.lstrip(WORD_START)
     near = "".join(speller.nearest(x) or speller.nearest(_sound_of(x)) for x in text)
     if not near and not any(map(str.isalnum, text)):

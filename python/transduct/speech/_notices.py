@@ -47,7 +47,7 @@ def describe(error: BaseException, *subjects: str | os.PathLike[str] | None) -> 
 def require(*modules: str) -> None:
     """Raises an ImportError that names the `speech` extra if a module is missing.
 
-    It imports none.
+    None of the modules is imported.
     """
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     if missing:

@@ -12,8 +12,9 @@ _LANGUAGES = (
     "ar fr_CH he hi ja ko nb pt_PT th tr vi zh"
 )
 _MOST_DIGITS = 15  # A longer number is read in groups.
-_GROUP_DIGITS = 3
+_GROUP_DIGITS = 3  # The most digits in such a group.
 # "One hundred" may be "hundred" or "a hundred". The rules give only the long form of these.
+# The pattern finds that "one" in English, Russian, Ukrainian, German and Scandinavian languages.
 _LEADING_ONE = re.compile(r"^(?:one |одн\w+ (?=тис|тыс)|ein ?(?=[ht])|e(?:tt?|n) ?(?=hun|tus))")
 _OTHER_NAMES = {0: {"oh", "o", "nought", "нуль"}}
 

@@ -26,7 +26,7 @@ _ROW_POINTS = 1400  # The most points in a row's outline of the signal.
 # Heights within a row, which runs from 0 down to 1.
 _LABEL_LINES = (0.3, 0.17)
 _SIGNAL_MIDDLE = 0.66
-_SIGNAL_REACH = 0.3
+_SIGNAL_REACH = 0.3  # How far the loudest sound extends on each side of the middle.
 
 
 class _Row(NamedTuple):
@@ -67,7 +67,7 @@ def _box(word: Word, row: _Row) -> list[tuple[float, float]]:
 def _labels(words: list[Word], row: _Row) -> Iterator[tuple[float, float, str]]:
     """Puts each word on the first line of text that has room.
 
-    A word that fits on none is left out.
+    Yields each word's x, y and text. A word that fits on no line is left out.
     """
     free_from = dict.fromkeys(_LABEL_LINES, row.start)
     for word in words:

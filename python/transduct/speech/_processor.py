@@ -82,6 +82,7 @@ class Processor:
         return cls(name, **options)
 
     def __getattr__(self, name: str) -> Any:
+        # Unpickling asks for attributes before `_processor` is set, which would recurse.
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._processor, name)

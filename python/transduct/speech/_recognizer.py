@@ -111,6 +111,7 @@ class Recognizer:
         """
         return self._align(audio, text, sampling_rate, cue_per_line)[0]
 
+    # `segment` calls this too, since it needs the state.
     def _align(
         self,
         audio: Any,
@@ -177,7 +178,11 @@ class Recognizer:
     def _recognize_all(
         self, sources: Iterator[Any], opener: Callable[[Any], Recording], keeps_frames: bool
     ) -> Iterator[tuple[Any, "RecordingState | Exception"]]:
-        """Yields each source in order, with its finished state or its error."""
+        """Yields each source in order, with its finished state or its error.
+
+        `opener` makes a source's `Recording`. The pieces of several recordings share a batch.
+        `keeps_frames` is as for `RecordingState`.
+        """
         batch: list[tuple[RecordingState, PieceAudio]] = []
         # The recordings that have been read to their ends, and wait for the batch to be decoded.
         waiting: list[tuple[Any, RecordingState | Exception]] = []

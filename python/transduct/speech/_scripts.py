@@ -48,8 +48,10 @@ def tokens_outside(scripts: str | Iterable[str] | None, pieces: Mapping[int, str
     for name in names:
         if not regex.search(_letters_of(name), letters):
             raise ValueError(f"the model has no letters of the script {name}")
+    # A token that is only some bytes of a character decodes to the replacement mark.
     if sum("\ufffd" in piece for piece in words.values()) > 1:
         raise ValueError("the model spells in bytes, so it can't be kept to a script")
+    # "Common" and "Inherited" have what all scripts share. A letter or mark outside is foreign.
     kept = "".join(map(_letters_of, [*names, "Common", "Inherited"]))
     foreign = regex.compile(rf"(?=[\p{{L}}\p{{M}}])[^{kept}]")
     return sorted(token for token, piece in words.items() if foreign.search(piece))

@@ -32,7 +32,7 @@ def _length(text: str) -> int:
 
 
 def _word(text: str, spoken: list[int], pieces: Sequence[str]) -> WordTokens:
-    """`pieces` has the text of each token."""
+    """`spoken` has the positions of the word's spoken tokens, and `pieces` every token's text."""
     follows_space = bool(spoken) and spoken[0] > 0 and not pieces[spoken[0] - 1].strip()
     return WordTokens(text, spoken, follows_space)
 
@@ -60,8 +60,9 @@ class Speller(Spelling):
 
     def kind(self, token: int) -> tuple[str, bool, bool]:
         """The token's text, whether it begins a word, and whether it is more than punctuation."""
+        # The decoder drops a text's first space, so the token is read after a copy of itself.
         piece = self._pieces([token, token])[1]
-        is_byte = token not in self.controls and not piece
+        is_byte = token not in self.controls and not piece  # It is only a part of a character.
         return piece, piece[:1].isspace(), is_byte or _is_spoken(piece)
 
     def _is_unknown(self, token: int) -> bool:
@@ -122,7 +123,8 @@ class Speller(Spelling):
     def read(self, tokens: Sequence[int], warns: bool = True) -> list[WordTokens]:
         """The words that the tokens spell.
 
-        A word of punctuation alone is timed by that punctuation.
+        A word of punctuation alone is timed by that punctuation. With `warns`, an unknown token
+        gives a warning.
         """
         pieces = self._pieces(tokens)
         if warns:

@@ -13,17 +13,20 @@ _SPACE = r"[ \t\xa0\u200e\u200f\u202a-\u202e]*"
 _ARROW = r"(?:[-\u2013\u2014]+ ?>|\u2192)"
 # A line of plain text such as "10:30 -> 11:00 lunch" has neither seconds nor the usual arrow.
 _NOT_PLAIN = r"(?=-?\d+:\d+[:.,]\d|\S+ ?-->)"
+# A line with a cue's two times. The group is the rest of the line: WebVTT's settings.
 _TIMING_LINE = re.compile(
     rf"^{_SPACE}{_NOT_PLAIN}{_TIME}{_SPACE}{_ARROW}{_SPACE}{_TIME}(.*)$", re.M
 )
-_ANY_TIMING = "00:00:00.000 --> 00:00:00.000"
+_ANY_TIMING = "00:00:00.000 --> 00:00:00.000"  # pysubs2 gets this in place of each such line.
 _MOST_TITLE_LINES = 8  # The most lines before the first times of an SRT file.
 # pysubs2 takes any line with two times for a cue's start, and \N for a line break. So while it
 # parses, two surrogates, which no text has, stand in for the colon and the backslash.
 _HIDDEN = str.maketrans(":\\", "\ud800\ud801")
 _SHOWN = str.maketrans("\ud800\ud801", ":\\")
 
+# SRT's markup is <i>, <b>, <u>, <s>, <font>, and codes such as {\an8}.
 _SRT_TAG = re.compile(r"(< */? *(?:[ibus]|font\b[^<>]*) *>|\{\\[^{}]*\})", re.I)
+# WebVTT's is any tag. The text in <rt> only shows how to read a word, and goes with its tag.
 _VTT_TAG = re.compile(r"(<rt\b[^<>]*>[^<]*(?:</rt>)?|</?[a-zA-Z][^<>\n]*>)")
 _SHARED_TAG = re.compile(r"< *(/?) *([ibu])(?:\.[^<>]*)? *>", re.I)
 _VTT_TIME_TAG = re.compile(rf"<{_TIME}>")
@@ -98,6 +101,7 @@ def read_vtt(text: str) -> tuple[list[WrittenCue], list[str]]:
     cues: list[WrittenCue] = []
     header = []
     # A line with only a space in it does not end a cue, and automatic captions begin with one.
+    # Such a line does divide blocks if a comment or another cue follows it.
     for block in re.split(r"\n(?:[ \t]*\n)*\n|\n[ \t]+\n(?=NOTE\b|(?:.+\n)?.*-->)", text):
         block = _VTT_TIME_TAG.sub("", block).strip()
         timings = list(_TIMING_LINE.finditer(block))
@@ -107,6 +111,7 @@ def read_vtt(text: str) -> tuple[list[WrittenCue], list[str]]:
             # An empty line inside a cue is against the rules, but what follows it was said too.
             last = cues.pop()
             cues.append(_vtt_cue(f"{last.vtt}\n{block}", last.identifier, last.settings))
+        # A single line above the times is the cue's identifier.
         name = block[: timings[0].start()].strip() if timings else ""
         name = "" if "\n" in name or name.upper().startswith("WEBVTT") else name
         for timing, marked in zip(timings, _cue_texts(block, "vtt"), strict=True):

@@ -9,6 +9,7 @@ from transduct.speech._cue_cutting import CUE_MS, cut_into_cues
 from transduct.speech._timed import Cue, Word, milliseconds
 from transduct.speech._written import WrittenText
 
+# A line that is all in brackets or asterisks, such as "[music]", shares its cue with no other.
 _ANNOTATION = re.compile(r"(- ?)?(\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|<[^>]*>)\W*")
 _TURN = re.compile(r"[-\u2010-\u2015]|>>")  # This mark opens the line of another speaker.
 
@@ -33,7 +34,8 @@ def _timed_cues(
 ) -> Iterator[Cue | str]:
     """Yields the cues in order.
 
-    One that was not said is a str, which `make_cues` gives its times.
+    A cue that was not said is a str, which `make_cues` gives its times. Unless the written cues are
+    kept, lines run together and are cut anew. A line stands alone if at most half of it was said.
     """
     running: list[Word] = []  # The words of the lines that may share a cue.
     for cue, positions in zip(written.cues, written.word_ranges, strict=True):
@@ -70,6 +72,7 @@ def make_cues(
         return cut_into_cues(words)
     cues: list[Cue] = []
     waiting: list[str] = []
+    # A made-up last cue at the recording's end closes the last pause.
     for cue in itertools.chain(_timed_cues(words, written, set(unsaid)), [Cue(duration, 0, "")]):
         if isinstance(cue, str):
             waiting.append(cue)

@@ -19,7 +19,7 @@ from transduct.speech._runs import Mask, around, runs, widened
 RATE = 16000
 STEP_SAMPLES = 512  # The detector gives one probability for each step.
 _CONTEXT_SAMPLES = 64  # A step also sees this much of the step before it.
-_SPECTRUM_HOP = 128
+_SPECTRUM_HOP = 128  # The samples between two windows of a step's spectrogram.
 _CONVOLUTION_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 _MOST_STEPS = 512  # The most steps in one call of the network, which bounds its memory.
 # Silero's own thresholds: a stretch of voice reaches the first probability, and stays above the
@@ -90,6 +90,10 @@ class VoiceDetector:
         return _is_voice(np.concatenate(self._probabilities)[:, 1])
 
     def _take_steps(self, count: int) -> None:
+        """Runs the network on the next `count` steps, as recorded and raised, in a batch of two.
+
+        The network is a magnitude spectrogram, four convolutions, an LSTM and one output.
+        """
         import torch
         from torch.nn import functional
 

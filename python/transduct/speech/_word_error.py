@@ -181,6 +181,7 @@ def differences(
     """
     written, heard = terms_of(text), terms_of(hypothesis)
     stretches = _compare(written, heard)
+    # Each number in a stretch that differs, as it is written and as its key.
     numbers = {
         source[term.start : term.end]: term.key
         for left, right in stretches

@@ -96,7 +96,11 @@ def _place(words: Sequence[HeardWord | str], frame_ms: float) -> list[PlacedWord
 
 
 def _separate(words: list[PlacedWord], frame_ms: float, length_ms: int) -> None:
-    """Put the words in order within the recording, each at least a millisecond long."""
+    """Puts the words in order within the recording, each at least a millisecond long.
+
+    Four passes make the starts rise, spread equal starts over their frame, keep the starts a
+    millisecond apart, and end each word by the start of the next.
+    """
     for later, word in itertools.pairwise(reversed(words)):
         word.start = min(word.start, later.start)
     for start, group in itertools.groupby(words, lambda word: word.start):
@@ -115,7 +119,10 @@ def _separate(words: list[PlacedWord], frame_ms: float, length_ms: int) -> None:
 def time_words(
     words: Sequence[HeardWord | str], frame_ms: float, length_ms: int
 ) -> list[PlacedWord]:
-    """The words in order, with times that don't overlap. There may be no more than `length_ms`."""
+    """The words in order, with times that don't overlap.
+
+    Each needs a millisecond, so there may be no more words than the recording's `length_ms`.
+    """
     placed = _place(words, frame_ms)
     _separate(placed, frame_ms, length_ms)
     return placed

@@ -23,7 +23,7 @@ class WrittenText:
     cues: list[WrittenCue]
     keeps_cues: bool  # If false, the cues are only lines of text, and subtitles are cut anew.
     vtt_header: list[str]  # WebVTT's blocks of styles and regions.
-    path: Path | None = None
+    path: Path | None = None  # None if the text was given as a str.
 
     @property
     def word_ranges(self) -> list[range]:

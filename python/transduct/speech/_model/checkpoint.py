@@ -62,6 +62,8 @@ class Checkpoint:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
         with loading(self.name):
+            # `_own` has the files of the named model. `_base` has the weights, and differs only for
+            # an adapter that was saved without them.
             self._own = self._base = Source.of(self.name)
             adapter_file = self._own.file("adapter_config.json")
             self._is_adapted = adapter_file is not None
@@ -77,6 +79,7 @@ class Checkpoint:
             has_processor = self._own is self._base or self._own.file("tokenizer_config.json")
             source = self._own if has_processor else self._base
             self.processor = source.processor()
+            # Whether an adapter's own tokenizer has more tokens than its base model.
             self._added_tokens = source is not self._base and (
                 len(self.processor.tokenizer) > self.config.vocab_size
             )

@@ -35,6 +35,7 @@ class Encoder:
         self._checkpoint, self._network = checkpoint, network
         self._device, self._dtype = device, dtype
         self._extractor = checkpoint.processor.feature_extractor
+        # This many feature frames make one frame of the encoder.
         self._factor: int = checkpoint.config.encoder_config.subsampling_factor
         self._budget = _CPU_BATCH_FEATURES if device.type == "cpu" else _ACCELERATOR_BATCH_FEATURES
 

@@ -91,6 +91,7 @@ class Int8Linear(nn.Module):
         steps = _weight_steps(rotated)
         values = rotated.div_(steps).round_()
         self._weight = pack_int8_weight(values.to(torch.int8))
+        # Rotating both factors multiplies their product by the block's size.
         self._scales = steps.flatten() / self._block
         self._undo_offset = -_OFFSET * values.sum(1) * self._scales
         self._bias = None if bias is None else bias.to(staging.dtype, copy=True)
@@ -100,6 +101,7 @@ class Int8Linear(nn.Module):
         rotated = self._rotate(blocks).view(-1, inputs.shape[-1])
         steps = _largest(rotated).div_(_LEVELS)
         values = rotated.div_(steps).round_().to(torch.int8)
+        # Flipping the top bit adds `_OFFSET`, and the bias `_undo_offset` takes it out again.
         unsigned = values.view(torch.uint8).bitwise_xor_(_OFFSET)
         outputs = int8_linear(unsigned, self._weight, self._scales, self._undo_offset, inputs.dtype)
         outputs.mul_(steps)

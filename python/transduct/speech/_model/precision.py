@@ -21,6 +21,7 @@ class Precision(NamedTuple):
 def _onednn_uses_bfloat16() -> bool:
     """Whether the CPU has bfloat16, and no environment variable keeps oneDNN from using it."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    # These limits allow wide vectors, but not the bfloat16 instructions of AVX-512.
     is_held_back = limit.upper() in ("AVX512_CORE", "AVX512_CORE_VNNI", "AVX2_VNNI_2")
     return torch.backends.mkldnn.is_available() and cpu_has_bfloat16() and not is_held_back
 
@@ -37,6 +38,7 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         with torch.cuda.device(device):
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # A device that has no such function is taken to lack bfloat16.
     return bool(getattr(getattr(torch, device.type, None), "is_bf16_supported", bool)())
 
 
@@ -51,6 +53,7 @@ def dtype_name(dtype: str | torch.dtype, device: torch.device) -> str:
 
 
 def choose_precision(name: str, device: torch.device, encoder_config: Any) -> Precision:
+    """For a wide encoder, "auto" is the first that the device has of bfloat16, int8 and float32."""
     fastest_float = "bfloat16" if has_bfloat16(device) else "float32"
     if name == "auto":
         if encoder_config.hidden_size < _NARROWEST_REDUCED:

@@ -14,6 +14,7 @@ class StoredWeights:
     transformers' tensors are views of one mapping of the file, each page of which stays in memory
     once it has been read. Here a block's matrices get a mapping of their own, which ends when the
     block has been converted. The constructor copies all the other tensors, which are small.
+    With no `files`, the weights that the network already has are converted to float32.
     """
 
     def __init__(self, network: nn.Module, files: Sequence[Path]) -> None:
@@ -21,6 +22,7 @@ class StoredWeights:
         blocks = network.get_submodule("encoder.layers")
         matrices = {x for x in blocks.parameters() if x.dim() > 1}
         tensors = network.state_dict(keep_vars=True)
+        # Each matrix's name, and its present data, which shows later whether it was replaced.
         self._unread = {x: (name, x.data) for name, x in tensors.items() if x in matrices}
         others = {name: x for name, x in tensors.items() if x not in matrices}
         self._map(others)

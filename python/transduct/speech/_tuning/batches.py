@@ -16,7 +16,8 @@ from transduct.speech._tuning.frames import FrameCache
 from transduct.speech._tuning.utterances import Utterance
 
 _SORTED_BATCHES = 8  # Sorting more would save little padding, and make the batches less varied.
-_NEW_TOKEN_SHARE, _MOST_COPIES = 1 / 8, 3  # These limit the added copies of lines.
+# `repeat_rare` adds at most this share of the lines, and this many copies of each.
+_NEW_TOKEN_SHARE, _MOST_COPIES = 1 / 8, 3
 # The most lines in one forward pass of a rank. A larger batch accumulates gradients.
 LINES_AT_ONCE = 8
 

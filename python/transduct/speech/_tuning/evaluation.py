@@ -21,8 +21,8 @@ _AVERAGED_LINES = 128
 class Encoded(NamedTuple):
     """Stands for the encoder's output in a call of the fused network."""
 
-    pooler_output: torch.Tensor
-    attention_mask: torch.Tensor
+    pooler_output: torch.Tensor  # [B, T, H]: the projected frames.
+    attention_mask: torch.Tensor  # [B, T]
     last_hidden_state: None = None
     hidden_states: None = None
     attentions: None = None

@@ -85,6 +85,7 @@ def finetune(
     dev_lines, dev_problems = (None, []) if dev is None else usable_lines(read_manifest(dev))
     recordings = _recordings([keep] if isinstance(keep, str | os.PathLike) else keep or [])
     cache = folder.work / "cache" if cache is None else Path(cache).expanduser()
+    # The default cache lies in the run's subfolder, and is removed with it.
     if cache.resolve().is_relative_to(folder.path.resolve()) and cache.parent != folder.work:
         raise ValueError(f"the cache {cache} must lie outside the output folder")
 

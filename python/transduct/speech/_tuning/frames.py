@@ -44,6 +44,7 @@ class FrameCache:
         self._folder, self._unloaded = folder, model
         self._encoder = encoder_digest, model.dtype
         self._dtype = torch.float32 if model.dtype == "float32" else torch.bfloat16
+        # A copy of the model that loads the weights, so that they can be freed after `fill`.
         self._loaded: SpeechModel | None = None
 
     def _path(self, line: Utterance) -> Path:
@@ -68,6 +69,7 @@ class FrameCache:
             )
 
     def _stored_seconds(self, line: Utterance) -> float | None:
+        """The length of the line's audio, or None if its file is missing or damaged."""
         try:
             with safetensors.safe_open(self._path(line), "pt") as file:
                 return float(file.metadata()["seconds"])

@@ -16,7 +16,7 @@ _LONGEST_SECONDS = 12
 _MARGIN_SECONDS = 0.5  # A line keeps this much of the pause on each side of its words.
 _FILES_AT_ONCE = 16
 
-Label = tuple[float, float | None, str]  # Offset, duration and text.
+Label = tuple[float, float | None, str]  # Offset, duration (None: to the end) and text.
 
 
 def cut_at_pauses(transcript: Transcript) -> Iterator[Label]:
@@ -55,7 +55,7 @@ def label(
 ) -> list[Utterance]:
     """Transcribes the recordings into training lines, which are kept in `cache`.
 
-    `recordings` maps each path to the digest of its file.
+    `recordings` maps each path to the digest of its file. `name` is the starting model's.
     """
     recognizer = Recognizer(name, str(model.device), model.dtype)
 

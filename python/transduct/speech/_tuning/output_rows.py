@@ -72,4 +72,5 @@ class OutputRows(transformers.TrainerCallback):  # type: ignore[misc]
         weight = self._layer.weight
         with torch.no_grad():
             self._layer.bias[self._foreign] = self._foreign_bias
+            # This multiplies the step that the optimizer has just made.
             weight[self._new] = self._new_rows.lerp(weight[self._new], _NEW_ROW_SPEED)

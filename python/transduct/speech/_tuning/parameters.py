@@ -20,7 +20,7 @@ _HEAD = ("encoder_projector", "decoder", "joint")
 
 def digests_of(network: Any, processor: Any) -> tuple[str, str]:
     """A digest of everything that decides the encoder's output, and a digest of the whole model."""
-    digests = hashlib.sha256(), hashlib.sha256()
+    digests = hashlib.sha256(), hashlib.sha256()  # Of the encoder's weights, and of the head's.
     for name, tensor in sorted(network.state_dict().items()):
         digests[name.partition(".")[0] in _HEAD].update(tensor.contiguous().numpy().data)
     shape = network.config.encoder_config.to_diff_dict() | {"transformers_version": None}

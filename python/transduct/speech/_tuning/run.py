@@ -39,8 +39,8 @@ class Request:
     """The checked inputs of a run. `problems` has a message for each line that has a `problem`."""
 
     lines: list[Utterance]
-    dev: list[Utterance] | None
-    keep: list[str]
+    dev: list[Utterance] | None  # None if some of `lines` are to be held out.
+    keep: list[str]  # The recordings of the speech to keep.
     problems: list[str]
     model: str | os.PathLike[str]
     settings: Settings
@@ -101,7 +101,10 @@ class _Run:
         return added
 
     def _prepare(self) -> tuple[list[Utterance], Loader, RunMonitor]:
-        """Reads the speech, holds some out, and scores the starting model if the run is new."""
+        """Reads the speech, holds some out, and scores the starting model if the run is new.
+
+        The list that is returned has the lines to train on, with those of the speech to keep.
+        """
         request, model, ranks = self._request, self._model, self._ranks
         settings, result = request.settings, Tuning(left_out=[*request.problems])
         kept = self._label_speech_to_keep()
@@ -168,6 +171,7 @@ class _Run:
             return
         if result.best_step > 0:
             best = request.folder.checkpoint(result.best_step) / WEIGHTS
+            # A checkpoint has only the weights that are trained.
             network.load_state_dict(safetensors.torch.load_file(best), strict=False)
             merge_adapters()
             undo_centring()
@@ -208,7 +212,7 @@ def run(request: Request, device: str, dtype: str, log: Callable[[str], object] 
     with keeping_global_state(), contextlib.ExitStack() as lock:
         model = SpeechModel(request.model, device, dtype)
         ranks = Ranks(model.device, log)
-        if ranks.device != model.device:
+        if ranks.device != model.device:  # A launcher has given this rank another card.
             model = SpeechModel(request.model, ranks.device, dtype)
         if batch_size is not None and batch_size < ranks.count:
             raise ValueError(f"a batch of {batch_size} can't be shared by {ranks.count} ranks")

@@ -58,6 +58,7 @@ class LineFilter:
     def alignable(self, lines: Sequence[Utterance], processor: Processor) -> list[Utterance]:
         """The lines with no more tokens than the model can emit in their frames."""
         config = self.model.config
+        # A TDT model without the duration 0 moves on by at least `shortest` frames at each token.
         shortest = min(getattr(config, "durations", [0]))
         per_frame = 1 / shortest if shortest else config.max_symbols_per_step
 

@@ -20,8 +20,9 @@ from transduct.speech._tuning.settings import Schedule, Settings
 
 WEIGHTS = "model.safetensors"
 _WARMUP_SHARE, _LONGEST_WARMUP = 0.1, 1000
-_LOGGED_LOSSES = 200
-# The run stops after this many bad steps in a row. The first so many each get a warning.
+_LOGGED_LOSSES = 200  # About this many points make the curve of the training loss.
+# A step is bad if its loss or gradient is not finite. The run stops after this many in a row, and
+# only this many get a warning of their own.
 _MOST_BAD_STEPS = 10
 
 
@@ -45,7 +46,7 @@ class RunMonitor(transformers.TrainerCallback):  # type: ignore[misc]
     Every rank makes the same choices.
     """
 
-    identity: dict[str, Any]
+    identity: dict[str, Any]  # The settings and digests that a resumed run must share.
     result: Tuning
     best: Score
     schedule: Schedule
@@ -169,7 +170,7 @@ def train(
         warmup_steps=min(math.floor(_WARMUP_SHARE * steps), _LONGEST_WARMUP),
         seed=settings.seed,
         use_cpu=monitor.ranks.device.type == "cpu",
-        save_strategy="no",
+        save_strategy="no",  # The monitor asks for each checkpoint.
         logging_steps=math.ceil(steps / _LOGGED_LOSSES),
         log_level="error",
         log_level_replica="error",

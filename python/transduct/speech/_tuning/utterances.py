@@ -19,10 +19,10 @@ class Utterance:
     """
 
     source: str  # The manifest, or the recording itself if the model labelled it.
-    number: int | None  # The number of its line in the manifest.
+    number: int | None  # The number of its line in the manifest, if it is from one.
     audio: str
-    offset: float
-    duration: float | None
+    offset: float  # In seconds.
+    duration: float | None  # None means up to the end of the file.
     text: str
     audio_digest: str = ""  # The digest of the whole file's bytes, so copies of a file are equal.
     seconds: float = 0.0  # The length of the audio that was read, which `duration` only limits.
@@ -63,7 +63,7 @@ def digest_of(items: Iterable[Any]) -> str:
 def digest_of_file(path: str) -> str:
     """The SHA-256 of a file, or of its path if it is unreadable.
 
-    Its lines are then left out later.
+    The lines of an unreadable file are left out later.
     """
     digest = hashlib.sha256()
     try:
