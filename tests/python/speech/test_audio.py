@@ -165,6 +165,15 @@ def test_a_stretch_is_found_by_seeking_and_is_exact(tmp_path, name):
         read_samples(path, rate, 31)
 
 
+def test_an_error_after_a_seek_does_not_repeat_the_stretch(tmp_path):
+    path = write(tmp_path / "a.wav", seconds=30)
+    rate = open_recording(path).rate
+    end = "transduct.speech._audio.timed_part.TimedPart._check_end"
+    failing = mock.patch(end, side_effect=[OSError("the disk is gone"), None])
+    with failing, pytest.raises(OSError, match="the disk is gone"):
+        read_samples(path, rate, 25)
+
+
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg"])
 def test_a_stretch_of_joined_files(tmp_path, name):
     (tmp_path / name).write_bytes(5 * content_of(name))

@@ -94,15 +94,15 @@ class Decoding:
 
     def _after_seek(self, start: float) -> Iterator[Buffer]:
         """The buffers from `start` on, or from 0 if the seek fails or lands too late."""
-        buffers = self._from(start)
+        buffers, landing = self._from(start), None
         with contextlib.suppress(*READ_ERRORS):
             landing = next((buffer for buffer in buffers if buffer.end > start), None)
-            if landing is not None and landing.start <= start:
-                yield landing
-                yield from buffers
-                return
-        self.damage = Damage()
-        yield from self._from(None)
+        if landing is None or landing.start > start:
+            self.damage = Damage()
+            buffers = self._from(None)
+        else:
+            yield landing
+        yield from buffers
 
     @contextlib.contextmanager
     def _open_part(self, start: int, seconds: float, seek_to: float | None) -> Iterator[Part]:
