@@ -22,6 +22,7 @@ struct Registry {
   }
 
   static void lock() {
+    get().cuda_mutex.lock();
     get().guarded_mutex.lock();
     for (detail::Policy* policy : get().guarded) policy->lock_all();
   }
@@ -29,6 +30,7 @@ struct Registry {
   static void unlock() {
     for (detail::Policy* policy : get().guarded) policy->unlock_all();
     get().guarded_mutex.unlock();
+    get().cuda_mutex.unlock();
   }
 };
 
@@ -50,9 +52,16 @@ Allocator& default_allocator(Device device) {
     return host;
   }
   if (!device.is_cuda()) detail::check_device(device);
-  const std::lock_guard lock(Registry::get().cuda_mutex);
   auto& defaults = Registry::get().cuda_defaults;
-  if (!defaults.contains(device.index)) defaults.emplace(device.index, new Allocator(device));
+  std::unique_ptr<Allocator> made;  // If another thread is first, this dies after the lock.
+  std::unique_lock lock(Registry::get().cuda_mutex);
+  if (!defaults.contains(device.index)) {
+    // A fork takes the lock, and the driver may fork while it starts.
+    lock.unlock();
+    made = std::make_unique<Allocator>(device);
+    lock.lock();
+    if (!defaults.contains(device.index)) defaults.emplace(device.index, made.release());
+  }
   return *defaults.at(device.index);
 }
 
