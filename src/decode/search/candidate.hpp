@@ -22,14 +22,14 @@ struct ScoredCell {
   explicit ScoredCell(Scores given);
 
   Scores scores;
-  std::shared_ptr<float[]> memory;
+  std::shared_ptr<float[]> memory;  // Holds what `scores` points to. Copies of a search share it.
 };
 
 /// A token sequence in the beam.
 struct Candidate {
   std::shared_ptr<Prefix> prefix;
   std::uint64_t hash = 0, parent_hash = 0;  // Of its tokens, and of all but the last of them.
-  Match match{};
+  Match match{};                            // The hotword automaton's state after the tokens.
   std::vector<Paths> paths{};
   std::map<int64_t, ScoredCell> cells{};  // By frame.
 
