@@ -55,6 +55,28 @@ TEST(Variants, RandomBatchesMatchTheReference) {
   }
 }
 
+TEST(Variants, UnreachedCellsGetNoGradientAtColumnsOutsideTheSoftmax) {
+  constexpr int symbols = 21, labels = 9;
+  std::mt19937 random(25);
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (const RnntOptions& options :
+         {RnntOptions{.hat = true}, RnntOptions{.durations = {0, 1}}}) {
+      Batch batch{.symbols = symbols, .options = options, .dtype = dtype, .is_variant = true};
+      const int tokens = symbols - static_cast<int>(options.durations.size());
+      // The first frame's cells are masked from column `first` on, so no path reaches the later
+      // ones. HAT's blank and TDT's durations are then far above their rows' largest token.
+      for (int first = 1; first < labels; ++first) {
+        std::vector<double>& logits = batch.add(random, 2, labels).logits;
+        for (int u = first; u <= labels; ++u) {
+          const auto row = logits.begin() + std::ptrdiff_t{u} * symbols;
+          std::fill(row + (options.hat ? 1 : 0), row + tokens, -HUGE_VAL);
+        }
+      }
+      EXPECT_TRUE(is_right(batch)) << name_of(dtype) << (options.hat ? ", HAT" : ", TDT");
+    }
+  }
+}
+
 TEST(Variants, BestPathIsTheLikeliestOfAll) {
   std::mt19937 random(22);
   for (int round = 0; round < 30; ++round) {

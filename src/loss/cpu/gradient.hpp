@@ -182,7 +182,10 @@ class GradientWriter {
     const RowList<Out> out = gradient_from(0);
     const int end = batch_.count;
     int i = 0;
-    if constexpr (dense) {
+    // Rows that go side by side must be in one group. If one is kept, all are computed, which can
+    // leave NaN at HAT's blank or at TDT's durations, and only a group with a kept row has those
+    // columns written again.
+    if constexpr (dense && count % abreast == 0) {
       for (; shape.last >= short_row && i + abreast <= end; i += abreast) {
         write_abreast<clamps, abreast>(shape, in, out, i);
       }
