@@ -65,8 +65,9 @@ TEST(Cpu, RunReturnsAtOnceAndChecksInStreamOrder) {
   Tensors tensors(batch);
   const Stream stream(Device::cpu());
   std::promise<void> gate;
-  stream.launch([&] {
-    gate.get_future().wait();
+  // The work owns its future, since the promise is destroyed first if `run` throws.
+  stream.launch([&tensors, opened = gate.get_future().share()] {
+    opened.wait();
     tensors.targets.set(0, 9);
   });
   tensors.plan().run(tensors.buffers(), stream);
