@@ -32,8 +32,9 @@ void Frames::keep_from(int64_t first) {
 
 const float* Frames::read(int64_t frame, std::vector<float>& buffer) const {
   const int64_t row = frame - first_borrowed_;
+  // A negative row counts back from the end of `kept_`.
   if (row < 0) return &kept_[std::ssize(kept_) + row * hidden_];
-  buffer.resize(hidden_ + cpu::row_slack);
+  buffer.resize(hidden_ + cpu::row_slack);  // `read_row` writes whole vectors.
   cpu::chosen_decode_kernels().read_row(borrowed_, borrowed_.row_offset(matrix_, row), hidden_,
                                         buffer.data());
   return buffer.data();

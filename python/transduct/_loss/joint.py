@@ -84,7 +84,9 @@ class JointRun:
         """Call the method `phase` of C++'s `JointPlan`.
 
         "forward" fills the workspace for a later "backward". "run" computes the loss and any
-        `gradients` in one call. `seed_offset` is an array whose value is added to dropout's `seed`.
+        `gradients` in one call. `upstream` is `[B]`: the gradient of each utterance's loss, or None
+        for ones. `seed_offset` is an array whose value is added to dropout's `seed`. It is read on
+        the inputs' device, so that a captured graph can draw a new mask at each replay.
         """
         framework = self._framework
         written = {name: framework.view(x, "gradient") for name, x in (gradients or {}).items()}
@@ -99,7 +101,10 @@ class JointRun:
         )
 
     def align(self, seed_offset: Any, **outputs: Any) -> Any:
-        """Fill `outputs`, which are named as in C++'s `LatticeOutputs`, and return the loss."""
+        """Fill `outputs`, which are named as in C++'s `LatticeOutputs`, and return the loss.
+
+        Here `seed_offset` alone is dropout's seed.
+        """
         framework = self._framework
         loss, workspace = self.forward_outputs()
         self._call.align(

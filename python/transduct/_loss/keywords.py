@@ -19,7 +19,7 @@ Options = dict[str, Any]
 
 
 def declared_in(group: type) -> dict[str, Option]:
-    """The options of one of the classes in `options.py`."""
+    """The options of a class in `options.py`, whose fields are `Annotated[type, Option]`."""
     hints = get_type_hints(group, include_extras=True)
     return {name: get_args(hint)[1] for name, hint in hints.items()}
 
@@ -33,6 +33,7 @@ def check_options(blank: int, **given: Any) -> Options:
     options = {**DEFAULTS, "blank": integer(blank, "blank")}
     for name, value in given.items():
         options[name] = OPTIONS[name].check(value, name)
+    # An empty `big_blank_durations` counts too. Only `given` tells it from None, which becomes [].
     has_durations = (
         given.get("durations") is not None or given.get("big_blank_durations") is not None
     )

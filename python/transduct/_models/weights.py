@@ -2,6 +2,9 @@
 
 A layer with a LoRA adapter or a hook computes something other than its `weight` says. Such a layer
 is called on every unit vector, or on every token, and the results become the decoder's weights.
+An LSTM can't be read in that way, and the wrappers that `unwrapped` takes off are never called. So
+`check_skipped_by_decoder` raises TypeError if one of those has a hook or a replaced `forward`.
+Layers must be read inside `evaluating`, or else an adapter's dropout would change the results.
 """
 
 import contextlib

@@ -132,6 +132,7 @@ class RNNTLoss(LossModule):
         target_lengths: Tensor,
         windows: Tensor | None,
     ) -> Tensor:
+        # This stands apart because TorchScript parses all of `forward`, and refuses `**` in a call.
         return rnnt_loss(
             logits, targets, logit_lengths, target_lengths, windows=windows, **self._get_options()
         )

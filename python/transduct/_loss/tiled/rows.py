@@ -82,12 +82,14 @@ class Reducer:
     ) -> Tensor:
         """The `[N, V]` gradient of the logits, in the dtype of the reduced rows.
 
-        `gradient` is the `[N, 4 + D]` gradient of the reduced rows. The option `clamp` has been
-        applied to it already, except for the others. Where the label is blank, blank's column holds
-        the whole gradient. `scale` is `[N]`: the gradient of each cell's utterance's cost, which
-        multiplies the result after the clamp.
+        `gradient` is the `[N, 4 + D]` gradient of the reduced rows. The caller has applied the
+        option `clamp` to blank, the label and any big blanks, and this applies it to the others.
+        TDT's durations are never clamped. Where the label is blank, blank's column holds the whole
+        gradient. `scale` is `[N]`: the gradient of each cell's utterance's cost, which multiplies
+        the result after the clamp.
         """
         blank, largest, weight = gradient[:, :1], gradient[:, 2:3], gradient[:, 3:4]
+        # A label that is blank is scattered to blank's column too, so both must hold one value.
         label = torch.where(labels[:, None] == self.blank, blank, gradient[:, 1:2])
         scale = scale[:, None]
         chosen = torch.cat([blank, label, gradient[:, 4:]], 1) * scale
@@ -96,6 +98,7 @@ class Reducer:
         if self._clamp is None:
             terms.mul_(weight * scale)
         else:
+            # The others' gradient is never negative, so it needs no lower bound.
             bound = min(self._clamp, torch.finfo(terms.dtype).max)
             terms.mul_(weight).clamp_(max=bound).mul_(scale)
         # The chosen columns may have overflowed above, and are replaced.

@@ -43,7 +43,10 @@ def _silent_frame(codec: Any, packet: Any) -> Any:
 class Part(abc.ABC):
     """A file, or one of several that were concatenated.
 
-    The part begins at the byte `start` of the file, and `seconds` into the recording.
+    The part begins at the byte `start` of the file, and `seconds` into the recording. A subclass
+    finds the holes, where audio is missing. `TimedPart` takes their lengths from the timestamps.
+    `RawPart` and `CountedPart` have none to trust, so they count the good and the lost bytes, and
+    call `_estimate_hole`.
     """
 
     def __init__(
@@ -123,7 +126,8 @@ class Part(abc.ABC):
     def _estimate_hole(self, step: float) -> float:
         """Notes the newly lost bytes as a hole, and gives its length in whole `step`s of seconds.
 
-        At the first hole, a second reader goes through the whole part to measure what a byte holds.
+        `step` is the length of a frame or of a sample. At the first hole, a second reader goes
+        through the whole part to measure how many seconds a lost byte stands for.
         """
         if self._byte_seconds is None:
             options = RAW_OPTIONS.get(self._format, self._framing.options)
@@ -137,12 +141,17 @@ class Part(abc.ABC):
         if not self._byte_seconds:  # Every frame is there, and the bytes were only in the way.
             return 0
         steps = self._byte_seconds / step
+        # The running totals are rounded, so that rounding errors do not add up from hole to hole.
         gap = step * max(round(steps * self._lost_bytes) - round(steps * before), 1)
         self._damage.hole(self.seconds, self.seconds + gap, is_estimate=True)
         return gap
 
     def _seconds_per_lost_byte(self) -> float:
-        """The mean over the good frames. It is called once the whole part has been read."""
+        """Assumes that a lost byte held as much audio as the mean good byte.
+
+        It is called on the second reader, once that has read the whole part. A subclass may use
+        the length that the header states instead, and returns 0 if no audio is missing.
+        """
         return self.seconds / self._good_bytes
 
     @abc.abstractmethod

@@ -23,7 +23,11 @@ Edge = tuple[Any, int]  # A node, and which of its forward's outputs the gradien
 
 
 def nodes_since(tensor: Tensor, first_node: int) -> Iterator[Any]:
-    """The autograd nodes that lead to `tensor`, and whose number is `first_node` or later."""
+    """The autograd nodes that lead to `tensor`, and whose number is `first_node` or later.
+
+    Autograd numbers a thread's nodes in the order of their making. A leaf's node has a number above
+    all others, so the range's upper bound leaves it out.
+    """
     numbers, waiting, seen = range(first_node, next_node_number()), [tensor.grad_fn], set()
     while waiting:
         node = waiting.pop()
@@ -68,7 +72,8 @@ class DroppedTensors:
     def remake(self, call: Callable[[], Tensor]) -> Tensor | None:
         """Repeat the call and fill the slots.
 
-        Returns its result, or None if it saved other tensors.
+        Returns its result, or None unless it saved tensors of the same shapes and dtypes as the
+        first call did, in the same order.
         """
         saved: list[Tensor] = []
 
@@ -97,7 +102,8 @@ class Float32Sums:
     """Adds up in float32 the 16-bit gradients that the tiles send to one tensor, such as a weight.
 
     Autograd would add them in 16 bits, and after a few hundred tiles would round most of each away.
-    Here hooks hold back every tile's gradient, and the last tile sends the whole sum.
+    Here hooks hold back every tile's gradient, and the last tile sends the whole sum. So each
+    backward pass must run the nodes of every tile.
     """
 
     def __init__(self) -> None:
@@ -128,6 +134,7 @@ class Float32Sums:
         return tuple(x if edge is None else self._add(edge, x) for edge, x in pairs)
 
     def _add(self, edge: Edge, gradient: Tensor | None) -> Tensor | None:
+        """Returns what to send along `edge`: None while the sum is held back."""
         self._arrived[edge] += 1
         if gradient is None and edge in self._sums:
             raise RuntimeError("the joiner gives a 16-bit tensor a gradient from only some calls")
