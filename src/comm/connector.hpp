@@ -16,7 +16,7 @@ namespace transduct::detail::comm {
 /// UCX appends its UCX address, and `key` is the tag under which it expects its chunks. The channel
 /// uses UCX only if both frames have an address, and otherwise TCP.
 struct Handshake {
-  std::uint64_t from_id = 0;
+  std::uint64_t from_id = 0;  ///< The sender's `Member::id`. The ids tell this job from others.
   std::uint64_t to_id = 0;
   std::uint64_t key = 0;
   std::int64_t from_rank = 0;
@@ -33,6 +33,7 @@ class PeerAbsent final : public Error {
 
 /// Opens and owns a rank's channels. A channel is made on first use, by whichever side needs it:
 /// that side connects to the other's socket and sends an `open` frame, and gets `opened` in answer.
+/// If both sides ask at once, the lower rank's request is served, and the other gets `crossed`.
 ///
 /// A thread gives those answers, so a peer need not wait for this rank to make a call. The same
 /// thread watches the sockets that carry no data, and so sees a peer close or die; see Health.
@@ -117,9 +118,10 @@ class Connector {
   std::vector<std::unique_ptr<Channel>> channels_;
   std::atomic<std::size_t> channel_count_{0};
 
+  // Guards `connecting_`, and the writes to `shut_reason_` and to the tables of channels.
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<bool> connecting_;
+  std::vector<bool> connecting_;  // For each peer, whether a request of ours is under way.
   std::string shut_reason_;
   std::atomic<bool> is_shut_{false};
 

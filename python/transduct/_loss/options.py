@@ -165,7 +165,7 @@ class ClampOption(TypedDict, total=False):
             -1,
             real,
             "If positive, bounds each element of the gradient of an utterance's logits, before the "
-            "upstream gradient and the reduction scale it.",
+            "upstream gradient and the reduction scale it. TDT's durations are not bounded.",
         ),
     ]
 

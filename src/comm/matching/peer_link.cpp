@@ -10,7 +10,8 @@ using Kind = Packet::Kind;
 /// Credit goes back in portions of this size, so that few packets are spent on it.
 constexpr std::uint64_t credit_portion = most_credit / 8;
 
-/// Returns the payload of the slot that this end of `ring` publishes or releases next.
+/// Returns the payload of the slot that this end of `ring` publishes or releases next. Its place
+/// depends on its length, since a short payload lies in the slot itself.
 std::byte* payload_of(const Ring& ring, std::size_t bytes) {
   return ring.memory() + ring.offset_of_payload(ring.passed(), bytes);
 }
@@ -251,7 +252,7 @@ void PeerLink::take_eager(Packet packet, std::byte* payload) {
 
 /// Copies a chunk of the eager message that is arriving, to its receive or else to a buffer.
 void PeerLink::take_chunk(std::byte* payload, std::uint32_t bytes) {
-  if (!arriving_) return;
+  if (!arriving_) return;  // Both callers have made sure of an arrival, so this never happens.
   auto& [packet, receive, data, offset] = *arriving_;
   require_valid(bytes == chunk_of(packet.bytes - offset), packet);
   if (!receive) {

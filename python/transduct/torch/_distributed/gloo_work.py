@@ -23,8 +23,8 @@ from transduct.torch._distributed.work import MessageWork, name_departures
 
 _FOREVER = timedelta(days=3650)
 _SHORTEST_WAIT = timedelta(milliseconds=1)
-_SECONDS_TO_CLAIM = 0.005
-_SECONDS_TO_WAKE = 0.3
+_SECONDS_TO_CLAIM = 0.005  # A receive's caller has this long to wait for it before a thread does.
+_SECONDS_TO_WAKE = 0.3  # The longest that `stop` waits for the threads to end.
 _MOST_SHORT_RECEIVES_IN_THREADS = 64
 
 
@@ -34,7 +34,7 @@ class GlooTransfer:
     def __init__(self, message: GlooMessage, matcher: _core.Matcher) -> None:
         # The message holds Gloo's sockets open, so it is dropped when it ends.
         self._message: GlooMessage | None = message
-        self._matcher = matcher
+        self._matcher = matcher  # It serves only to name, in an error, the ranks that have left.
         self._step: dist.Work | None = None
         self.peer, self.is_long = message.peer, message.is_long
         self.error: RuntimeError | None = None
@@ -73,6 +73,7 @@ class GlooTransfer:
 
     def give_up(self, reason: str) -> None:
         """End another thread's wait by letting Gloo time out, which breaks the connections."""
+        # A step may succeed first, so this goes on until the current step is one that has failed.
         broken = None
         while not self.ended and (broken is None or self._step is not broken):
             if (step := self._step) is None:
@@ -125,7 +126,10 @@ class WaitThreads:
             return
         self._unclaimed.add(receive)
         if self._timer.acquire(blocking=False):
-            _thread.start_new_thread(self._start_unclaimed, ())
+            try:
+                _thread.start_new_thread(self._start_unclaimed, ())
+            except RuntimeError:  # With no thread to spare, the receive goes on when it is awaited.
+                self._timer.release()
 
     def wait(self, transfer: GlooTransfer, timeout: timedelta) -> None:
         """Wait in this thread for a transfer that it has claimed."""
@@ -185,7 +189,11 @@ class GlooWork(MessageWork):
             self._threads.start(self._transfer)  # Gloo drops a transfer along with its Work.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Block until the end. The transfer outlasts `timeout`, but not the group's timeout."""
+        """Block until the end.
+
+        If `timeout` passes, this raises and the transfer goes on. Without one, the group's timeout
+        applies, and fails the transfer.
+        """
         transfer, threads, limit = self._transfer, self._threads, timeout_of(self._options)
         threads.start_long_receives(but=transfer)
         if timeout and not threads.stopped:
