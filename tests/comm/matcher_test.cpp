@@ -205,6 +205,33 @@ TEST(Matcher, AnySourceTellsADeathFromACloseBeforeAnyMessage) {
   }
 }
 
+TEST_P(Matching, ARankThatGivesUpDoesNotTakeItsPeerForDead) {
+  for (const bool by_abort : {true, false}) {
+    const Job job(2, GetParam());
+    job.fork_each(2, [&](int rank) {
+      const auto matcher = comm::Matcher::create(job.meet(rank));
+      Bytes data(1'000'000);
+      move_now(*matcher, rank == 0, data, 1 - rank);
+      if (rank == 1) {
+        EXPECT_TRUE(fails_saying({"rank 0 has"}, [&] { move_now(*matcher, false, data, 0); }));
+        job.advance_stage();
+        job.await_stage(2);
+        return matcher->shut(comm::CloseReason::closed);
+      }
+      const auto send = start(*matcher, true, data, 1, /*tag=*/1);
+      if (by_abort) matcher->shut(comm::CloseReason::aborted);
+      matcher->withdraw(*send, comm::CloseReason::timed_out, "timed out");
+      job.await_stage(1);
+      std::this_thread::sleep_for(50ms);
+      EXPECT_EQ(matcher->departures(), std::vector<std::string>());
+      job.advance_stage();
+      if (by_abort) return;
+      while (matcher->departures().empty()) std::this_thread::sleep_for(1ms);
+      EXPECT_EQ(matcher->departures()[0], "rank 1 has closed its communicator");
+    });
+  }
+}
+
 TEST_P(Matching, BothRanksMaySendAShortMessageFirst) {
   const Job job(2, GetParam());
   job.fork_each(2, [&](int rank) {

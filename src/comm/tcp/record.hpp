@@ -3,7 +3,7 @@
 //
 // The last record gives the sender's CloseReason, so a rank learns that its peer has left only
 // after all that the peer had sent. A stream that ends without that record means that the peer has
-// died.
+// died, unless it answers this rank's own closing.
 #pragma once
 
 #include "comm/network/far_ends.hpp"

@@ -15,6 +15,12 @@
 namespace transduct::detail::comm {
 namespace {
 
+/// Whether a rank that gives this reason has given up one channel, and is itself still there.
+bool is_still_there(CloseReason why) {
+  return why == CloseReason::failed || why == CloseReason::timed_out ||
+         why == CloseReason::interrupted;
+}
+
 /// The network side of one channel. Any error breaks the channel off.
 class TcpEndpoint {
  public:
@@ -52,8 +58,12 @@ class TcpEndpoint {
     }
     if (!reader_.has_ended()) return;
     stop_reading();
-    health_.note_departure(why_peer_left());
-    writer_.end();  // A peer that is closing waits for this.
+    // A rank that is closing waits for the other to end its stream, which then has no last record
+    // but does not mean a death. A peer that is still there would take it for one.
+    const CloseReason why = why_peer_left();
+    const bool is_closing = health_.is_broken() && !is_still_there(health_.why_broken());
+    if (!is_closing || why != CloseReason::died) health_.note_departure(why);
+    if (!is_still_there(why)) writer_.end();
   }
 
   /// Whether the socket can be closed with no loss. Linux drops what the peer's host has not yet
