@@ -27,6 +27,8 @@ from transduct._torch_internals import (
 )
 
 _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
+# This holds the wrapper in whose forward the latest loss was computed, if there was one.
+_around_latest_loss: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
 
 
 def _note_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -59,6 +61,17 @@ def _leaves_of(tensor: Tensor) -> set[Tensor]:
     return {node.variable for node in nodes if hasattr(node, "variable")}
 
 
+def _enclosing_wrapper() -> DistributedDataParallel | None:
+    """The wrapper in whose forward this loss runs, or first ran if a checkpoint recomputes it."""
+    running: DistributedDataParallel | None = running_data_parallel()
+    if running is None and is_in_backward():
+        return next(iter(_around_latest_loss), None)
+    _around_latest_loss.clear()
+    if running is not None:
+        _around_latest_loss.add(running)
+    return running
+
+
 def with_averaging_check(weight: Tensor) -> Tensor:
     """`weight`, or an alias whose backward raises if its DDP wrapper will not average it.
 
@@ -67,9 +80,9 @@ def with_averaging_check(weight: Tensor) -> Tensor:
     """
     if torch.compiler.is_compiling() or not _wrappers or not torch.distributed.is_initialized():
         return weight
+    running = _enclosing_wrapper()  # A reentrant checkpoint's first run has no gradients.
     if not (torch.is_grad_enabled() and weight.requires_grad):
         return weight
-    running = running_data_parallel()
     if running is not None and len(_wrappers) == 1:  # The usual case needs no search.
         owners = [running]
     else:
@@ -83,9 +96,11 @@ def with_averaging_check(weight: Tensor) -> Tensor:
     # This is decided now, since another loss of the same backward pass may note that pass first.
     # A checkpoint's recomputation may come later than that note.
     unused = [x for x in owners if is_in_backward() or not has_had_backward(x)]
+    # A forward without gradients hides that an earlier one has prepared the wrapper.
+    prepared = [x for x in unused if is_ready_for_backward(x)]
 
     def check(_gradient: Tensor) -> None:
-        ready = [x for x in unused if is_ready_for_backward(x)]
+        ready = prepared or [x for x in unused if is_ready_for_backward(x)]
         if not ready:
             raise RuntimeError(
                 "the output layer belongs to a DistributedDataParallel whose forward has not run "

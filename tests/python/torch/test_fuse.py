@@ -279,6 +279,36 @@ def test_a_loss_after_the_wrappers_forward_is_averaged(process_group):
     assert b"transduct" not in pickle.dumps(wrapper)
 
 
+class LayerWithLoss(torch.nn.Linear):
+    """Can compute its loss in `forward`, under a reentrant checkpoint."""
+
+    def loss(self, hidden):
+        one = torch.tensor([1])
+        return JointRNNTLoss(self.output, blank=0)(hidden, hidden, one[None], one, one)
+
+    def forward(self, has_loss):
+        hidden = super().forward(torch.ones(1, 2, 4))
+        if has_loss and hidden.requires_grad:
+            return torch.utils.checkpoint.checkpoint(self.loss, hidden, use_reentrant=True)
+        return hidden
+
+
+def test_a_forward_that_averages_nothing_causes_no_refusal(process_group):
+    model = LayerWithLoss(4, 4)
+    model.output = torch.nn.Linear(4, 3)
+    wrapper = torch.nn.parallel.DistributedDataParallel(model)
+    with wrapper.no_sync():
+        local = wrapper(True)
+    local.backward()
+    for step in lambda: wrapper(True), lambda: model.loss(wrapper(False)):
+        loss = step()
+        with torch.no_grad():
+            wrapper(False)
+        loss.backward()
+    with pytest.raises(RuntimeError, match="would not be averaged"):
+        model(True).backward()
+
+
 @pytest.mark.parametrize("name", ["joint", "joint.head"])
 def test_a_distributed_part_of_the_joiner_is_refused(name, process_group):
     model = tiny_model()
