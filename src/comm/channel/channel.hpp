@@ -62,7 +62,7 @@ class Channel {
           std::unique_ptr<SharedMemory> peer_doorbell = nullptr)
       : ends(ends),
         segment(std::move(memory)),
-        health(ends.peer, std::move(socket), ends.own_doorbell, ends.peer_doorbell, ends.proxy),
+        health(ends.peer, std::move(socket), ends.own_doorbell, ends.peer_doorbell, medium()),
         outgoing(true, segment.ring(ends.rank, ends.peer), ends, health, direct_if_used()),
         incoming(false, segment.ring(ends.peer, ends.rank), ends, health, nullptr),
         peer_doorbell_(std::move(peer_doorbell)) {}
@@ -90,9 +90,7 @@ class Channel {
   }
 
   /// Returns `direct`, or null if this channel stages every outgoing chunk.
-  DirectPayloads* direct_if_used() {
-    return ends.proxy != nullptr && ends.proxy->uses_channel_socket() ? &direct : nullptr;
-  }
+  DirectPayloads* direct_if_used() { return medium() == Medium::tcp ? &direct : nullptr; }
 
   /// Fails every queued transfer with `reason`, and tells the peer `why`.
   void shut(CloseReason why, const std::string& reason) {
@@ -111,6 +109,11 @@ class Channel {
   std::atomic<std::uint64_t> delivered{0};
 
  private:
+  Medium medium() const {
+    if (ends.proxy == nullptr) return Medium::shared_memory;
+    return ends.proxy->uses_channel_socket() ? Medium::tcp : Medium::ucx;
+  }
+
   /// Returns false while the peer is still allocating the device memory that both ranks will map.
   bool try_to_attach(DeviceContext& device, bool by_ipc) {
     const std::lock_guard held(device_mutex_);

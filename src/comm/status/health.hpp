@@ -6,7 +6,6 @@
 #include <mutex>
 #include <string>
 
-#include "comm/channel/proxy.hpp"
 #include "comm/system/doorbell_bits.hpp"
 #include "comm/system/os.hpp"
 
@@ -24,13 +23,16 @@ enum class CloseReason : std::uint8_t {
   interrupted
 };
 
+/// What carries a channel's chunks.
+enum class Medium : std::uint8_t { shared_memory, tcp, ucx };
+
 /// Whether a channel still works. A channel can end in two ways:
 ///
 /// - This rank *breaks it off*, after which nothing moves.
 /// - The peer *departs*, after which what the peer had sent can still be received.
 ///
 /// Each side learns of the other's end from the channel's socket. A socket that closes without a
-/// CloseReason means that the peer has died. Who notes the departure depends on the data's route:
+/// CloseReason means that the peer has died. Who notes the departure depends on the Medium:
 ///
 /// - Shared memory: the socket carries only the reason, and the Connector reads it.
 /// - TCP: the socket carries the data too, so the proxy writes and reads the reason after the data.
@@ -38,11 +40,9 @@ enum class CloseReason : std::uint8_t {
 ///   two may be seen in either order. So the proxy notes the departure, once it has seen both.
 class Health {
  public:
-  /// `proxy` is null on one host. Otherwise `peer_doorbell` is the proxy's.
-  Health(int peer, Descriptor socket, Doorbell own_doorbell, Doorbell peer_doorbell,
-         const Proxy* proxy)
-      : has_proxy_(proxy != nullptr),
-        socket_carries_data_(proxy != nullptr && proxy->uses_channel_socket()),
+  /// Between hosts, `peer_doorbell` is the proxy's.
+  Health(int peer, Descriptor socket, Doorbell own_doorbell, Doorbell peer_doorbell, Medium medium)
+      : medium_(medium),
         peer_(peer),
         socket_(std::move(socket)),
         own_doorbell_(own_doorbell),
@@ -62,7 +62,7 @@ class Health {
       reason_ = reason;
       why_broken_ = why;
       broken_.store(true);
-      if (socket_carries_data_) {
+      if (medium_ == Medium::tcp) {
         peer_doorbell_.ring(Doorbell::everything);
       } else if (socket_) {
         send(socket_.get(), &why, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -78,7 +78,9 @@ class Health {
   CloseReason heard() const { return heard_.load(); }
 
   /// Whether somebody must call `read_close_reason` when the socket becomes readable.
-  bool awaits_close_reason() const { return !socket_carries_data_ && heard() == CloseReason::none; }
+  bool awaits_close_reason() const {
+    return medium_ != Medium::tcp && heard() == CloseReason::none;
+  }
 
   /// Notes the peer's end, if the socket shows one. This does not block.
   void read_close_reason() {
@@ -88,7 +90,7 @@ class Health {
     if (recv(socket_.get(), &why, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN) return;
     heard_ = why == CloseReason::none ? CloseReason::died : why;
     // Unless the peer has closed in order, its last chunks and acks may still be on their way.
-    if (!has_proxy_ || heard() == CloseReason::closed) note_departure(heard());
+    if (medium_ == Medium::shared_memory || heard() == CloseReason::closed) note_departure(heard());
   }
 
   /// Notes that no more data will come from the peer. Only the first call counts.
@@ -124,8 +126,7 @@ class Health {
                        doorbell_bits::of_queue(peer_, false));
   }
 
-  bool has_proxy_;
-  bool socket_carries_data_;
+  Medium medium_;
   int peer_;
   Descriptor socket_;
   Doorbell own_doorbell_;

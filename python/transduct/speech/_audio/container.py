@@ -20,7 +20,7 @@ _FORMATS = """
 """
 # A reference inside one of those formats, as QuickTime has them, needs a protocol to be opened.
 _NOTHING_ELSE = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "none"}
-# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless it gets this option.
+# PyAV 18 refuses a tag that is not UTF-8 unless it gets this option.
 _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 )
