@@ -114,6 +114,7 @@ def test_a_hole_at_the_end_where_no_timestamps_are_stored(tmp_path, read, name, 
     assert "is missing" in damage[-1] and len(samples) < 5.6 * RATE
 
 
+@pytest.mark.filterwarnings("error")
 def test_an_avi_file_whose_index_is_of_no_use(tmp_path, read):
     write_media(tmp_path / "a.avi", "mp2", 48000, sound(48000), video_seconds=SECONDS)
     whole = (tmp_path / "a.avi").read_bytes()

@@ -62,9 +62,11 @@ def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterat
         seeking = {} if start or "seekable" in options else {"seek": file.seek, "tell": file.tell}
         # FFmpeg gets the suffix, since nothing else shows some formats.
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
+        # "seekable" is our own option, and PyAV warns of one that FFmpeg does not use.
+        known = {name: value for name, value in options.items() if name != "seekable"}
         try:
             container = av.open(
-                source, "r", container_options={**options, **_NOTHING_ELSE}, **_LENIENT_TAGS
+                source, "r", container_options={**known, **_NOTHING_ELSE}, **_LENIENT_TAGS
             )
         except READ_ERRORS as error:
             raise ValueError(f"{path} can't be read as audio: {_cause(path, start)}") from error
