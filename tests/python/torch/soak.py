@@ -36,7 +36,7 @@ class Rank:
         self.rank, self.size, self.seed = rank, size, seed
         subsets = sorted({(0, size - 1), tuple(range(size))[-3:]})
         self.groups = [(list(range(size)), None)]
-        self.groups += [(list(ranks), dist.new_group(list(ranks))) for ranks in subsets]
+        self.groups += [(list(ranks), dist.new_group(list(ranks), TIMEOUT)) for ranks in subsets]
         self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
 
     def do(self, step):
@@ -146,7 +146,8 @@ WEIGHTS = {
 def start_ranks(size, seed, folder, body, *arguments):
     def main(rank):
         body(Rank(rank, size, seed, f"{folder}/store"), *arguments)
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
 
     ranks = [FORK.Process(target=main, args=(rank,), daemon=True) for rank in range(size)]
     for rank in ranks:
@@ -175,6 +176,9 @@ def run_until_error(rank, ready, errors):
             rank.do(step)
         except RuntimeError as error:
             errors.put((began, time.monotonic(), str(error)))
+            # Only here does this count as a failure. After the handler it would be an orderly end,
+            # and a group without the victim would go on waiting for a message from any source.
+            dist.destroy_process_group()
             return
 
 
