@@ -11,7 +11,7 @@ from typing import Any
 import av
 
 # FFmpeg's readers of files that hold their own audio. Playlists, scripts and descriptions of
-# network sessions are not among them, so FFmpeg refuses those before it parses them. Nor are
+# network streams are not among them, so FFmpeg refuses those before it parses them. Nor are
 # bare samples such as .ul files, whose rate FFmpeg would guess.
 _FORMATS = """
     aa aac ac3 ac4 act aiff amr ape asf au avi avr caf dhav dsf dss dts dtshd dv eac3 epaf flac flv
@@ -46,11 +46,13 @@ def _cause(path: Path, start: int) -> str:
 
 
 @contextlib.contextmanager
-def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterator[Any]:
+def open_container(
+    path: Path, start: int, options: Mapping[str, str], may_seek: bool = True
+) -> Iterator[Any]:
     """Opens the part of the file that begins at the byte `start`.
 
     The positions of its packets count from that byte. Only a part that begins at 0 can seek, and
-    the option "seekable": "0" forbids that too, which keeps FFmpeg from reading an index.
+    only if `may_seek`. FFmpeg reads no index where it can't seek.
     """
     if path.stat().st_size == 0:
         raise ValueError(f"{path} can't be read as audio: it is empty")
@@ -59,14 +61,12 @@ def open_container(path: Path, start: int, options: Mapping[str, str]) -> Iterat
     # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.
     with io.FileIO(str(path)) as file:
         file.seek(start)
-        seeking = {} if start or "seekable" in options else {"seek": file.seek, "tell": file.tell}
+        seeking = {"seek": file.seek, "tell": file.tell} if may_seek and not start else {}
         # FFmpeg gets the suffix, since nothing else shows some formats.
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
-        # "seekable" is our own option, and PyAV warns of one that FFmpeg does not use.
-        known = {name: value for name, value in options.items() if name != "seekable"}
         try:
             container = av.open(
-                source, "r", container_options={**known, **_NOTHING_ELSE}, **_LENIENT_TAGS
+                source, "r", container_options={**options, **_NOTHING_ELSE}, **_LENIENT_TAGS
             )
         except READ_ERRORS as error:
             raise ValueError(f"{path} can't be read as audio: {_cause(path, start)}") from error

@@ -35,8 +35,7 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
     decoding them. `size` and `modified` serve only as the key of the cache.
     """
     framing = inspect_framing(path, 0)
-    # The option "seekable" is present only to forbid seeking.
-    if framing.next_part is not None or framing.holes or "seekable" in framing.options:
+    if framing.next_part is not None or framing.holes or not framing.may_seek:
         return 0
     with open_container(path, 0, framing.options) as container:
         stream, name = choose_stream(path, container), format_of(container)
@@ -110,7 +109,9 @@ class Decoding:
         path = self._path
         with contextlib.ExitStack() as stack:
             framing = inspect_framing(path, start)
-            container = stack.enter_context(open_container(path, start, framing.options))
+            container = stack.enter_context(
+                open_container(path, start, framing.options, framing.may_seek)
+            )
             stream, name = choose_stream(path, container), format_of(container)
             length = (container.duration or 0) / av.time_base
             if name in _INDEXED_FORMATS and (seek_to or 0) > length:

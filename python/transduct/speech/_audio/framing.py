@@ -53,6 +53,7 @@ class Framing:
     is_reversed: bool = False  # Whether samples have the other byte or bit order than FFmpeg takes.
     states_length: bool = False  # Whether a WAV or AVI file is whole, and its header counts frames.
     lacks_index: bool = False  # Whether it is an AVI file whose frames FFmpeg must count.
+    may_seek: bool = True  # False if the index is garbled, and would make FFmpeg skip audio.
 
 
 def _search(file: BinaryIO, pattern: re.Pattern[bytes], position: int, size: int) -> int:
@@ -135,10 +136,9 @@ def _avi(file: BinaryIO, start: int, size: int) -> Framing:
             is_cut |= chunk == size and is_frame
             position = chunk
     has_index &= has_first_frame and not is_garbled  # FFmpeg needs that frame to use the index.
-    # With this flag FFmpeg follows the index, which keeps the times after a hole. A garbled index
-    # would make it skip audio.
+    # With this flag FFmpeg follows the index, which keeps the times after a hole.
     options = {"fflags": "+sortdts"} if holes and has_index else {}
-    found = Framing(is_cut, None, holes, next_part, {"seekable": "0"} if is_garbled else options)
+    found = Framing(is_cut, None, holes, next_part, options, may_seek=not is_garbled)
     return replace(found, states_length=not (is_cut or is_open), lacks_index=not has_index)
 
 

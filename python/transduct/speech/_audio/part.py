@@ -131,7 +131,9 @@ class Part(abc.ABC):
         """
         if self._byte_seconds is None:
             options = RAW_OPTIONS.get(self._format, self._framing.options)
-            with open_container(self._path, self._start, options) as container:
+            with open_container(
+                self._path, self._start, options, self._framing.may_seek
+            ) as container:
                 whole = type(self)(self._path, self._start, container, 0, Damage())
                 whole._byte_seconds = 0  # This keeps the second reader from starting a third.
                 for _ in whole.frames():
