@@ -71,7 +71,7 @@ def test_a_hole_keeps_the_times_after_it(read, name, filler):
 @pytest.mark.parametrize(
     ("name", "codec", "rate"),
     [
-        ("a.wav", "libmp3lame", 44100),
+        *(("a.wav", "libmp3lame", rate) for rate in (8000, 44100)),
         *(("a.wav", codec, 48000) for codec in ("mp2", "ac3")),
         ("a.w64", "libmp3lame", 48000),
         ("a.loas", "aac", 48000),
@@ -92,14 +92,16 @@ def test_a_hole_where_no_timestamps_are_stored(tmp_path, read, name, codec, rate
     assert np.abs(samples[round((end - 0.3) * RATE) : round((end - 0.02) * RATE)]).max() < 1e-3
 
 
+@pytest.mark.parametrize("name", ["a.wav", "a.mp3"])
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.5])
 @pytest.mark.parametrize("filler", [bytes, noise])
-def test_frames_that_are_missed_after_a_hole_count_as_part_of_it(tmp_path, read, filler):
+def test_false_headers_do_not_make_a_hole_longer(tmp_path, read, name, share, filler):
     """At 8 kbit/s, FFmpeg takes many bytes for headers before it finds a real frame again."""
-    whole = write_without_timestamps(tmp_path / "a.wav", "libmp3lame", 8000, seconds=40)
-    healthy, _ = read("a.wav", whole)
-    samples, damage = read("a.wav", with_hole(whole, filler, share=0.1))
+    whole = write_without_timestamps(tmp_path / name, "libmp3lame", 8000, seconds=40)
+    healthy, _ = read(name, whole)
+    samples, damage = read(name, with_hole(whole, filler, share))
     start, *_, end = map(float, re.findall(r"\d+\.\d+", " ".join(damage)))
-    assert len(samples) == len(healthy) and 3.9 < end - start < 30
+    assert len(samples) == len(healthy) and 3.9 < end - start < 4.3
     # A frame may keep its data in the frames before it, so the first few after a hole are wrong.
     for intact in slice(round((start - 0.2) * RATE)), slice(round((end + 0.6) * RATE), None):
         np.testing.assert_allclose(samples[intact], healthy[intact], atol=1e-3)

@@ -27,6 +27,7 @@ def lacks_timestamps(container: Any, stream: Any) -> bool:
 class CountedPart(TimedPart):
     """An AVI file's holes come from its framing. Other holes are the bytes between good frames."""
 
+    _needs_timestamps = False
     # The byte after the last good frame, and that after the last frame that decoded. 0 is none.
     _good_end = _decoded_end = 0
     # Up to four different sizes of good frames. One to three mean a constant bit rate.
@@ -40,6 +41,10 @@ class CountedPart(TimedPart):
         """
         is_own = packet.stream_index == self.stream.index
         return (is_own or self._framing.lacks_index) and super()._inspect(packet)
+
+    def _go_back(self, position: int) -> None:
+        super()._go_back(position)
+        self._read_to = position
 
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
         """Noise may decode too, so a frame is good only if it follows another that decoded."""

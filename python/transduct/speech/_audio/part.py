@@ -11,6 +11,7 @@ import numpy as np
 from transduct.speech._audio.container import READ_ERRORS, choose_stream, format_of, open_container
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
+from transduct.speech._audio.mp3_frames import FrameFinder
 
 _MOST_RETRIES = 100  # After a failure, most of FFmpeg's readers look for the next packet.
 # These decoders check a frame's checksum only if they are asked to.
@@ -25,6 +26,7 @@ RAW_OPTIONS = {
     # If FFmpeg looked ahead into a joined file, it would give the first frame that file's rate.
     "mp3": {"analyzeduration": "1"},
 }
+_PLAIN_MP3_FORMATS = ("mp3", "wav", "w64")  # Nothing lies between their frames.
 _AMR_PAUSE_BYTES, _AMR_FRAMES_PER_SECOND = 6, 50  # No frame of a pause has more bytes.
 
 
@@ -49,6 +51,8 @@ class Part(abc.ABC):
     call `_estimate_hole`.
     """
 
+    _needs_timestamps = False
+
     def __init__(
         self, path: Path, start: int, container: Any, seconds: float, damage: Damage
     ) -> None:
@@ -65,6 +69,11 @@ class Part(abc.ABC):
         self._good_bytes = self._lost_bytes = 0  # The bytes so far in good frames, and in holes.
         self._estimated_bytes = 0  # The lost bytes that silence already stands in for.
         self._byte_seconds: float | None = None  # The audio in a lost byte. None until measured.
+        is_mp3 = self.stream.codec_context.codec.canonical_name == "mp3"
+        # Going back to a frame takes a seek, after which FFmpeg's timestamps start again from 0.
+        may_go_back = self._format in _PLAIN_MP3_FORMATS and not (start or self._needs_timestamps)
+        self._finder = FrameFinder(path) if is_mp3 and may_go_back else None
+        self._has_gone_back = False
 
     def frames(self) -> Iterator[tuple[float, Any]]:
         """Each decoded frame, with the seconds of silence that come before it."""
@@ -92,6 +101,8 @@ class Part(abc.ABC):
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
         if packet is not None and packet.size <= _AMR_PAUSE_BYTES and _is_amr_pause(codec, packet):
             return [_silent_frame(codec, packet)]
+        if packet is not None and self._has_gone_back:
+            packet = av.Packet(bytes(packet))  # Else the encoder's delay would be cut off again.
         try:
             return [x for x in codec.decode(packet) if x.samples and x.sample_rate]
         except av.FFmpegError:
@@ -104,9 +115,17 @@ class Part(abc.ABC):
             is_wanted = self._inspect(packet)
             if self.next_part is not None:
                 break
-            if is_wanted:
+            finder = self._finder if packet.stream_index == self.stream.index else None
+            if finder and (position := finder.frame_inside(packet)):
+                self._go_back(position)
+            elif is_wanted:
                 yield packet
         yield None
+
+    def _go_back(self, position: int) -> None:
+        """Makes the next packet begin at this byte, which lies inside the last one."""
+        self._container.seek(position, unsupported_byte_offset=True)
+        self._has_gone_back = True
 
     def _all_packets(self) -> Iterator[Any]:
         retries = 0

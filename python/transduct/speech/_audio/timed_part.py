@@ -49,6 +49,8 @@ _VORBIS_STEP = 64  # Vorbis frames differ in length, but are multiples of this m
 class TimedPart(Part):
     """With `seek_to`, the part reads its first frame and then jumps to just before that second."""
 
+    _needs_timestamps = True
+
     def __init__(
         self,
         path: Path,
