@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from distributed_job import check
 from transduct.torch._distributed.inner_backends import make_gloo
 from transduct.torch._distributed.one_way import OneWayBackends
 from transduct.torch._distributed.work import StridedWork
@@ -32,6 +33,7 @@ class InOrder:
         return SimpleNamespace(wait=lambda timeout=None: future.result(60))
 
 
+@check
 def ranks_that_both_send_first_need_a_backend_for_each_direction(rank, pair):
     backends = OneWayBackends(rank, partial(InOrder, "exchange"))
     for peer in sorted({0, 1, 2} - {rank}):
@@ -41,6 +43,7 @@ def ranks_that_both_send_first_need_a_backend_for_each_direction(rank, pair):
         assert (received == peer).all()
 
 
+@check
 def the_first_batch_may_form_a_ring(rank, pair):
     backends, received = OneWayBackends(rank, partial(InOrder, "ring")), torch.zeros(3)
     calls = (True, torch.full((3,), float(rank)), (rank + 1) % 3), (False, received, (rank - 1) % 3)
@@ -54,6 +57,7 @@ def the_first_batch_may_form_a_ring(rank, pair):
     assert all(work.wait() for work in works) and (received == (rank - 1) % 3).all()
 
 
+@check
 def a_strided_receive_is_unpacked_however_its_end_is_seen(rank, pair):
     """A broadcast of Gloo's stands in for NCCL's receive, whose Work has the same methods."""
     gloo = dist.new_group(backend="gloo")
@@ -64,10 +68,3 @@ def a_strided_receive_is_unpacked_however_its_end_is_seen(rank, pair):
         while getattr(work, method)() is False:
             time.sleep(0.001)
         assert tensor.tolist() == [3] * 3
-
-
-CHECKS = (
-    ranks_that_both_send_first_need_a_backend_for_each_direction,
-    the_first_batch_may_form_a_ring,
-    a_strided_receive_is_unpacked_however_its_end_is_seen,
-)
