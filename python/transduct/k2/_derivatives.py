@@ -70,8 +70,11 @@ def differentiable(
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
-    # A compiled gradient may run under an autocast that was off while forward was traced.
-    may_be_cast_later = torch.compiler.is_compiling() and has_kernels(left.device)
+    # A compiled gradient may run under an autocast that was off while forward was traced. A device
+    # with kernels always has autocast, and asking would break the graph on older PyTorch.
+    may_be_cast_later = torch.compiler.is_compiling() and (
+        has_kernels(left.device) or torch.amp.is_autocast_available(left.device.type)
+    )
     if not (may_be_cast_later or is_autocasting(left.device)):
         return left @ right.mT
     with torch.autocast(left.device.type, enabled=False):

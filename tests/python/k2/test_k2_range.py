@@ -291,6 +291,19 @@ def test_wrapped(wrapper, autocast):
         torch.testing.assert_close(got, wanted, check_dtype=False, rtol=2e-5, atol=2e-5)
 
 
+def test_compiled_under_autocast_on_a_device_without_kernels(monkeypatch):
+    """Such a device breaks the graph at the lattice, but the products before it are compiled."""
+    monkeypatch.setattr("transduct.k2._derivatives.has_kernels", lambda device: False)
+    torch.compiler.reset()
+    lm, am = halves(torch.float32, 0, 0.0)
+    wanted = by_backward(Smoothed())(lm, am)
+    # As in icefall, the model turns autocast off round the loss, which covers only its forward.
+    model = torch.autocast("cpu", enabled=False)(Smoothed().forward)
+    with torch.autocast("cpu", torch.bfloat16):
+        got = by_backward(torch.compile(model, backend="aot_eager"))(lm, am)
+    torch.testing.assert_close(got, wanted, rtol=2e-5, atol=2e-5)
+
+
 def test_an_empty_batch_compiles():
     lm, am = (x[:0] for x in halves(torch.float32, 0, 0.0))
     compiled = torch.compile(k2.rnnt_loss_smoothed, fullgraph=True, backend="eager")
