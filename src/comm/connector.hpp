@@ -23,7 +23,8 @@ struct Handshake {
   char segment_sizes[32] = {};  ///< With UCX, see `NetworkTransport::Description`.
 };
 
-/// The error for a peer at whose address nobody listens.
+/// The error for a peer at whose address nobody listens. The class only keeps the wording in one
+/// place: no caller catches it by its type.
 class PeerAbsent final : public Error {
  public:
   explicit PeerAbsent(int peer)
@@ -50,8 +51,8 @@ class Connector {
     return by_peer_[peer].load(std::memory_order_acquire);
   }
 
-  /// Returns the channel to `peer`, which it opens if need be. If that fails, nothing is kept and
-  /// the next call tries again.
+  /// Returns the channel to `peer`, which may be this rank itself, and opens it if need be. If that
+  /// fails, nothing is kept and the next call tries again.
   Channel& channel_to(int peer) {
     Channel* channel = channel_if_open(peer);
     return channel != nullptr ? *channel : open(peer, Deadline(roster_.settings.timeout));
@@ -60,7 +61,8 @@ class Connector {
   /// Does `channel_to` with a deadline of the caller's.
   Channel& open(int peer, const Deadline& deadline);
 
-  /// Opens a channel to each other rank of this host that answers within `longest_wait`.
+  /// Opens a channel to each other rank of this host that answers within `longest_wait`. The Engine
+  /// calls this before it attaches a device, and the Matcher calls it before it closes.
   void open_local_channels(Seconds longest_wait);
 
   /// The channels that exist so far. They live as long as the connector.

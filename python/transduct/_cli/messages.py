@@ -19,7 +19,9 @@ __all__ = [
     "without_progress_bars",
 ]
 
-FAILURE = 2  # The exit status for any error. argparse uses the same one.
+# The exit status for any error. argparse uses the same one. Only `bench` exits with 1, which means
+# that its results were imprecise.
+FAILURE = 2
 
 
 def without_progress_bars() -> contextlib.AbstractContextManager[None]:

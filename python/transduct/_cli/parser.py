@@ -1,4 +1,4 @@
-"""The subcommands and their arguments."""
+"""Declares the subcommands and their arguments. `main.py` runs them, and reports their errors."""
 
 import argparse
 import json
@@ -23,7 +23,10 @@ def make_parser() -> argparse.ArgumentParser:
 
     It sets `run` to a function that takes the arguments and returns the exit status.
     """
-    parser = argparse.ArgumentParser(prog="transduct", description="The transducer (RNN-T) loss.")
+    parser = argparse.ArgumentParser(
+        prog="transduct",
+        description="Time the transducer (RNN-T) loss, transcribe or align speech, and fine-tune.",
+    )
     commands = parser.add_subparsers(required=True, metavar="command")
     info = commands.add_parser(
         "info", help="version, instruction set, threads, and the route of each device"

@@ -52,7 +52,8 @@ class Decoder:
         weight_dtype: "bfloat16" halves the memory that each step reads, and may change tokens.
         restart_after: A fresh predictor also decodes each gap between tokens, at the latest after
             this many frames, and the search begins again where that one clearly hears speech.
-            None or 0 is off.
+            It also begins again after a burst of unsure tokens where that one hears nothing. None
+            or 0 is off.
     """
 
     def __init__(

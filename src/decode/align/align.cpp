@@ -37,7 +37,8 @@ std::vector<int32_t> checked_transcript(std::span<const int64_t> tokens, const A
 
 /// Returns the best path in the band, or an empty one if there is none. Where that path emits a
 /// token at the edge of its window, a better one may lie outside, so the window is widened and the
-/// search is repeated.
+/// search is repeated. A window is not widened where the search has stopped refining its scores, or
+/// in a loop of the transcript that was not said.
 std::vector<PathStep> search_band(BandSearch& search, Windows& windows) {
   constexpr int32_t most_widenings = 6;
   std::vector<PathStep> path = search.best_path(windows.columns());
@@ -104,8 +105,9 @@ Hypothesis Decoder::align(const HostTensor& encoder_out, std::span<const std::in
   const Stage stage("transduct::search_band");
   Band band(joiner.rules(), length, static_cast<int32_t>(transcript.size()));
   const std::vector<AnchorGap> gaps = gaps_between(heard, anchors, length, band.tokens());
-  // A stretch that the search skips is later crossed by blanks, which only a blank of one frame can
-  // always do.
+  // A lull is a gap that lasts far longer than its tokens take to say. The search may skip frames
+  // there, so that a long pause does not move words. A skipped stretch is later crossed by blanks,
+  // which only a blank of one frame can always do.
   if (joiner.rules().shortest_blank == 1) band.allow_skips(lulls_among(gaps));
   const std::vector<bool> in_loop = tokens_in_loops(transcript);
   Windows windows(heard, anchors, gaps, in_loop, joiner.rules());

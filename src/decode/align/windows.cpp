@@ -35,11 +35,12 @@ Windows::Windows(std::span<const Emission> heard, std::span<const Anchor> anchor
   most_cells_ = 2 * std::max(wanted, cells());
 }
 
-/// Sets `cores_`. An anchored token's core is its anchor's frame. A token in a gap gets the frames
-/// that `EvenPace` gives to the tokens within some distance of it. The distance is such that the
-/// gap takes about `breadth` cells for each of its frames and tokens, so a small gap is covered
-/// whole. A token in a loop gets only its own frame. `update` still lets it go wherever the tokens
-/// round the loop may, so the loop takes no freedom from them.
+/// Sets `cores_`. An anchored token's core is its anchor's frame. `EvenPace` spreads a gap's tokens
+/// over those that were heard there, or else over its frames, and each token's core covers the
+/// frames of the tokens within some distance of it. The distance is such that the gap takes about
+/// `breadth` cells for each of its frames and tokens, so a small gap is covered whole. A token in a
+/// loop gets only its own frame. `update` still lets it go wherever the tokens round the loop may,
+/// so the loop takes no freedom from them.
 void Windows::place(std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop,
                     int64_t breadth) {
   for (const AnchorGap& gap : gaps) {

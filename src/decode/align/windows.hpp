@@ -38,7 +38,9 @@ class Windows {
   void update();
   int64_t cells() const;
 
-  int32_t frames_, tokens_, reach_, widest_room_;
+  int32_t frames_, tokens_;
+  int32_t reach_;  // The frames of the longest arc, and under TDT of the shortest blank after it.
+  int32_t widest_room_;
   int64_t most_cells_;              // `widen` does not let the band grow past this.
   std::vector<FrameRange> cores_;   // For each token: the frames where the anchors put it.
   std::vector<int32_t> room_;       // For each token: the frames added at both ends of its core.

@@ -154,6 +154,8 @@ def _predictor(predictor: Any, projection: Any, tokens: int) -> Predictor:
 
 
 def _read(model: Any) -> Transducer:
+    """Reads the decoder's arguments. `read_model` has put the model in evaluation mode for this."""
+    # peft, `torch.compile` or data parallelism may have wrapped either part.
     joint, predictor = unwrapped(model.joint), unwrapped(model.decoder)
     joiner = _joiner(joint, joint, *wrappers_of(model.joint)).for_decoder()
     temperature = _temperature(joint)

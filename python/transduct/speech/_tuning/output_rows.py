@@ -41,7 +41,8 @@ def foreign_tokens(texts: Sequence[str], processor: Processor) -> list[int]:
 def silence_unknown(layer: Any, processor: Processor) -> None:
     """Stops the model emitting `<unk>`.
 
-    No label has it, but training would unlearn it too slowly.
+    No label has it, but training would unlearn it too slowly. Every run calls this before its
+    first step, and the saved model keeps the change.
     """
     if (unknown := processor.tokenizer.unk_token_id) is not None:
         layer.bias.detach()[unknown] -= _SILENCING_NATS

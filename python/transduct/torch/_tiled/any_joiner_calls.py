@@ -82,8 +82,9 @@ class JoinerCalls:
     def compare(self, first: Tensor, second: Tensor, when: str) -> None:
         """Raise unless two host tensors, from calls of one shape, differ only by rounding.
 
-        NaN, and infinities in `first`, are left to the loss. A new infinity is a difference of 1.
-        `when` ends the first sentence of the error.
+        They hold logits in forward's trials, and reduced rows in backward. NaN, and infinities in
+        `first`, are left to the loss. A new infinity is a difference of 1. `when` ends the first
+        sentence of the error.
         """
         differences = ((first - second).abs() / (1 + first.abs())).nan_to_num(0, 1)
         if differences.sum().item() > self._rounding * first.numel() + _STRAY_ROUNDING:
