@@ -3,6 +3,7 @@
 import re
 import struct
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -105,6 +106,63 @@ def test_false_headers_do_not_make_a_hole_longer(tmp_path, read, name, share, fi
     # A frame may keep its data in the frames before it, so the first few after a hole are wrong.
     for intact in slice(round((start - 0.2) * RATE)), slice(round((end + 0.6) * RATE), None):
         np.testing.assert_allclose(samples[intact], healthy[intact], atol=1e-3)
+
+
+def frames_of(path):
+    """The first byte and the size of each frame."""
+    with av.open(str(path)) as file:
+        return [(x.pos, x.size) for x in file.demux() if x.size]
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "bare.mp3"])
+@pytest.mark.parametrize("left", [1, 23, 24])
+def test_lost_bytes_that_leave_only_the_end_of_an_mp3_frame(tmp_path, read, name, left):
+    whole = content_of(name)
+    healthy, _ = read(name, whole)
+    starts = [start for start, _ in frames_of(tmp_path / name)]
+    samples, [message] = read(name, whole[: starts[80]] + whole[starts[120] - left :])
+    assert "is damaged" in message
+    if name == "a.mp3":  # Only a count of the frames tells how many are lost.
+        assert place_of(5.6, samples) == place_of(5.6, healthy)
+
+
+@pytest.mark.parametrize("size", [1, 33])
+def test_a_few_bytes_among_mp3_frames_keep_the_times(read, size):
+    """A capture of a radio stream has its titles at fixed distances."""
+    whole = content_of("bare.mp3")
+    healthy, _ = read("a.mp3", whole)
+    pieces = whole[:16000], whole[16000:32000], whole[32000:]
+    samples, _ = read("a.mp3", bytes(size).join(pieces))
+    assert place_of(5.6, samples) == place_of(5.6, healthy)
+
+
+def test_a_tag_between_mp3_frames_costs_no_frame(tmp_path, read):
+    whole = content_of("bare.mp3")
+    healthy, _ = read("a.mp3", whole)
+    first, _ = frames_of(tmp_path / "a.mp3")[0]
+    samples, damage = read("a.mp3", whole + ID3V1 + whole[first:])
+    assert (len(samples), damage) == (pytest.approx(2 * len(healthy), abs=1), ())
+
+
+def test_erased_bytes_before_the_first_mp3_frame_are_not_taken_for_a_header(tmp_path, read):
+    """Erased flash memory has every bit set, as have many bytes in a frame of silence."""
+    paused = sound(8000, 40) * (np.arange(40 * 8000) // 8000 % 2)
+    write_media(tmp_path / "a.wav", "libmp3lame", 8000, paused)
+    whole = bytearray((tmp_path / "a.wav").read_bytes())
+    frames = frames_of(tmp_path / "a.wav")
+    for first, stop in (frames[0][0], frames[50][0]), (frames[300][0], frames[350][0]):
+        whole[first:stop] = b"\xff" * (stop - first)
+    _, damage = read("a.wav", whole)
+    times = [float(x) for x in re.findall(r"\d+\.\d+", " ".join(damage[1:]))]
+    assert times == pytest.approx([21.6, 25.2], abs=0.2)
+
+
+def test_a_seek_to_a_place_that_no_file_has_is_no_error(tmp_path, read):
+    """FFmpeg takes what follows a Wave64 file for chunks, and tries to step over them."""
+    whole = write_without_timestamps(tmp_path / "a.w64", "libmp3lame")
+    healthy, _ = read("a.w64", whole)
+    samples, damage = read("a.w64", whole + b"TAG" + b"U" * 125)
+    assert np.array_equal(samples, healthy) and damage == ()
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.avi"])

@@ -1,6 +1,8 @@
 """Opens a file with FFmpeg in such a way that its content can't lead to another file or address."""
 
 import contextlib
+import ctypes
+import functools
 import io
 import re
 from collections.abc import Iterator, Mapping
@@ -27,8 +29,12 @@ _LENIENT_TAGS: dict[str, Any] = (
 # FFmpeg takes a WAV file of NMS ADPCM for AMR, which has the same number but other block sizes.
 # The pattern finds that number, 0x38, with a block of 42, 62 or 82 bytes, in either byte order.
 _NMS_ADPCM = re.compile(rb"RIF..{4}WAVEfmt .{4}(\x38\0.{10}[*>R]\0|\0\x38.{10}\0[*>R])", re.S)
-# A damaged header can also make FFmpeg seek to a place that no file has.
 READ_ERRORS = (av.FFmpegError, OSError)
+# Damage can make FFmpeg seek to a place that no file has. It goes on if it gets -1, as from C's
+# function. Python's would raise an error, which PyAV prints or raises although FFmpeg went on.
+_LSEEK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, ctypes.c_int64, ctypes.c_int)(
+    ("lseek", ctypes.CDLL(None))
+)
 
 
 def read_bytes(path: Path, start: int, count: int) -> bytes:
@@ -61,7 +67,8 @@ def open_container(
     # The callbacks must be built in, since PyAV would lose a Ctrl-C that met Python code there.
     with io.FileIO(str(path)) as file:
         file.seek(start)
-        seeking = {"seek": file.seek, "tell": file.tell} if may_seek and not start else {}
+        seek = functools.partial(_LSEEK, file.fileno())
+        seeking = {"seek": seek, "tell": file.tell} if may_seek and not start else {}
         # FFmpeg gets the suffix, since nothing else shows some formats.
         source: Any = SimpleNamespace(name=f"audio{path.suffix}", read=file.read, **seeking)
         try:

@@ -7,7 +7,8 @@ concerns AVI without a usable index, MP3 and the like inside WAV, and bare strea
 from typing import Any
 
 from transduct.speech._audio.container import format_of
-from transduct.speech._audio.raw_part import MP3_FRAME_BYTES, after_tags, holds_audio
+from transduct.speech._audio.mp3_frames import MP3_FRAME_BYTES
+from transduct.speech._audio.raw_part import after_tags, holds_audio
 from transduct.speech._audio.timed_part import TimedPart
 
 MOST_FRAME_BYTES = 2**15  # A longer packet is a frame that FFmpeg has joined to unreadable bytes.
@@ -44,7 +45,7 @@ class CountedPart(TimedPart):
 
     def _go_back(self, position: int) -> None:
         super()._go_back(position)
-        self._read_to = position
+        self._read_to = self._decoded_end = position  # A true frame or a tag ends here.
 
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
         """Noise may decode too, so a frame is good only if it follows another that decoded."""

@@ -116,14 +116,14 @@ class Part(abc.ABC):
             if self.next_part is not None:
                 break
             finder = self._finder if packet.stream_index == self.stream.index else None
-            if finder and (position := finder.frame_inside(packet)):
+            if finder and (position := finder.place_to_resume(packet)):
                 self._go_back(position)
             elif is_wanted:
                 yield packet
         yield None
 
     def _go_back(self, position: int) -> None:
-        """Makes the next packet begin at this byte, which lies inside the last one."""
+        """Makes the next packet begin at this byte, which lies after the last one's start."""
         self._container.seek(position, unsupported_byte_offset=True)
         self._has_gone_back = True
 

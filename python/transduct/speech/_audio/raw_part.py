@@ -12,6 +12,7 @@ from typing import Any
 
 from transduct.speech._audio.container import read_bytes
 from transduct.speech._audio.damage import Damage
+from transduct.speech._audio.mp3_frames import MP3_FRAME_BYTES
 from transduct.speech._audio.part import Part
 
 # For each format, the bytes of a frame's header that decide the frame's size, or None if FFmpeg
@@ -30,7 +31,6 @@ _COUNT_FRAME = re.compile(
 # Later in that frame, 12 bits each count the samples added before the audio and after it.
 _ENCODER_DELAYS = re.compile(rb"(?:LAME|Lavf|Lavc).{17}(...)", re.S)
 _END_TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN")
-MP3_FRAME_BYTES = 2900  # More than any MP3 frame has.
 _LEAST_LOST_BYTES = 24  # No frame is smaller.
 _FIRST_FRAMES_SECONDS = 0.2  # A frame's length is measured on this much of the start.
 SEARCH_BYTES = 2**24  # The most that are read of what follows the audio.
