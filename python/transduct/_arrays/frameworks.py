@@ -118,7 +118,10 @@ class Framework:
             raise ValueError(f"{name} must be writeable, aligned and in native byte order")
         if isinstance(array, list | tuple) or is_instance(array, "jax", "Array"):
             raise TypeError(f"{name} must be an array that can be written in place")
-        if isinstance(array, np.ndarray) or is_instance(array, "torch", "Tensor"):
+        is_tensor = is_instance(array, "torch", "Tensor")
+        if is_tensor and array.is_neg():  # `view` would show a copy of it.
+            raise ValueError(f"{name} is a negated view, which can't be written; use resolve_neg")
+        if is_tensor or isinstance(array, np.ndarray):
             return self.view(array, name)
         return self._dlpack_view(array, name, written=True)
 

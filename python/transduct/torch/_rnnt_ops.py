@@ -61,7 +61,7 @@ class _Plan:
             options,
             arrays.execution(),
             range_starts=arrays.optional_view(starts, "ranges"),
-            gradient=arrays.optional_view(gradient, "gradient"),
+            gradient=None if gradient is None else arrays.output_view(gradient, "gradient"),
         )
 
     def backward(self, upstream: Tensor) -> None:
@@ -169,7 +169,7 @@ def _differentiate(
     plan = None  # Stays None unless the gradient can overwrite the logits.
     # With `create_graph=True` the recorded graph needs the logits, so they are not overwritten.
     if inplace and not torch.is_grad_enabled() and are_plain(logits, upstream):
-        with contextlib.suppress(ValueError):  # Broadcast logits can't hold their gradient.
+        with contextlib.suppress(ValueError):  # Broadcast or negated logits can't hold it.
             plan = _Plan(with_numbers(options), logits, gradient=logits, **saved)
     if plan is None:
         return {"logits": rnnt_backward(options, logits=logits, upstream=upstream, **saved)}

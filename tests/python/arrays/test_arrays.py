@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import transduct
+import transduct.torch
 from lattices import assert_close, expected, random_batch
 from transduct._cli.bench.reference import reference_loss
 
@@ -75,6 +76,21 @@ def test_out(dtype):
     for out in np.empty(logits.shape, np.float32, order="F"), logits:
         assert transduct.rnnt_loss(logits, *integers, out=out)[1] is out
         assert np.array_equal(out, wanted.astype(out.dtype))
+
+
+def test_a_negated_view_is_read_but_not_written():
+    batch = random_batch([(5, 3), (2, 1)])
+    logits = batch.logits.detach()
+    negated = torch.complex(logits, -logits).conj().imag
+    wanted = transduct.rnnt_loss(logits, *batch.integers, blank=0)
+    torch.testing.assert_close(transduct.rnnt_loss(negated, *batch.integers, blank=0), wanted)
+    with pytest.raises(ValueError, match="out is a negated view"):
+        transduct.rnnt_loss(logits, *batch.integers, out=negated)
+    negated.requires_grad_()
+    loss = transduct.torch.rnnt_loss(
+        negated, *batch.integers, blank=0, reduction="sum", inplace=True
+    )
+    torch.testing.assert_close(torch.autograd.grad(loss, negated)[0], wanted[1])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
