@@ -109,7 +109,8 @@ class Policy {
   void raise_quota(StreamPool& pool, std::size_t bytes);
   void return_free_blocks(StreamPool& pool, std::size_t smallest, std::size_t count = SIZE_MAX);
 
-  // policy_search.cpp: where a request looks for memory, and what it does at the limit.
+  // policy_search.cpp: where a request looks for memory, and what it does at the limit. A
+  // `thorough` search follows a quick one that failed, and comes before any wait.
   Found search(const Stream& stream, StreamPool& pool, std::size_t bytes, Origin origin,
                bool thorough);
   Found take_pending(TrackedBlock& block, std::size_t bytes);
@@ -141,7 +142,7 @@ class Policy {
   // The fast path reads these three members with no lock.
   const std::uint64_t id_;  // Each handle carries this id, to detect another allocator's block.
   const Device device_;
-  PoolCache pool_cache_;
+  PoolCache pool_cache_;  // All threads share this map from a stream to its pool.
 
   // The global lock, and what it guards.
   alignas(cache_line_pair) std::mutex mutex_;

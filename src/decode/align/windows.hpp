@@ -7,15 +7,16 @@
 namespace transduct::detail::decode {
 
 /// A token's window lies round the frame of its anchor or, if it has no anchor, between those of
-/// its neighbours. That is its *core*, to which some frames of *room* are added at both ends.
-/// Neither end of the windows ever falls from one token to the next.
+/// its neighbours. That is its *core*. The window also covers the cores of two tokens on each side,
+/// and some frames of *room* beyond them. Neither end of the windows ever falls from one token to
+/// the next.
 ///
 /// Where the transcript and the speech differ for long, the likeliest path would drag the nearby
 /// words out of place. So the anchors on both sides of such a stretch are *pinned*: their tokens
 /// stay within a few frames, however much the windows are widened.
 class Windows {
  public:
-  /// `in_loop` is `tokens_in_loops` of the transcript.
+  /// `in_loop` marks the tokens in runaway repetitions (loops.hpp). Their cores are one frame wide.
   Windows(std::span<const Emission> heard, std::span<const Anchor> anchors,
           std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop, const ArcRules& rules);
 
@@ -29,6 +30,7 @@ class Windows {
   bool widen(std::span<const int32_t> tokens);
 
  private:
+  /// Sets `cores_`. Each gap takes about `breadth` cells for each of its frames and tokens.
   void place(std::span<const AnchorGap> gaps, const std::vector<bool>& in_loop, int64_t breadth);
   /// Sets `limits_`, by pinning the nearest confident anchor on each side of every mismatch, if one
   /// of the nearest few is confident.
@@ -39,11 +41,11 @@ class Windows {
   int64_t cells() const;
 
   int32_t frames_, tokens_;
-  int32_t reach_;  // The frames of the longest arc, and under TDT of the shortest blank after it.
+  int32_t reach_;  // A token within this many frames of its window's end is at the edge.
   int32_t widest_room_;
   int64_t most_cells_;              // `widen` does not let the band grow past this.
   std::vector<FrameRange> cores_;   // For each token: the frames where the anchors put it.
-  std::vector<int32_t> room_;       // For each token: the frames added at both ends of its core.
+  std::vector<int32_t> room_;       // For each token: the frames added at both ends of its window.
   std::vector<FrameRange> limits_;  // For each token: the frames that the pinned anchors allow.
   std::vector<FrameRange> windows_;
 };

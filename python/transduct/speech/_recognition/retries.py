@@ -1,8 +1,8 @@
 """Finds the voice that got no words, too few or doubtful ones, and plans new attempts at it.
 
 An encoder may pass over a whole sentence that it hears well alone, most of all after a sentence in
-another language. A phrase is the voice between two pauses. All positions are frames of the
-recording.
+another language. A phrase is a run of `survey.speaking`, which is the voice without the short
+pauses that the detector bridges. All positions are frames of the recording.
 """
 
 import bisect
