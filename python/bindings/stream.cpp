@@ -91,7 +91,9 @@ void launch(const PythonStream& self, const nb::callable& function) {
   }
 }
 
-void finish_queued_calls() {
+/// Waits for all queued Python functions, and reports their unseen failures. If `is_final`, the
+/// interpreter is about to end, so later functions are refused.
+void finish_queued_calls(bool is_final) {
   while (unfinished_calls > 0) {
     if (PyErr_CheckSignals() != 0) {
       exiting = true;
@@ -100,7 +102,7 @@ void finish_queued_calls() {
     const GilReleased released;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  exiting = true;
+  if (is_final) exiting = true;
   // An exception's traceback may keep its own stream alive, so no destructor would report it.
   std::vector<Stream> streams;
   for (const PythonStream* stream : launched_on()) streams.push_back(stream->stream);
@@ -170,8 +172,15 @@ void bind_stream(nb::module_& module) {
       .def(
           "synchronize", [](const PythonStream& self) { self.stream.synchronize(); }, WithoutGil());
 
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(finish_queued_calls));
-  pthread_atfork(nullptr, nullptr, [] { unfinished_calls = 0; });
+  module.def("wait_for_queued_calls", [] { finish_queued_calls(/*is_final=*/false); });
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function([] { finish_queued_calls(/*is_final=*/true); }));
+  pthread_atfork(nullptr, nullptr, [] {
+    unfinished_calls = 0;
+    // The parent's streams are not the child's to drain. Their set is abandoned, not cleared, since
+    // another thread may have been changing it.
+    std::construct_at(&launched_on());
+  });
 }
 
 }  // namespace transduct::python

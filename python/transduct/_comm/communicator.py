@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ from typing import Any
 from transduct import _core
 from transduct._comm.message import export, int32
 from transduct._runtime.arguments import real
+from transduct._runtime.process_exit import before_streams_finish, watch_for_failure
 from transduct._runtime.stream import Stream, native_stream, parse_device
 
 
@@ -71,6 +70,7 @@ class Communicator:
         )
         self._group = _OpenGroup()
         _open.add(self)
+        watch_for_failure()
 
     @property
     def name(self) -> str:
@@ -175,14 +175,12 @@ class Communicator:
 _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
 
 
-@atexit.register
-def _close_all() -> None:
+@before_streams_finish
+def _close_all(failed: bool) -> None:
     """Close the open communicators at exit. After an uncaught exception, fail their transfers.
 
-    This runs before the extension's own exit handler, which waits for the streams' queued calls.
-    Those could be behind a transfer that never ends.
+    The streams' queued calls could otherwise be behind a transfer that never ends.
     """
-    crashed = hasattr(sys, "last_value")  # Python sets it on printing an uncaught exception.
     with contextlib.ExitStack() as closing:  # The rest are closed even if one raises.
         for communicator in _open:
-            closing.callback(communicator._engine.close, not crashed)
+            closing.callback(communicator._engine.close, not failed)

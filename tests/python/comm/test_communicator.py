@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import signal
-import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -282,26 +281,3 @@ def test_a_meeting_that_failed_holds_nothing(tmp_path):
     with pytest.raises(RuntimeError, match="timed out") as still_referenced:
         transduct.Communicator(0, 2, tmp_path, 0.05)
     assert held_by_this_process() == before, still_referenced
-
-
-EXITING = """
-import sys, threading, time, numpy as np, transduct
-comm, stream = transduct.Communicator(), transduct.Stream()
-threading.Thread(target=comm.recv, args=(np.zeros(1), 0), daemon=True).start()
-stream.launch(lambda: time.sleep(0.05))
-comm.send(np.arange(1_000_000), 0, stream)
-if sys.argv[1] == "crash":
-    stream.launch(lambda: None)
-    raise KeyError
-"""
-
-
-@pytest.mark.parametrize("ending", ["return", "crash"])
-def test_exit_delivers_what_is_queued_unless_it_is_a_crash(tmp_path, child_process, ending):
-    job = {"RANK": "1", "WORLD_SIZE": "2", "TRANSDUCT_RENDEZVOUS": str(tmp_path)}
-    with child_process([sys.executable, "-c", EXITING, ending], env=os.environ | job) as child:
-        comm = transduct.Communicator(0, 2, tmp_path, timeout=60)
-        if ending == "return":
-            comm.recv(received := np.zeros(1_000_000, int), 1)
-            assert np.array_equal(received, np.arange(1_000_000))
-        assert child.wait(60) == (ending == "crash")

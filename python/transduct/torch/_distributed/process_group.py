@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from transduct import _core
 from transduct._comm.message import check_tensor, export_tensor
+from transduct._runtime.process_exit import call_at_exit, is_failing
 from transduct._torch_internals import name_group, timeout_of
 from transduct.torch._distributed.collectives import CollectiveGroup
 from transduct.torch._distributed.gloo_message import GlooRoute
@@ -22,7 +23,6 @@ from transduct.torch._distributed.inner_backends import (
     make_one_way_nccl,
 )
 from transduct.torch._distributed.one_way import OneWayBackends
-from transduct.torch._distributed.process_exit import call_at_exit, is_failing
 from transduct.torch._distributed.work import (
     DeviceWork,
     Finished,

@@ -1,0 +1,137 @@
+"""Finishes queued work at exit, and lets a rank's peers tell a failure from an orderly end.
+
+A child of multiprocessing may skip `atexit`, so there the same steps run as one of its finalizers.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from transduct import _core
+
+Leave = Callable[[bool], None]  # Its argument says whether the process is ending in an exception.
+_before_streams: list[Leave] = []
+_child_frame: FrameType | None = None  # See `watch_for_failure`.
+
+
+class _LastThread(threading.Thread):
+    """Runs its target once all other non-daemon threads have ended."""
+
+    def run(self) -> None:
+        while others := _other_threads():
+            others[0].join()
+        super().run()
+
+
+def is_failing() -> bool:
+    """Whether this thread is handling or unwinding an exception, other than a successful exit."""
+    error = sys.exc_info()[1]
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return error is not None
+
+
+def watch_for_failure() -> None:
+    """In a child of multiprocessing, keep the frame that calls its target.
+
+    From Python 3.13 on, the child's exception is gone when its finalizers run. Only that frame's
+    exit code then tells of it.
+    """
+    global _child_frame
+    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    for frame, _ in traceback.walk_stack(innermost):
+        place = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if place == ("multiprocessing.process", "_bootstrap"):
+            _child_frame = frame
+            return
+
+
+def call_at_exit(owner: object, leave: Leave) -> None:
+    """Call `leave`, a method of `owner`, when the process ends, if `owner` still lives."""
+    import multiprocessing.util
+
+    watch_for_failure()
+    multiprocessing.util.Finalize(owner, _at_exit, (weakref.WeakMethod(leave),), exitpriority=0)
+
+
+def before_streams_finish(leave: Leave) -> Leave:
+    """Call `leave` when this process or a child of it ends, before the wait for the streams."""
+    # The extension has registered that wait already, and `atexit` goes from last to first.
+    atexit.register(lambda: leave(_has_failed()))
+    _before_streams.append(leave)
+    return leave
+
+
+def _has_failed() -> bool:
+    """Whether an exception is ending the process.
+
+    Python keeps the last traceback that it printed, but so do prompts, notebooks and test runners,
+    which then go on. Their tracebacks begin in a frame that has a caller, or else they set `ps1`.
+    """
+    last = getattr(sys, "last_traceback", None)
+    was_uncaught = last is not None and last.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    child_failed = _child_frame is not None and bool(_child_frame.f_locals.get("exitcode"))
+    return was_uncaught or child_failed or is_failing()
+
+
+def _at_exit(method: "weakref.WeakMethod[Leave]") -> None:
+    if (leave := method()) is not None:
+        _after_other_threads(leave)
+
+
+def _after_other_threads(leave: Leave) -> None:
+    failed = _has_failed()
+    if _other_threads():
+        # Other threads may still be sending. Joining them here could hang, because a child of
+        # multiprocessing stops its idle thread pools only after this function has returned.
+        _LastThread(target=leave, args=(failed,), daemon=False).start()
+    else:
+        leave(failed)
+
+
+def _other_threads() -> list[threading.Thread]:
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread.is_alive()
+        and not (thread.daemon or isinstance(thread, _LastThread))
+        and thread is not threading.current_thread()
+    ]
+
+
+def _finish_streams(failed: bool) -> None:
+    with contextlib.ExitStack() as steps:  # They run from last to first, even if one raises.
+        steps.callback(_core.wait_for_queued_calls)
+        for leave in _before_streams:
+            steps.callback(leave, failed)
+
+
+def _at_child_exit() -> None:
+    if sys.modules["multiprocessing"].parent_process() is not None:
+        _after_other_threads(_finish_streams)
+
+
+@functools.cache
+def _watch_children(util: Any) -> None:
+    def watch(_module: object) -> None:
+        util.Finalize(None, _at_child_exit, exitpriority=0)
+
+    watch(_core)  # This process may itself be a child.
+    util.register_after_fork(_core, watch)  # A child drops the finalizers that it inherits.
+
+
+def _watch_if_multiprocessing_is_used() -> None:
+    if util := sys.modules.get("multiprocessing.util"):  # Importing it would slow our own import.
+        _watch_children(util)
+
+
+_watch_if_multiprocessing_is_used()
+os.register_at_fork(before=_watch_if_multiprocessing_is_used)
