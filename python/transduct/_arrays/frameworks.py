@@ -76,7 +76,7 @@ class Framework:
     def view(self, array: Any, name: str) -> _core.View:
         """A view of an input, which may also be another framework's array, or a list."""
         if is_instance(array, "torch", "Tensor"):
-            array = array.detach()
+            array = array.detach().resolve_neg()  # DLPack would drop a negated view's sign.
         if isinstance(array, np.ndarray):
             if not _is_plain(array):
                 array = np.array(array, array.dtype.newbyteorder("="))

@@ -84,6 +84,9 @@ def test_a_negated_view_is_read_but_not_written():
     negated = torch.complex(logits, -logits).conj().imag
     wanted = transduct.rnnt_loss(logits, *batch.integers, blank=0)
     torch.testing.assert_close(transduct.rnnt_loss(negated, *batch.integers, blank=0), wanted)
+    targets, *lengths = batch.integers
+    beside_numpy = transduct.rnnt_loss(logits.numpy(), torch._neg_view(-targets), *lengths, blank=0)
+    np.testing.assert_allclose(beside_numpy[0], wanted[0], rtol=1e-6)
     with pytest.raises(ValueError, match="out is a negated view"):
         transduct.rnnt_loss(logits, *batch.integers, out=negated)
     negated.requires_grad_()
