@@ -13,7 +13,11 @@ from typing import Any
 from transduct import _core
 from transduct._comm.message import export, int32
 from transduct._runtime.arguments import real
-from transduct._runtime.process_exit import before_streams_finish, watch_for_failure
+from transduct._runtime.process_exit import (
+    before_streams_finish,
+    has_child_failed,
+    watch_for_failure,
+)
 from transduct._runtime.stream import Stream, native_stream, parse_device
 
 
@@ -158,6 +162,11 @@ class Communicator:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self._engine.close(kind is None)
 
+    def __del__(self) -> None:
+        # From Python 3.13 on, a child drops its exception's variables before its finalizers run.
+        if has_child_failed() and hasattr(self, "_engine"):
+            self._engine.close(False)
+
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
         return f"<transduct.Communicator{name}: rank {self.rank} of {self.size} on {self.device}>"
@@ -166,6 +175,8 @@ class Communicator:
         native = native_stream(stream)
         exported, dtype = export(array, sending, blocking=native is None)
         operation = self._engine.prepare(sending, exported, dtype, peer, int32(tag, "tag"), native)
+        if stream is not None:
+            _streams.add(weakref.ref(stream, _before_stream_is_deleted))
         if self._group.operations is None:
             self._engine.submit([operation])
         else:
@@ -173,6 +184,14 @@ class Communicator:
 
 
 _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
+_streams: set[weakref.ref[Stream]] = set()  # The streams that have been given a transfer.
+
+
+def _before_stream_is_deleted(stream: weakref.ref[Stream]) -> None:
+    """Do as `Communicator.__del__` does, since the deletion waits for the stream's transfers."""
+    _streams.discard(stream)
+    if has_child_failed():
+        _close_all(True)
 
 
 @before_streams_finish

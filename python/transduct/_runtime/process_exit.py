@@ -9,7 +9,6 @@ import functools
 import os
 import sys
 import threading
-import traceback
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -20,6 +19,9 @@ from transduct import _core
 Leave = Callable[[bool], None]  # Its argument says whether the process is ending in an exception.
 _before_streams: list[Leave] = []
 _child_frame: FrameType | None = None  # See `watch_for_failure`.
+_parents_error: BaseException | None = None  # What the parent was handling when it forked.
+# Queued calls may use a pool or a queue of multiprocessing, whose finalizers have 15 and 10.
+_EXIT_PRIORITY = 20
 
 
 class _LastThread(threading.Thread):
@@ -34,9 +36,9 @@ class _LastThread(threading.Thread):
 def is_failing() -> bool:
     """Whether this thread is handling or unwinding an exception, other than a successful exit."""
     error = sys.exc_info()[1]
-    if isinstance(error, SystemExit):
-        return error.code not in (None, 0)
-    return error is not None
+    if error is None or error is _parents_error:
+        return False
+    return not isinstance(error, SystemExit) or error.code not in (None, 0)
 
 
 def watch_for_failure() -> None:
@@ -46,12 +48,19 @@ def watch_for_failure() -> None:
     exit code then tells of it.
     """
     global _child_frame
-    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
-    for frame, _ in traceback.walk_stack(innermost):
+    # A variable left holding this very frame would keep every caller's variables alive.
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
         place = frame.f_globals.get("__name__"), frame.f_code.co_name
         if place == ("multiprocessing.process", "_bootstrap"):
             _child_frame = frame
             return
+        frame = frame.f_back
+
+
+def has_child_failed() -> bool:
+    """Whether this process is a child of multiprocessing that has settled on a failing exit."""
+    return _child_frame is not None and bool(_child_frame.f_locals.get("exitcode"))
 
 
 def call_at_exit(owner: object, leave: Leave) -> None:
@@ -59,7 +68,8 @@ def call_at_exit(owner: object, leave: Leave) -> None:
     import multiprocessing.util
 
     watch_for_failure()
-    multiprocessing.util.Finalize(owner, _at_exit, (weakref.WeakMethod(leave),), exitpriority=0)
+    method = weakref.WeakMethod(leave)
+    multiprocessing.util.Finalize(owner, _at_exit, (method,), exitpriority=_EXIT_PRIORITY)
 
 
 def before_streams_finish(leave: Leave) -> Leave:
@@ -78,8 +88,7 @@ def _has_failed() -> bool:
     """
     last = getattr(sys, "last_traceback", None)
     was_uncaught = last is not None and last.tb_frame.f_back is None and not hasattr(sys, "ps1")
-    child_failed = _child_frame is not None and bool(_child_frame.f_locals.get("exitcode"))
-    return was_uncaught or child_failed or is_failing()
+    return was_uncaught or has_child_failed() or is_failing()
 
 
 def _at_exit(method: "weakref.WeakMethod[Leave]") -> None:
@@ -122,7 +131,7 @@ def _at_child_exit() -> None:
 @functools.cache
 def _watch_children(util: Any) -> None:
     def watch(_module: object) -> None:
-        util.Finalize(None, _at_child_exit, exitpriority=0)
+        util.Finalize(None, _at_child_exit, exitpriority=_EXIT_PRIORITY)
 
     watch(_core)  # This process may itself be a child.
     util.register_after_fork(_core, watch)  # A child drops the finalizers that it inherits.
@@ -133,5 +142,10 @@ def _watch_if_multiprocessing_is_used() -> None:
         _watch_children(util)
 
 
+def _note_parents_error() -> None:
+    global _parents_error
+    _parents_error = sys.exc_info()[1]
+
+
 _watch_if_multiprocessing_is_used()
-os.register_at_fork(before=_watch_if_multiprocessing_is_used)
+os.register_at_fork(before=_watch_if_multiprocessing_is_used, after_in_child=_note_parents_error)

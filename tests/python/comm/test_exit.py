@@ -1,8 +1,10 @@
 """What happens to queued work when a process ends with its communicator and streams open."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -29,7 +31,10 @@ if __name__ == "__main__" and process == "main":
     main()
 elif __name__ == "__main__":
     child = multiprocessing.get_context(process).Process(target=main)
-    child.start()
+    try:
+        raise LookupError("which a forked child inherits, but is not its failure")
+    except LookupError:
+        child.start()
     child.join()
     sys.exit(child.exitcode)
 """
@@ -73,3 +78,54 @@ assert child.exitcode == 0 and received == 1
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count(b"ValueError: invalid literal") == 1
+
+
+def test_a_communicator_and_its_makers_variables_need_no_garbage_collection():
+    def make():
+        array, comm = np.zeros(1), transduct.Communicator(0, 1, "/alone and dropped")
+        return weakref.ref(array), weakref.ref(comm)
+
+    gc.disable()
+    try:
+        assert all(reference() is None for reference in make())
+    finally:
+        gc.enable()
+
+
+def test_a_childs_queued_call_can_still_use_a_queue():
+    program = """
+import multiprocessing, time, transduct
+context = multiprocessing.get_context("fork")
+results = context.Queue()
+
+def main():
+    global stream
+    stream = transduct.Stream()
+    results.put("first")
+    stream.launch(lambda: time.sleep(0.2))
+    stream.launch(lambda: results.put("last"))
+
+context.Process(target=main).start()
+assert [results.get(timeout=20), results.get(timeout=20)] == ["first", "last"]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+@pytest.mark.parametrize("order", ["stream = comm", "comm = stream"])
+def test_a_child_that_crashes_does_not_wait_for_a_local_communicator(tmp_path, order):
+    program = f"""
+import multiprocessing, sys, numpy as np, transduct
+
+def main():
+    {order} = None  # This sets the order in which they are deleted.
+    stream, comm = transduct.Stream(), transduct.Communicator(1, 2, sys.argv[1])
+    comm.recv(np.zeros(1), 0, stream)
+    raise KeyError
+
+child = multiprocessing.get_context("fork").Process(target=main, daemon=True)
+child.start()
+comm = transduct.Communicator(0, 2, sys.argv[1])
+child.join(20)
+assert child.exitcode == 1
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True, timeout=60)
