@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
@@ -15,6 +16,7 @@ from transduct._comm.message import export, int32
 from transduct._runtime.arguments import real
 from transduct._runtime.process_exit import (
     before_streams_finish,
+    finish_at_child_exit,
     has_child_failed,
     watch_for_failure,
 )
@@ -74,6 +76,7 @@ class Communicator:
         )
         self._group = _OpenGroup()
         _open.add(self)
+        finish_at_child_exit()
         watch_for_failure()
 
     @property
@@ -175,8 +178,8 @@ class Communicator:
         native = native_stream(stream)
         exported, dtype = export(array, sending, blocking=native is None)
         operation = self._engine.prepare(sending, exported, dtype, peer, int32(tag, "tag"), native)
-        if stream is not None:
-            _streams.add(weakref.ref(stream, _before_stream_is_deleted))
+        if stream is not None and (key := id(stream)) not in _streams:
+            _streams[key] = weakref.ref(stream, functools.partial(_before_stream_is_deleted, key))
         if self._group.operations is None:
             self._engine.submit([operation])
         else:
@@ -184,12 +187,12 @@ class Communicator:
 
 
 _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
-_streams: set[weakref.ref[Stream]] = set()  # The streams that have been given a transfer.
+_streams: dict[int, weakref.ref[Stream]] = {}  # Those that have been given a transfer, by `id`.
 
 
-def _before_stream_is_deleted(stream: weakref.ref[Stream]) -> None:
+def _before_stream_is_deleted(key: int, _stream: object) -> None:
     """Do as `Communicator.__del__` does, since the deletion waits for the stream's transfers."""
-    _streams.discard(stream)
+    del _streams[key]
     if has_child_failed():
         _close_all(True)
 

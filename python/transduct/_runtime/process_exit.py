@@ -20,6 +20,7 @@ Leave = Callable[[bool], None]  # Its argument says whether the process is endin
 _before_streams: list[Leave] = []
 _child_frame: FrameType | None = None  # See `watch_for_failure`.
 _parents_error: BaseException | None = None  # What the parent was handling when it forked.
+_process_with_work = 0  # The id of the last process that made a stream or a communicator.
 # Queued calls may use a pool or a queue of multiprocessing, whose finalizers have 15 and 10.
 _EXIT_PRIORITY = 20
 
@@ -39,6 +40,12 @@ def is_failing() -> bool:
     if error is None or error is _parents_error:
         return False
     return not isinstance(error, SystemExit) or error.code not in (None, 0)
+
+
+def finish_at_child_exit() -> None:
+    """Note that this process may queue work. The exit of any other child is left as it is."""
+    global _process_with_work
+    _process_with_work = os.getpid()
 
 
 def watch_for_failure() -> None:
@@ -124,7 +131,8 @@ def _finish_streams(failed: bool) -> None:
 
 
 def _at_child_exit() -> None:
-    if sys.modules["multiprocessing"].parent_process() is not None:
+    is_child = sys.modules["multiprocessing"].parent_process() is not None
+    if is_child and _process_with_work == os.getpid():
         _after_other_threads(_finish_streams)
 
 

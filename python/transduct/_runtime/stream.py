@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from transduct import _core
+from transduct._runtime.process_exit import finish_at_child_exit
 
 
 def parse_device(device: Any) -> tuple[bool, int]:
@@ -52,6 +53,7 @@ class Stream:
 
     def __init__(self, device: Any = "cpu") -> None:
         self._native = _core.Stream.create(*parse_device(device))
+        finish_at_child_exit()
 
     @classmethod
     def wrap(cls, stream: Any, device: Any = None) -> Stream:
@@ -80,6 +82,7 @@ class Stream:
             index = max(index, named)
         wrapper = cls.__new__(cls)
         wrapper._native = _core.Stream.wrap(handle, index, stream)
+        finish_at_child_exit()
         return wrapper
 
     @property

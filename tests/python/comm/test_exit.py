@@ -129,3 +129,27 @@ child.join(20)
 assert child.exitcode == 1
 """
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True, timeout=60)
+
+
+def test_a_child_that_queued_nothing_gets_no_thread_of_ours():
+    """Its own thread joins all the others, and ours would wait for that one."""
+    program = """
+import multiprocessing, threading, time, transduct
+stream = transduct.Stream()
+
+def join_all():
+    time.sleep(0.3)
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+
+def main():
+    threading.Thread(target=join_all).start()
+
+child = multiprocessing.get_context("fork").Process(target=main)
+child.start()
+child.join(20)
+child.kill()
+assert child.exitcode == 0
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert done.returncode == 0, done.stderr
