@@ -11,14 +11,13 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 from transduct import _core
 
 Leave = Callable[[bool], None]  # Its argument says whether the process is ending in an exception.
 _before_streams: list[Leave] = []
-_child_frame: FrameType | None = None  # See `watch_for_failure`.
+_child_failed = False  # See `watch_for_failure`.
 _parents_error: BaseException | None = None  # What the parent was handling when it forked.
 _process_with_work = 0  # The id of the last process that made a stream or a communicator.
 # Queued calls may use a pool or a queue of multiprocessing, whose finalizers have 15 and 10.
@@ -48,26 +47,41 @@ def finish_at_child_exit() -> None:
     _process_with_work = os.getpid()
 
 
-def watch_for_failure() -> None:
-    """In a child of multiprocessing, keep the frame that calls its target.
+def _is_child() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
 
-    From Python 3.13 on, the child's exception is gone when its finalizers run. Only that frame's
-    exit code then tells of it.
+
+def watch_for_failure() -> None:
+    """In a child of multiprocessing, note an exception that its target lets out.
+
+    From Python 3.13 on, that exception is gone when the finalizers run. So this looks for it at
+    each line of the one function that calls the target and handles the exception.
     """
-    global _child_frame
-    # A variable left holding this very frame would keep every caller's variables alive.
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None:
-        place = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if place == ("multiprocessing.process", "_bootstrap"):
-            _child_frame = frame
+    if hasattr(sys, "monitoring") and _is_child():
+        _monitor(vars(sys)["monitoring"], sys.modules["multiprocessing.process"].BaseProcess)
+
+
+@functools.cache
+def _monitor(monitoring: Any, process_class: Any) -> None:
+    def look(_code: object, _line: int) -> None:
+        global _child_failed
+        _child_failed = _child_failed or is_failing()
+
+    # Python sets the other ids aside for debuggers, coverage, profilers and optimizers.
+    for tool in (3, 4):
+        if monitoring.get_tool(tool) is None:
+            monitoring.use_tool_id(tool, "transduct")
+            monitoring.register_callback(tool, monitoring.events.LINE, look)
+            monitoring.set_local_events(
+                tool, process_class._bootstrap.__code__, monitoring.events.LINE
+            )
             return
-        frame = frame.f_back
 
 
 def has_child_failed() -> bool:
-    """Whether this process is a child of multiprocessing that has settled on a failing exit."""
-    return _child_frame is not None and bool(_child_frame.f_locals.get("exitcode"))
+    """Whether `watch_for_failure` has seen this process's exception."""
+    return _child_failed
 
 
 def call_at_exit(owner: object, leave: Leave) -> None:
@@ -90,11 +104,10 @@ def before_streams_finish(leave: Leave) -> Leave:
 def _has_failed() -> bool:
     """Whether an exception is ending the process.
 
-    Python keeps the last traceback that it printed, but so do prompts, notebooks and test runners,
-    which then go on. Their tracebacks begin in a frame that has a caller, or else they set `ps1`.
+    Python keeps the last exception that it printed. But a prompt or a notebook, which sets `ps1`,
+    goes on after one, and a child of multiprocessing may have inherited it.
     """
-    last = getattr(sys, "last_traceback", None)
-    was_uncaught = last is not None and last.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    was_uncaught = hasattr(sys, "last_value") and not (hasattr(sys, "ps1") or _is_child())
     return was_uncaught or has_child_failed() or is_failing()
 
 
@@ -131,8 +144,7 @@ def _finish_streams(failed: bool) -> None:
 
 
 def _at_child_exit() -> None:
-    is_child = sys.modules["multiprocessing"].parent_process() is not None
-    if is_child and _process_with_work == os.getpid():
+    if _is_child() and _process_with_work == os.getpid():
         _after_other_threads(_finish_streams)
 
 

@@ -48,7 +48,9 @@ def test_exit_delivers_what_is_queued_unless_it_is_a_crash(
     (script := tmp_path / "exiting.py").write_text(EXITING)
     job = os.environ | {"RANK": "1", "WORLD_SIZE": "2", "TRANSDUCT_RENDEZVOUS": str(tmp_path)}
     command = [sys.executable, script, ending, process]
-    with child_process(command, env=job, stdout=subprocess.PIPE) as child:
+    if process == "main" and "prompt" in ending:
+        command.insert(1, "-i")
+    with child_process(command, env=job, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
         comm = transduct.Communicator(0, 2, tmp_path, timeout=60)
         if ending != "crash":
             comm.recv(received := np.zeros(1_000_000, int), 1)
