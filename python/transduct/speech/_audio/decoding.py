@@ -15,6 +15,7 @@ from transduct.speech._audio.container import READ_ERRORS, choose_stream, format
 from transduct.speech._audio.counted_part import MOST_FRAME_BYTES, CountedPart, lacks_timestamps
 from transduct.speech._audio.damage import Damage
 from transduct.speech._audio.framing import inspect_framing
+from transduct.speech._audio.mp3_frames import ID3V1_BYTES
 from transduct.speech._audio.part import RAW_OPTIONS, Part
 from transduct.speech._audio.raw_part import RAW_FORMATS, RawPart, find_join
 from transduct.speech._audio.timed_part import TimedPart
@@ -61,8 +62,8 @@ def _seekable_seconds(path: Path, size: int, modified: int) -> float:
                     return float(latest * stream.time_base) - 1
         except (*READ_ERRORS, IndexError):  # PyAV raises IndexError if a track began midway.
             return 0
-        # If more is left over than an ID3v1 tag of 128 bytes, FFmpeg has skipped a hole.
-        return 0 if name == "aac" and size - packed > 128 else math.inf
+        # If more is left over than an ID3v1 tag, FFmpeg has skipped a hole.
+        return 0 if name == "aac" and size - packed > ID3V1_BYTES else math.inf
 
 
 class Decoding:

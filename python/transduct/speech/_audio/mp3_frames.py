@@ -11,7 +11,7 @@ from typing import Any
 from transduct.speech._audio.container import read_bytes
 
 MP3_FRAME_BYTES = 2900  # More than any MP3 frame has.
-_ID3V1_BYTES = 128
+ID3V1_BYTES = 128
 # A header's first two bytes are the same in all frames of a file. The third decides a frame's size.
 _SHARED_BYTES, _HEADER_BYTES = 2, 3
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")  # What those two bytes can be in MP3.
@@ -39,7 +39,7 @@ class FrameFinder:
         while self._sizes and 0 < (at := content.find(self._shared, at + 1)) < packet.size:
             size = self._sizes.get(content[at : at + _HEADER_BYTES])
             if size and content.startswith(self._shared, at + size):
-                follows_tag = header == b"TAG" and at == _ID3V1_BYTES
+                follows_tag = header == b"TAG" and at == ID3V1_BYTES
                 return int(packet.pos) + at + (0 if follows_tag else size)
         if not self._shared and _SYNC.match(header):
             self._shared = header[:_SHARED_BYTES]
