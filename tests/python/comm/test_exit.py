@@ -70,7 +70,8 @@ stream.launch(gate.wait)
 with comm.group():
     comm.send(np.ones(1), 0, stream)
     comm.recv(received := np.zeros(1), 0, stream)
-child = multiprocessing.get_context("fork").Process(target=int)
+# Only a child that makes a stream runs our steps at its exit.
+child = multiprocessing.get_context("fork").Process(target=transduct.Stream)
 child.start()
 child.join()
 gate.set()
