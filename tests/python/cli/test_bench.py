@@ -69,7 +69,7 @@ def test_json_and_table(tmp_path, capsys, flags, peer):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_joiner(tmp_path, capsys, dtype):
     (tmp_path / "shapes.csv").write_text("frames,labels\n40,9\n9,5\n")
-    command = ["bench", "--joiner", "--shapes", str(tmp_path / "shapes.csv"), "--repeats", "1"]
+    command = ["bench", "--joiner", "--shapes", str(tmp_path / "shapes.csv"), "--repeats", "9"]
     command += ["--hidden", "64", "--symbols", "30", "--dtype", dtype]
     assert main([*command, "--json"]) == 0
     flat, peaked = json.loads(capsys.readouterr().out)["workloads"]
